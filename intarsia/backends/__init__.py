@@ -1,0 +1,1 @@
+"""What can run a partition, and how each is found."""

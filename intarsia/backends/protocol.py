@@ -1,0 +1,92 @@
+"""What a backend implements. It registers under the entry-point group `intarsia.backends`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+from intarsia.devices.device import Device, DeviceKind, Target
+from intarsia.devices.engine import Engine, Launch
+from intarsia.graph.ir import Array, Graph
+from intarsia.layout.order import Layouts
+
+Schedule = Mapping[str, Any]
+"""One way to build a region, as JSON: tile sizes, a block size, a library's algorithm."""
+
+
+@dataclass(frozen=True)
+class ScheduleSpace:
+    schedules: tuple[Schedule, ...] = ({},)  # the default comes first
+    family: str = ""  # regions of one non-empty family have the same space, and much the same winners
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A compiled region, as a plan stores it. It holds no weight values, so it suits any copy of the model."""
+
+    binary: bytes = b""
+    settings: Mapping[str, Any] = field(default_factory=dict)  # JSON
+    constants: tuple[str, ...] = ()  # the region's constants that `load` needs, in order
+    workspace_bytes: int = 0  # scratch memory that other kernels may overwrite between runs
+    faults: tuple[str, ...] = ()  # the error for each non-zero status, from 1
+
+
+@runtime_checkable
+class DeviceStep(Protocol):
+    """A loaded kernel that works on the engine's memory, with static shapes."""
+
+    def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> Sequence[Launch]:
+        """Fill in the addresses. `status` points at an int32 that the kernel sets when it meets a fault.
+
+        The step may be bound many times, and outlives its launches.
+        """
+
+
+class HostStep(Protocol):
+    """A loaded kernel that takes and returns row-major NumPy arrays, of any shape. Safe across threads."""
+
+    def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        """The results belong to the caller."""
+
+
+class Backend(Protocol):
+    """Methods that take a region raise `UnsupportedError` with the reason when they cannot run it.
+
+    Importing and constructing a backend needs neither its device nor its libraries.
+    """
+
+    name: str
+    devices: tuple[DeviceKind, ...]
+
+    def version(self, device: Device) -> str:
+        """Changes whenever its kernels might. Raises `UnavailableError` if it cannot run here."""
+
+    def rule(self) -> Mapping[str, Any]:
+        """Its partition rule, in the JSON form of the rule language."""
+
+    def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:
+        """Those of the offered boundary layouts that it takes. Row-major is always offered, and first.
+
+        This is also the quick test of support: it compiles nothing and needs no device.
+        """
+
+    def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace: ...
+
+    def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
+        """Called from several threads at once."""
+
+    def load(
+        self, kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine
+    ) -> DeviceStep | HostStep:
+        """Raises `UnavailableError` if the kernel does not suit this machine's device or libraries."""
+
+
+@runtime_checkable
+class Generator(Protocol):
+    """A backend that writes source code. The device's generator also converts between layouts."""
+
+    suffix: str  # of a source file
+
+    def source(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
+        """A file that compiles alone. Needs no device."""

@@ -1,0 +1,65 @@
+"""An engine holds memory on one device and runs launches there. The plan runtime and the timers use only this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from intarsia.graph.ir import Array, ValueType
+
+ALIGNMENT = 256  # cuBLASLt's heuristics assume it
+
+Launch = Any
+"""One piece of work with its pointers filled in. What it is stays between an engine and its backends."""
+
+
+class Memory(Protocol):
+    """Device bytes, aligned to `ALIGNMENT` and freed when collected."""
+
+    @property
+    def pointer(self) -> int: ...
+
+    def view(self, offset: int, value_type: ValueType) -> Any:
+        """A row-major array of the device's own kind (NumPy or CuPy) over part of this memory."""
+
+
+class Segment(Protocol):
+    """Launches that run in order with no return to Python: a list of native calls, or a CUDA graph."""
+
+    def run(self) -> None:
+        """Start the work. It has finished by the time `Engine.read` or `Engine.clone` returns."""
+
+    def profile(self) -> list[float]:
+        """Run once, and give each step's time in microseconds."""
+
+
+class Engine(Protocol):
+    """Used by one thread at a time. Make one for each concurrent run; memory may be shared among them."""
+
+    def allocate(self, nbytes: int) -> Memory: ...
+
+    def upload(self, array: Array) -> Memory:
+        """A constant's row-major bytes. They are never written, so a CPU need not copy them."""
+
+    def write(self, view: Any, array: Any) -> None:
+        """Copy a host or device array of the same shape and dtype into a view."""
+
+    def read(self, view: Any) -> Array:
+        """A view's contents on the host, valid until the next segment runs."""
+
+    def owns(self, array: Any) -> bool:
+        """Whether this is an array on an accelerator, as opposed to the host's."""
+
+    def clone(self, view: Any, on_device: bool) -> Any:
+        """A finished copy that the caller keeps."""
+
+    def segment(self, steps: Sequence[Sequence[Launch]]) -> Segment: ...
+
+    def stopwatch(
+        self, launches: Sequence[Launch], inputs: Sequence[Any], model_bytes: int
+    ) -> Callable[[], float]:
+        """A function that takes one timing sample of the launches, in microseconds.
+
+        The caches are left as a model with `model_bytes` of weights would leave them: the views in `inputs` are
+        warm, and weights are only as warm as that much other data allows.
+        """

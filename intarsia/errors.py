@@ -1,0 +1,17 @@
+"""Errors whose message is written for the user: the cause, then the remedy."""
+
+
+class IntarsiaError(Exception):
+    """Something failed through no fault of the input. Commands exit with 1."""
+
+
+class BadInputError(IntarsiaError, ValueError):
+    """A model, an array or an option is at fault. Commands exit with 2."""
+
+
+class UnsupportedError(IntarsiaError):
+    """A backend cannot run a region. The message is kept as the reason for the refusal."""
+
+
+class UnavailableError(IntarsiaError):
+    """A backend or device is missing from this machine, or does not suit a compiled kernel."""

@@ -1,0 +1,1 @@
+"""Tensor graphs: the value types, import from ONNX and export to it."""

@@ -1,0 +1,210 @@
+"""The graph that every stage works on. It is immutable, and its nodes are in topological order.
+
+Initializers and the results of `Constant` are *constants*, never nodes. A *weight* is a constant of rank 1 or
+more that is not a shape parameter. A *region* is a set of nodes extracted as a graph of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, cast
+
+import ml_dtypes
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+HALF_TYPES: tuple[DType, ...] = (np.dtype(np.float16), BFLOAT16)
+
+_RANDOM_OPS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+_SHAPE_PARAMETER_OPS = frozenset(
+    {"Reshape", "Expand", "Tile", "Slice", "Pad", "Resize", "Squeeze", "Unsqueeze", "Split"}
+)
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+@dataclass(frozen=True)
+class ValueType:
+    """A tensor's type. An axis is a size, a symbol or None; a shape of None has unknown rank.
+
+    Sequences, maps and optionals have no dtype, and keep their serialised ONNX type in `container`.
+    """
+
+    dtype: DType | None
+    shape: tuple[int | str | None, ...] | None
+    container: bytes | None = None
+
+    @staticmethod
+    def of(array: Array) -> ValueType:
+        return ValueType(array.dtype, array.shape)
+
+    @property
+    def static(self) -> bool:
+        return self.dtype is not None and self.shape is not None and all(isinstance(n, int) for n in self.shape)
+
+    @property
+    def dims(self) -> Shape:
+        """The shape of a static tensor."""
+        assert self.static, self
+        return cast(Shape, self.shape)
+
+    @property
+    def element(self) -> DType:
+        """The dtype of a tensor."""
+        assert self.dtype is not None, self
+        return self.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.dims) * self.element.itemsize
+
+    def __str__(self) -> str:
+        if self.dtype is None:
+            return "non-tensor"
+        axes = "..." if self.shape is None else ",".join("?" if n is None else str(n) for n in self.shape)
+        return f"{self.dtype}[{axes}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One operation. An empty name in `inputs` or `outputs` is an omitted operand or result."""
+
+    name: str
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    domain: str = ""
+    version: int = 0  # the opset in which this op last changed meaning
+    captures: tuple[str, ...] = ()  # outer tensors that its bodies read
+
+    @property
+    def kind(self) -> str:
+        """The op type, qualified by its domain unless that is ONNX's own."""
+        return f"{self.domain}.{self.op}" if self.domain else self.op
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(name for name in self.inputs + self.captures if name)
+
+    @cached_property
+    def writes(self) -> tuple[str, ...]:
+        return tuple(name for name in self.outputs if name)
+
+    @cached_property
+    def bodies(self) -> tuple[onnx.GraphProto, ...]:
+        return tuple(a.g for a in self.attributes.values() if a.type == onnx.AttributeProto.GRAPH)
+
+    @cached_property
+    def random(self) -> bool:
+        return self.op in _RANDOM_OPS or any(inner.op_type in _RANDOM_OPS for inner in nested_nodes(self.bodies))
+
+    def operand(self, position: int) -> str:
+        """The operand's name, or an empty string if it is omitted."""
+        return self.inputs[position] if position < len(self.inputs) else ""
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        if name not in self.attributes:
+            return default
+        value = onnx.helper.get_attribute_value(self.attributes[name])
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def is_shape_parameter(self, position: int) -> bool:
+        return position > 0 and (self.kind in _SHAPE_PARAMETER_OPS or self.kind.startswith("Reduce"))
+
+
+def nested_graphs(graphs: Iterable[onnx.GraphProto]) -> list[onnx.GraphProto]:
+    """These graphs and all the bodies within them."""
+    found = list(graphs)
+    for graph in found:
+        found.extend(a.g for node in graph.node for a in node.attribute if a.type == onnx.AttributeProto.GRAPH)
+    return found
+
+
+def nested_nodes(graphs: Iterable[onnx.GraphProto]) -> list[onnx.NodeProto]:
+    return [node for graph in nested_graphs(graphs) for node in graph.node]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    nodes: tuple[Node, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    types: Mapping[str, ValueType]  # of every input, constant and result
+    constants: Mapping[str, Array]
+    opsets: Mapping[str, int]
+
+    @cached_property
+    def producer(self) -> dict[str, int]:
+        """The index of the node that writes each tensor."""
+        return {name: index for index, node in enumerate(self.nodes) for name in node.writes}
+
+    @cached_property
+    def consumers(self) -> dict[str, list[int]]:
+        """The indices of the nodes that read each tensor, in order. An unread tensor has no entry."""
+        readers: dict[str, list[int]] = {}
+        for index, node in enumerate(self.nodes):
+            for name in dict.fromkeys(node.reads):
+                readers.setdefault(name, []).append(index)
+        return readers
+
+    def weights(self, node: Node) -> tuple[str, ...]:
+        return tuple(
+            name
+            for position, name in enumerate(node.inputs + node.captures)
+            if name in self.constants and self.constants[name].ndim > 0 and not node.is_shape_parameter(position)
+        )
+
+    def is_static(self, node: Node) -> bool:
+        """Whether all its shapes are known before it runs."""
+        return not node.bodies and all(self.types[name].static for name in node.reads + node.writes)
+
+    def boundary(self, indices: Iterable[int]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """A region's inputs in order of first use, and its outputs in order of production."""
+        inside = set(indices)
+        nodes = [self.nodes[index] for index in sorted(inside)]
+        inputs = dict.fromkeys(
+            name
+            for node in nodes
+            for name in node.reads
+            if name not in self.constants and self.producer.get(name) not in inside
+        )
+        outputs = (
+            name
+            for node in nodes
+            for name in node.writes
+            if name in self.outputs or not inside.issuperset(self.consumers.get(name, ()))
+        )
+        return tuple(inputs), tuple(outputs)
+
+    def extract(self, indices: Iterable[int]) -> Graph:
+        """A region as a graph. Its constants are in order of first use."""
+        ordered = sorted(indices)
+        nodes = tuple(self.nodes[index] for index in ordered)
+        inputs, outputs = self.boundary(ordered)
+        names = dict.fromkeys(name for node in nodes for name in node.reads + node.writes)
+        constants = {name: self.constants[name] for name in names if name in self.constants}
+        return Graph(nodes, inputs, outputs, {name: self.types[name] for name in names}, constants, self.opsets)
+
+    def without_dead_nodes(self) -> Graph:
+        needed = set(self.outputs)
+        live = []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.writes):
+                live.append(node)
+                needed.update(node.reads)
+        constants = {name: value for name, value in self.constants.items() if name in needed}
+        return replace(self, nodes=tuple(reversed(live)), constants=constants)

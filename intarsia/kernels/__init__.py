@@ -1,0 +1,1 @@
+"""Generated kernels: one loop description, and an emitter each for C and CUDA."""

@@ -1,0 +1,1 @@
+"""Reference values, checks and timers."""
