@@ -76,9 +76,7 @@ class Backend(Protocol):
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
         """Called from several threads at once."""
 
-    def load(
-        self, kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine
-    ) -> DeviceStep | HostStep:
+    def load(self, kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> DeviceStep | HostStep:
         """Raises `UnavailableError` if the kernel does not suit this machine's device or libraries."""
 
 

@@ -55,9 +55,7 @@ class Engine(Protocol):
 
     def segment(self, steps: Sequence[Sequence[Launch]]) -> Segment: ...
 
-    def stopwatch(
-        self, launches: Sequence[Launch], inputs: Sequence[Any], model_bytes: int
-    ) -> Callable[[], float]:
+    def stopwatch(self, launches: Sequence[Launch], inputs: Sequence[Any], model_bytes: int) -> Callable[[], float]:
         """A function that takes one timing sample of the launches, in microseconds.
 
         The caches are left as a model with `model_bytes` of weights would leave them: the views in `inputs` are

@@ -1,0 +1,264 @@
+"""Scalar expressions over buffers. Values of the 16-bit float types are computed in float32."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from intarsia.graph.ir import HALF_TYPES, DType
+from intarsia.kernels.index import Atom, Axis, Index
+from intarsia.kernels.terms import Term
+
+BOOL: DType = np.dtype(np.bool_)
+FLOAT32: DType = np.dtype(np.float32)
+INT64: DType = np.dtype(np.int64)
+
+Role = Literal["input", "output", "constant", "scratch", "prepared"]
+Fold = Literal["add", "mul", "max", "min", "larger"]  # `larger` is a maximum that may drop NaN
+
+
+def compute_type(dtype: DType) -> DType:
+    return FLOAT32 if dtype in HALF_TYPES else dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory that a kernel addresses. Scratch lasts for one run; a prepared buffer is filled once, at load time."""
+
+    role: Role
+    dtype: DType
+    size: int  # in elements
+    tensor: str = ""  # the region's name for an input, output or constant; never printed
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def fixed(self) -> bool:
+        return self.role in ("constant", "prepared")
+
+
+@dataclass(frozen=True, eq=False)
+class Expr(Term):
+    dtype: DType
+
+    def __add__(self, other: Expr | float) -> Expr:
+        return apply("add", self, other)
+
+    def __sub__(self, other: Expr | float) -> Expr:
+        return apply("sub", self, other)
+
+    def __mul__(self, other: Expr | float) -> Expr:
+        return self if other == 1 else apply("mul", self, other)
+
+    def __truediv__(self, other: Expr | float) -> Expr:
+        return apply("div", self, other)
+
+    def __neg__(self) -> Expr:
+        return apply("neg", self)
+
+    def __lt__(self, other: Expr | float) -> Expr:
+        return apply("lt", self, other)
+
+    def __gt__(self, other: Expr | float) -> Expr:
+        return apply("lt", self.like(other), self)
+
+    def like(self, value: Expr | float) -> Expr:
+        return value if isinstance(value, Expr) else literal(value, self.dtype)
+
+    def to(self, dtype: DType) -> Expr:
+        dtype = compute_type(dtype)
+        return self if dtype == self.dtype else Op(dtype, "cast", (self,))
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    bits: bytes  # not the number, under which 0.0 and -0.0 would be one term
+
+    @property
+    def value(self) -> Any:
+        return np.frombuffer(self.bits, self.dtype)[0].item()
+
+
+def literal(value: Any, dtype: DType) -> Const:
+    dtype = compute_type(dtype)
+    return Const(dtype, np.asarray(value).astype(dtype).tobytes())
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    buffer: Buffer
+    offset: Index
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return (self.offset,)
+
+    def rebuild(self, children: tuple[Any, ...]) -> Term:
+        return load(self.buffer, children[0])
+
+
+def load(buffer: Buffer, offset: Index) -> Load:
+    return Load(compute_type(buffer.dtype), buffer, offset)
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Expr):
+    """An operation whose operands are all evaluated. `printer.py` lists the names."""
+
+    name: str
+    operands: tuple[Expr, ...]
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return self.operands
+
+    def rebuild(self, children: tuple[Any, ...]) -> Term:
+        return Op(self.dtype, self.name, children)
+
+
+def apply(name: str, first: Expr, *others: Expr | float) -> Expr:
+    dtype = BOOL if name in ("lt", "le", "eq") else first.dtype
+    return Op(dtype, name, (first, *(first.like(other) for other in others)))
+
+
+def where(condition: Expr, if_true: Expr, if_false: Expr | float) -> Expr:
+    return Op(if_true.dtype, "where", (condition, if_true, if_true.like(if_false)))
+
+
+@dataclass(frozen=True, eq=False)
+class Within(Term):
+    """The test `low <= index < high`."""
+
+    index: Index
+    low: int
+    high: int
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return (self.index,)
+
+    def rebuild(self, children: tuple[Any, ...]) -> Term:
+        return Within(children[0], self.low, self.high)
+
+    @property
+    def always(self) -> bool:
+        return self.low <= self.index.bounds[0] and self.index.bounds[1] < self.high
+
+    @property
+    def never(self) -> bool:
+        return self.index.bounds[1] < self.low or self.index.bounds[0] >= self.high or self.low >= self.high
+
+
+@dataclass(frozen=True, eq=False)
+class Branch(Expr):
+    """A choice by position. Only the chosen side may be evaluated: the other may address outside its buffer."""
+
+    tests: tuple[Within, ...]
+    inside: Expr
+    outside: Expr
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return (self.inside, self.outside, *self.tests)
+
+    def rebuild(self, children: tuple[Any, ...]) -> Term:
+        return branch(children[2:], children[0], children[1])
+
+
+def branch(tests: Iterable[Within], inside: Expr, outside: Expr) -> Expr:
+    open_tests = tuple(test for test in tests if not test.always)
+    if any(test.never for test in open_tests):
+        return outside
+    return Branch(inside.dtype, open_tests, inside, outside) if open_tests else inside
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Expr):
+    """Folds `body` over `axes`, outermost first, at the points that pass all `tests`."""
+
+    fold: Fold
+    axes: tuple[Axis, ...]
+    body: Expr
+    tests: tuple[Within, ...]
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return (self.body, *self.tests)
+
+    def rebuild(self, children: tuple[Any, ...]) -> Term:
+        return reduce(self.fold, self.axes, children[0], children[1:])
+
+    @cached_property
+    def free(self) -> frozenset[Term]:
+        return frozenset().union(*(child.free for child in self.children)) - set(self.axes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(axis.extent for axis in self.axes)
+
+
+def identity(fold: Fold, dtype: DType) -> Const:
+    if fold in ("add", "mul") or dtype == BOOL:
+        return literal(fold in ("mul", "min"), dtype)
+    if dtype.kind == "f":
+        return literal(math.inf if fold == "min" else -math.inf, dtype)
+    return literal(np.iinfo(dtype).max if fold == "min" else np.iinfo(dtype).min, dtype)
+
+
+def reduce(fold: Fold, axes: Sequence[Axis], body: Expr, tests: Iterable[Within] = ()) -> Expr:
+    open_tests = tuple(test for test in tests if not test.always)
+    loops = tuple(axis for axis in axes if axis.extent != 1)
+    if not loops:
+        return branch(open_tests, body, identity(fold, body.dtype))
+    result = Reduce(body.dtype, fold, loops, body, open_tests)
+    if fold == "add" and isinstance(body, Const) and not open_tests:
+        return literal(body.value * result.size, body.dtype)
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class Checked(Expr):
+    """`value` if `valid`; otherwise it sets the kernel's status to `fault` and gives `substitute`."""
+
+    valid: Expr
+    value: Expr
+    substitute: Expr
+    fault: int
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return (self.valid, self.value, self.substitute)
+
+    def rebuild(self, children: tuple[Any, ...]) -> Term:
+        return Checked(self.dtype, children[0], children[1], children[2], self.fault)
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Atom):
+    """A value from a tensor, used as an index. It is known to lie in [0, extent)."""
+
+    value: Expr
+    extent: int
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return (self.value,)
+
+    def rebuild(self, children: tuple[Any, ...]) -> Term:
+        return Lookup(children[0], self.extent)
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return 0, self.extent - 1
+
+    @property
+    def index(self) -> Index:
+        # Kept even when it can only be 0, since its range check must still run.
+        return Index(((self, 1),), 0)

@@ -1,0 +1,28 @@
+"""Turns a region into loop nests."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from intarsia.graph.ir import Graph
+from intarsia.kernels.lowering import elementwise, movement, normalization, products, reductions, windows
+from intarsia.kernels.lowering.builder import Builder, Lowerer
+from intarsia.kernels.nest import Program, TangledError
+from intarsia.layout.order import Layouts
+
+LOWERERS: dict[str, Lowerer] = {
+    **elementwise.LOWERERS,
+    **movement.LOWERERS,
+    **reductions.LOWERERS,
+    **normalization.LOWERERS,
+    **windows.LOWERERS,
+    **products.LOWERERS,
+}
+
+
+def lower(region: Graph, layouts: Layouts, builder: Callable[[Graph, Layouts, bool], Builder] = Builder) -> Program:
+    """Raises `UnsupportedError`. With the default builder, every stage is a `Nest`."""
+    try:
+        return builder(region, layouts, False).build(LOWERERS)
+    except TangledError:
+        return builder(region, layouts, True).build(LOWERERS)

@@ -1,0 +1,234 @@
+"""Holds a region's tensors while its nodes are lowered. A tensor is a function from coordinates to an expression,
+so consumers inline their producers, and nothing is stored unless it must be.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from intarsia.errors import UnsupportedError
+from intarsia.graph.ir import DType, Graph, Node, Shape
+from intarsia.kernels.expr import (
+    Buffer,
+    Checked,
+    Const,
+    Expr,
+    Fold,
+    Load,
+    compute_type,
+    identity,
+    literal,
+    load,
+    reduce,
+)
+from intarsia.kernels.geometry import Window
+from intarsia.kernels.index import Index, constant, dot, indices_of, new_axes, new_axis
+from intarsia.kernels.nest import Nest, Program, Stage, arrange
+from intarsia.kernels.printer import C_TYPES
+from intarsia.kernels.terms import find
+from intarsia.layout.order import Layouts, Order, order_of, row_major, strides
+
+Point = tuple[Index, ...]
+
+
+@dataclass
+class Tensor:
+    shape: Shape
+    dtype: DType
+    element: Callable[[Point], Expr]
+    _seen: dict[Point, Expr] = field(default_factory=dict)
+
+    def at(self, *point: Index) -> Expr:
+        if 0 in self.shape:
+            return literal(0, self.dtype)
+        if point not in self._seen:
+            self._seen[point] = self.element(point)
+        return self._seen[point]
+
+    @property
+    def first(self) -> Expr:
+        return self.at(*[constant(0)] * len(self.shape))
+
+    def broadcast(self, point: Sequence[Index]) -> Expr:
+        """Its element at a point of a shape to which it is broadcast."""
+        own = point[len(point) - len(self.shape) :]
+        return self.at(*(constant(0) if extent == 1 else index for index, extent in zip(own, self.shape, strict=True)))
+
+    def map(self, function: Callable[[Expr], Expr]) -> Tensor:
+        return Tensor(self.shape, self.dtype, lambda point: function(self.at(*point)))
+
+
+def stored_tensor(buffer: Buffer, shape: Shape, order: Order) -> Tensor:
+    steps = strides(shape, order)
+    return Tensor(shape, buffer.dtype, lambda point: load(buffer, dot(point, steps)))
+
+
+Lowerer = Callable[["Builder", Node], Tensor | Sequence[Tensor]]
+
+
+class Builder:
+    """With `staged`, each reduction is stored by a nest of its own. A subclass may supply better products."""
+
+    cut_lanes = False
+
+    def __init__(self, region: Graph, layouts: Layouts, staged: bool) -> None:
+        self.region = region
+        self.layouts = layouts
+        self.staged = staged
+        self.setup: list[Nest] = []
+        self.stages: list[Stage] = []
+        self._faults: list[str] = []
+        self._tensors: dict[str, Tensor] = {}
+
+    def build(self, lowerers: Mapping[str, Lowerer]) -> Program:
+        region = self.region
+        for node in region.nodes:
+            if node.kind not in lowerers:
+                raise UnsupportedError(f"no generated kernel for {node.kind}")
+            if not region.is_static(node):
+                raise UnsupportedError(f"the shapes of {node.kind} are known only at run time")
+        inputs = tuple(Buffer("input", *self._extent(name), name) for name in region.inputs)
+        outputs = tuple(Buffer("output", *self._extent(name), name) for name in region.outputs)
+        for buffer in inputs:
+            self._tensors[buffer.tensor] = self._boundary_tensor(buffer)
+        for node in region.nodes:
+            for name in node.writes:
+                self._extent(name)
+            results = lowerers[node.kind](self, node)
+            results = [results] if isinstance(results, Tensor) else results
+            for name in node.outputs[len(results) :]:
+                if name in region.outputs or name in region.consumers:
+                    raise UnsupportedError(f"no generated kernel for the optional results of {node.kind}")
+            self._tensors.update(zip(node.outputs, results, strict=False))
+        for buffer in outputs:
+            tensor = self._tensors[buffer.tensor]
+            self.write(tensor, buffer, order_of(self.layouts, buffer.tensor, len(tensor.shape)))
+        return Program(inputs, outputs, tuple(self.setup), tuple(self.stages), tuple(self._faults))
+
+    def _extent(self, name: str) -> tuple[DType, int]:
+        value_type = self.region.types[name]
+        if value_type.element not in C_TYPES:
+            raise UnsupportedError(f"no generated kernel for {value_type.dtype} tensors")
+        return value_type.element, math.prod(value_type.dims)
+
+    def _boundary_tensor(self, buffer: Buffer) -> Tensor:
+        shape = self.region.types[buffer.tensor].dims
+        return stored_tensor(buffer, shape, order_of(self.layouts, buffer.tensor, len(shape)))
+
+    def tensor(self, name: str) -> Tensor:
+        if name not in self._tensors:
+            dtype, size = self._extent(name)
+            value = self.region.constants[name]
+            # Scalars are part of the cost key, so only they may appear in the source.
+            self._tensors[name] = (
+                self._boundary_tensor(Buffer("constant", dtype, size, name))
+                if value.ndim
+                else Tensor((), dtype, lambda _: literal(value, dtype))
+            )
+        return self._tensors[name]
+
+    def operands(self, node: Node) -> list[Tensor]:
+        return [self.tensor(name) for name in node.inputs if name]
+
+    def optional(self, node: Node, position: int) -> Tensor | None:
+        return self.tensor(node.operand(position)) if node.operand(position) else None
+
+    def parameter(self, node: Node, position: int, attribute: str = "", default: Any = None) -> Any:
+        """A shape parameter as Python numbers. Older opsets give it as an attribute."""
+        name = node.operand(position)
+        if not name:
+            return node.attr(attribute, default)
+        value = self.region.constants.get(name)
+        if value is None or (value.ndim and not node.is_shape_parameter(position)):
+            raise UnsupportedError(f"operand {position} of {node.kind} is known only at run time")
+        return value.tolist()
+
+    def result(self, node: Node, element: Callable[[Point], Expr], position: int = 0) -> Tensor:
+        value_type = self.region.types[node.outputs[position]]
+        return Tensor(value_type.dims, value_type.element, element)
+
+    def result_shape(self, node: Node) -> Shape:
+        return self.region.types[node.outputs[0]].dims
+
+    def checked(self, valid: Expr, value: Expr, substitute: float, message: str) -> Expr:
+        if message not in self._faults:
+            self._faults.append(message)
+        return Checked(value.dtype, valid, value, value.like(substitute), self._faults.index(message) + 1)
+
+    def natural_order(self, rank: int) -> Order:
+        """The order in which tensors of this rank cross the region's boundary."""
+        return next((order for order in self.layouts.values() if len(order) == rank), row_major(rank))
+
+    def write(self, tensor: Tensor, target: Buffer, order: Order) -> None:
+        if target.size == 0:
+            return
+        axes = new_axes(tensor.shape)
+        point = indices_of(axes)
+        loops = tuple(axes[position] for position in order if axes[position].extent > 1)
+        nest = Nest(loops, target, dot(point, strides(tensor.shape, order)), tensor.at(*point))
+        nests = arrange(nest, strict=not self.staged, cut_lanes=self.cut_lanes)
+        (self.setup if target.role == "prepared" else self.stages).extend(nests)
+
+    def is_fixed(self, tensor: Tensor) -> bool:
+        """Whether it is the same in every run."""
+        value = tensor.at(*indices_of(new_axes(tensor.shape)))
+        return all(item.buffer.fixed for item in find(Load, value)) and not find(Checked, value)
+
+    def buffer_for(self, tensor: Tensor, order: Order) -> Buffer:
+        """Compute it into memory: once if it is fixed, and otherwise in each run."""
+        role = "prepared" if self.is_fixed(tensor) else "scratch"
+        buffer = Buffer(role, compute_type(tensor.dtype), math.prod(tensor.shape))  # type: ignore[arg-type]
+        self.write(tensor, buffer, order)
+        return buffer
+
+    def store(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor.at(*indices_of(new_axes(tensor.shape))), Const):
+            return tensor
+        order = self.natural_order(len(tensor.shape))
+        return stored_tensor(self.buffer_for(tensor, order), tensor.shape, order)
+
+    def reduction(self, tensor: Tensor) -> Tensor:
+        """Every tensor whose elements are reductions passes through here."""
+        return self.store(tensor) if self.staged else tensor
+
+    def fold(self, fold: Fold, tensor: Tensor, axes: Sequence[int]) -> Tensor:
+        """Reduce over some axes, which remain with extent 1."""
+        ordered = [axis for axis in self.natural_order(len(tensor.shape)) if axis in axes]
+
+        def element(point: Point) -> Expr:
+            if 0 in tensor.shape:
+                return identity(fold, compute_type(tensor.dtype))
+            loops = {axis: new_axis(tensor.shape[axis]) for axis in ordered}
+            source = (loops[axis].index if axis in loops else index for axis, index in enumerate(point))
+            return reduce(fold, list(loops.values()), tensor.at(*source))
+
+        shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(tensor.shape))
+        return self.reduction(Tensor(shape, tensor.dtype, element))
+
+    def matrix_product(self, left: Tensor, right: Tensor) -> Tensor:
+        """[..., M, K] times [..., K, N], with equal leading axes."""
+
+        def element(point: Point) -> Expr:
+            if left.shape[-1] == 0:
+                return literal(0, left.dtype)
+            *batch, row, column = point
+            depth = new_axis(left.shape[-1])
+            return reduce("add", [depth], left.at(*batch, row, depth.index) * right.at(*batch, depth.index, column))
+
+        return self.reduction(Tensor((*left.shape[:-1], right.shape[-1]), left.dtype, element))
+
+    def convolution(self, image: Tensor, filters: Tensor, window: Window, groups: int) -> Tensor:
+        outputs, depth = filters.shape[:2]
+
+        def element(point: Point) -> Expr:
+            item, output, *place = point
+            taps, channel = new_axes(window.kernel), new_axis(depth)
+            position = window.position(place, indices_of(taps))
+            pixel = image.at(item, output // (outputs // groups) * depth + channel.index, *position)
+            weight = filters.at(output, channel.index, *indices_of(taps))
+            return reduce("add", [*taps, channel], pixel * weight, window.inside(position))
+
+        return self.reduction(Tensor((image.shape[0], outputs, *window.result), image.dtype, element))

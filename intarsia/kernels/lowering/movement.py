@@ -1,0 +1,237 @@
+"""Ops that only remap coordinates."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from intarsia.errors import UnsupportedError
+from intarsia.graph.ir import Node, Shape
+from intarsia.kernels.expr import INT64, Const, Expr, Lookup, Within, apply, branch, literal, where
+from intarsia.kernels.index import Index, constant, flatten, unflatten
+from intarsia.kernels.lowering.builder import Builder, Lowerer, Point, Tensor
+
+
+def reshape(source: Tensor, shape: Shape) -> Tensor:
+    """Axes that the two shapes share are passed straight through, which keeps divisions few."""
+
+    def element(point: Point) -> Expr:
+        coordinates: list[Index] = []
+        for old, new in _matching_runs(source.shape, shape):
+            coordinates += unflatten(flatten(point[new], shape[new]), source.shape[old])
+        return source.at(*coordinates)
+
+    return Tensor(shape, source.dtype, element)
+
+
+def _matching_runs(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
+    """Cut two shapes into runs of axes with equal products."""
+    ends_old = {size: end for end, size in enumerate(itertools.accumulate(old, lambda a, b: a * b, initial=1))}
+    ends_new = {size: end for end, size in enumerate(itertools.accumulate(new, lambda a, b: a * b, initial=1))}
+    cuts = [(0, 0), *((end, ends_new[size]) for size, end in ends_old.items() if size in ends_new)]
+    return [(slice(a, c), slice(b, d)) for (a, b), (c, d) in itertools.pairwise(cuts)]
+
+
+def transpose(source: Tensor, permutation: Sequence[int]) -> Tensor:
+    shape = tuple(source.shape[axis] for axis in permutation)
+    places = [list(permutation).index(axis) for axis in range(len(shape))]
+    return Tensor(shape, source.dtype, lambda point: source.at(*(point[place] for place in places)))
+
+
+def _with(point: Point, axis: int, index: Index) -> Point:
+    return (*point[:axis], index, *point[axis + 1 :])
+
+
+def _reshape(builder: Builder, node: Node) -> Tensor:
+    builder.parameter(node, 1)
+    return reshape(builder.tensor(node.inputs[0]), builder.result_shape(node))
+
+
+def _transpose(builder: Builder, node: Node) -> Tensor:
+    source = builder.tensor(node.inputs[0])
+    return transpose(source, node.attr("perm", range(len(source.shape))[::-1]))
+
+
+def _expand(builder: Builder, node: Node) -> Tensor:
+    builder.parameter(node, 1)
+    return builder.result(node, builder.tensor(node.inputs[0]).broadcast)
+
+
+def _tile(builder: Builder, node: Node) -> Tensor:
+    builder.parameter(node, 1)
+    source = builder.tensor(node.inputs[0])
+    return builder.result(node, lambda point: source.at(*(i % n for i, n in zip(point, source.shape, strict=True))))
+
+
+def _concat(builder: Builder, node: Node) -> Tensor:
+    axis = node.attr("axis") % len(builder.result_shape(node))
+    parts = [part for part in builder.operands(node) if 0 not in part.shape]
+    starts = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
+
+    def among(point: Point, first: int, stop: int) -> Expr:
+        if stop - first == 1:
+            return parts[first].at(*_with(point, axis, point[axis] - starts[first]))
+        middle = (first + stop) // 2
+        test = Within(point[axis], 0, starts[middle])
+        return branch([test], among(point, first, middle), among(point, middle, stop))
+
+    return builder.result(node, lambda point: among(point, 0, len(parts)))
+
+
+def _split(builder: Builder, node: Node) -> list[Tensor]:
+    builder.parameter(node, 1)
+    source = builder.tensor(node.inputs[0])
+    axis = node.attr("axis", 0) % len(source.shape)
+    if "" in node.outputs:
+        raise UnsupportedError("Split omits a result")
+    starts = itertools.accumulate((builder.region.types[name].dims[axis] for name in node.outputs[:-1]), initial=0)
+
+    def part(position: int, start: int) -> Tensor:
+        return builder.result(node, lambda point: source.at(*_with(point, axis, point[axis] + start)), position)
+
+    return [part(position, start) for position, start in enumerate(starts)]
+
+
+def _slice(builder: Builder, node: Node) -> Tensor:
+    source = builder.tensor(node.inputs[0])
+    rank = len(source.shape)
+    starts = builder.parameter(node, 1, "starts")
+    builder.parameter(node, 2, "ends")
+    axes = builder.parameter(node, 3, "axes", range(len(starts)))
+    steps = builder.parameter(node, 4, default=[1] * len(starts))
+    origin, stride = [0] * rank, [1] * rank
+    for axis, start, step in zip(axes, starts, steps, strict=True):
+        extent = source.shape[axis]
+        origin[axis] = min(max(start + extent if start < 0 else start, 0), extent - 1)
+        stride[axis] = step
+    return builder.result(node, lambda point: source.at(*(point[i] * stride[i] + origin[i] for i in range(rank))))
+
+
+def _pad(builder: Builder, node: Node) -> Tensor:
+    source = builder.tensor(node.inputs[0])
+    rank = len(source.shape)
+    pads = builder.parameter(node, 1, "pads")
+    axes = [axis % rank for axis in builder.parameter(node, 3, default=range(rank))]
+    before = [pads[axes.index(axis)] if axis in axes else 0 for axis in range(rank)]
+    mode = node.attr("mode", "constant")
+    widest = [max(pads[i], pads[i + len(axes)]) - source.shape[axis] for i, axis in enumerate(axes)]
+    if mode != "constant" and (
+        min(pads, default=0) < 0 or 0 in source.shape or (mode == "reflect" and max(widest) >= 0)
+    ):
+        raise UnsupportedError(f"{mode} padding that is negative or wider than the tensor")
+    filler = builder.optional(node, 2)
+    fill = filler.first if filler else literal(node.attr("value", 0), source.dtype)
+
+    def remap(index: Index, extent: int) -> Index:
+        nearest = index.clamp(0, extent - 1)
+        return {"edge": nearest, "reflect": nearest * 2 - index, "wrap": index % extent}[mode]
+
+    def element(point: Point) -> Expr:
+        shifted = [(index - start, extent) for index, start, extent in zip(point, before, source.shape, strict=True)]
+        if mode != "constant":
+            return source.at(*itertools.starmap(remap, shifted))
+        tests = [Within(index, 0, extent) for index, extent in shifted]
+        return branch(tests, source.at(*(index for index, _ in shifted)), fill)
+
+    return builder.result(node, element)
+
+
+def _lookup(builder: Builder, node: Node, value: Expr, extent: int) -> Index:
+    """An index read from a tensor. A negative one counts from the end, and one out of range is a fault."""
+    if extent == 0:
+        raise UnsupportedError(f"{node.kind} reads from an empty axis")
+    if isinstance(value, Const) and -extent <= value.value < extent:
+        return constant(value.value % extent)
+    value = value.to(INT64)
+    message = (
+        f"tensor {node.inputs[1]!r} holds an index outside [{-extent}, {extent - 1}], "
+        f"the range that node {node.name!r} can look up in {node.inputs[0]!r}"
+    )
+    valid = apply("and", value > -extent - 1, value < extent)
+    return Lookup(builder.checked(valid, where(value < 0, value + extent, value), 0, message), extent).index
+
+
+def _gather(builder: Builder, node: Node) -> Tensor:
+    table, indices = builder.operands(node)
+    axis = node.attr("axis", 0) % len(table.shape)
+    end = axis + len(indices.shape)
+
+    def element(point: Point) -> Expr:
+        row = _lookup(builder, node, indices.at(*point[axis:end]), table.shape[axis])
+        return table.at(*point[:axis], row, *point[end:])
+
+    return builder.result(node, element)
+
+
+def _gather_elements(builder: Builder, node: Node) -> Tensor:
+    table, indices = builder.operands(node)
+    axis = node.attr("axis", 0) % len(table.shape)
+    if any(n > m for i, (n, m) in enumerate(zip(indices.shape, table.shape, strict=True)) if i != axis):
+        raise UnsupportedError("the indices of GatherElements are larger than its data")
+    return builder.result(
+        node, lambda point: table.at(*_with(point, axis, _lookup(builder, node, indices.at(*point), table.shape[axis])))
+    )
+
+
+def _gather_nd(builder: Builder, node: Node) -> Tensor:
+    table, indices = builder.operands(node)
+    batch, outer = node.attr("batch_dims", 0), len(indices.shape) - 1
+    if table.shape[:batch] != indices.shape[:batch]:
+        raise UnsupportedError("the batch axes of GatherND differ")
+
+    def element(point: Point) -> Expr:
+        found = (
+            _lookup(builder, node, indices.at(*point[:outer], constant(i)), table.shape[batch + i])
+            for i in range(indices.shape[-1])
+        )
+        return table.at(*point[:batch], *found, *point[outer:])
+
+    return builder.result(node, element)
+
+
+def _depth_to_space(builder: Builder, node: Node) -> Tensor:
+    source, block = builder.tensor(node.inputs[0]), node.attr("blocksize")
+    items, channels, height, width = source.shape
+    depth = channels // block**2
+    if node.attr("mode", "DCR") == "DCR":
+        moved = transpose(reshape(source, (items, block, block, depth, height, width)), (0, 3, 4, 1, 5, 2))
+    else:
+        moved = transpose(reshape(source, (items, depth, block, block, height, width)), (0, 1, 4, 2, 5, 3))
+    return reshape(moved, builder.result_shape(node))
+
+
+def _space_to_depth(builder: Builder, node: Node) -> Tensor:
+    source, block = builder.tensor(node.inputs[0]), node.attr("blocksize")
+    items, channels, height, width = source.shape
+    tiles = reshape(source, (items, channels, height // block, block, width // block, block))
+    permutation = (0, 3, 5, 1, 2, 4) if node.attr("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    return reshape(transpose(tiles, permutation), builder.result_shape(node))
+
+
+def _triangle(builder: Builder, node: Node) -> Tensor:
+    source = builder.tensor(node.inputs[0])
+    diagonal, reach = builder.parameter(node, 1, default=0), sum(source.shape[-2:])
+    diagonal = min(max(diagonal, -reach), reach)
+    low, high = (diagonal, reach) if node.attr("upper", 1) else (-reach, diagonal + 1)
+    zero = literal(0, source.dtype)
+    return builder.result(
+        node, lambda point: branch([Within(point[-1] - point[-2], low, high)], source.at(*point), zero)
+    )
+
+
+LOWERERS: dict[str, Lowerer] = {
+    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
+    "Transpose": _transpose,
+    "Expand": _expand,
+    "Tile": _tile,
+    "Concat": _concat,
+    "Split": _split,
+    "Slice": _slice,
+    "Pad": _pad,
+    "Gather": _gather,
+    "GatherElements": _gather_elements,
+    "GatherND": _gather_nd,
+    "DepthToSpace": _depth_to_space,
+    "SpaceToDepth": _space_to_depth,
+    "Trilu": _triangle,
+}

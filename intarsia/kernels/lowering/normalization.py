@@ -1,0 +1,99 @@
+"""Softmax and the normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from intarsia.errors import UnsupportedError
+from intarsia.graph.ir import Node
+from intarsia.kernels.expr import Expr, apply
+from intarsia.kernels.lowering.builder import Builder, Lowerer, Tensor
+from intarsia.kernels.lowering.movement import reshape
+from intarsia.kernels.lowering.reductions import combine, mean
+
+
+def _softmax(builder: Builder, node: Node) -> Tensor:
+    source = builder.tensor(node.inputs[0])
+    rank = len(source.shape)
+    # Before opset 13, the axis and all after it form one row.
+    axes = [node.attr("axis", -1) % rank] if node.version >= 13 else range(node.attr("axis", 1) % rank, rank)
+    shifted = combine(lambda x, peak: x - peak, source, builder.fold("larger", source, axes))
+    powers = shifted.map(lambda x: apply("exp", x))
+    total = builder.fold("add", powers, axes)
+    if node.op == "LogSoftmax":
+        return combine(lambda x, row: x - apply("log", row), shifted, total)
+    return combine(lambda x, row: x * (row.like(1) / row), powers, total)
+
+
+def _inverse_root(value: Expr, node: Node) -> Expr:
+    return value.like(1) / apply("sqrt", value + node.attr("epsilon", 1e-5))
+
+
+def _standardize(builder: Builder, node: Node, source: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The tensor at zero mean and unit variance, its mean, and its inverse deviation."""
+    centre = mean(builder, source, axes)
+    centred = combine(lambda x, middle: x - middle, source, centre)
+    inverse = mean(builder, centred.map(lambda x: x * x), axes).map(lambda variance: _inverse_root(variance, node))
+    return combine(lambda x, scale: x * scale, centred, inverse), centre, inverse
+
+
+def _affine(source: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
+    scaled = combine(lambda x, factor: x * factor.to(x.dtype), source, scale)
+    return scaled if bias is None else combine(lambda x, shift: x + shift.to(x.dtype), scaled, bias)
+
+
+def per_channel(vector: Tensor, rank: int) -> Tensor:
+    return reshape(vector, (*vector.shape, *[1] * (rank - 1 - len(vector.shape))))
+
+
+def _trailing_axes(node: Node, source: Tensor) -> range:
+    return range(node.attr("axis", -1) % len(source.shape), len(source.shape))
+
+
+def _layer_normalization(builder: Builder, node: Node) -> list[Tensor]:
+    source = builder.tensor(node.inputs[0])
+    standard, centre, inverse = _standardize(builder, node, source, _trailing_axes(node, source))
+    return [_affine(standard, builder.tensor(node.inputs[1]), builder.optional(node, 2)), centre, inverse]
+
+
+def _rms_normalization(builder: Builder, node: Node) -> Tensor:
+    source, scale = builder.operands(node)
+    squares = mean(builder, source.map(lambda x: x * x), _trailing_axes(node, source))
+    return _affine(combine(lambda x, square: x * _inverse_root(square, node), source, squares), scale, None)
+
+
+def _group_normalization(builder: Builder, node: Node) -> Tensor:
+    source, scale, bias = builder.operands(node)
+    items, channels, *space = source.shape
+    groups = node.attr("num_groups", channels)
+    if scale.shape != (channels,):
+        raise UnsupportedError("GroupNormalization with one scale for each group is deprecated")
+    if groups == channels:
+        standard = _standardize(builder, node, source, range(2, len(source.shape)))[0]
+    else:
+        grouped = reshape(source, (items, groups, channels // groups, *space))
+        standard = reshape(_standardize(builder, node, grouped, range(2, len(grouped.shape)))[0], source.shape)
+    return _affine(standard, per_channel(scale, len(source.shape)), per_channel(bias, len(source.shape)))
+
+
+def _batch_normalization(builder: Builder, node: Node) -> Tensor:
+    source, scale, bias, centre, variance = builder.operands(node)
+    if node.attr("training_mode", 0) or len(node.writes) > 1:
+        raise UnsupportedError("BatchNormalization is in training mode")
+    rank = len(source.shape)
+    factor = builder.store(
+        combine(lambda gain, spread: gain * _inverse_root(spread.to(gain.dtype), node), scale, variance)
+    )
+    centred = combine(lambda x, middle: x - middle.to(x.dtype), source, per_channel(centre, rank))
+    return _affine(centred, per_channel(factor, rank), per_channel(bias, rank))
+
+
+LOWERERS: dict[str, Lowerer] = {
+    "Softmax": _softmax,
+    "LogSoftmax": _softmax,
+    "LayerNormalization": _layer_normalization,
+    "RMSNormalization": _rms_normalization,
+    "InstanceNormalization": _group_normalization,
+    "GroupNormalization": _group_normalization,
+    "BatchNormalization": _batch_normalization,
+}

@@ -1,0 +1,49 @@
+"""Matrix products and convolutions. The builder supplies the sums; this adds what ONNX wraps round them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from intarsia.errors import UnsupportedError
+from intarsia.graph.ir import Node, is_float
+from intarsia.kernels.geometry import Window
+from intarsia.kernels.lowering.builder import Builder, Lowerer, Tensor
+from intarsia.kernels.lowering.movement import reshape, transpose
+from intarsia.kernels.lowering.normalization import per_channel
+from intarsia.kernels.lowering.reductions import combine
+
+
+def _matmul(builder: Builder, node: Node) -> Tensor:
+    left, right = builder.operands(node)
+    if len(left.shape) == 1:
+        left = reshape(left, (1, *left.shape))
+    if len(right.shape) == 1:
+        right = reshape(right, (*right.shape, 1))
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    left, right = (Tensor((*batch, *side.shape[-2:]), side.dtype, side.broadcast) for side in (left, right))
+    return reshape(builder.matrix_product(left, right), builder.result_shape(node))
+
+
+def _gemm(builder: Builder, node: Node) -> Tensor:
+    left, right = (
+        transpose(side, (1, 0)) if node.attr(flag, 0) else side
+        for side, flag in zip(builder.operands(node), ("transA", "transB"), strict=False)
+    )
+    if not is_float(left.dtype):
+        raise UnsupportedError("no generated kernel for Gemm on integers")
+    product = builder.matrix_product(left, right).map(lambda x: x * node.attr("alpha", 1.0))
+    addend, beta = builder.optional(node, 2), node.attr("beta", 1.0)
+    return product if addend is None or beta == 0 else combine(lambda x, c: x + c * beta, product, addend)
+
+
+def _conv(builder: Builder, node: Node) -> Tensor:
+    image, filters = builder.operands(node)[:2]
+    groups = node.attr("group", 1)
+    if 0 in filters.shape or image.shape[1] != filters.shape[1] * groups or filters.shape[0] % groups:
+        raise UnsupportedError("the filters of Conv do not fit its input's channels")
+    window = Window.of(node, image.shape[2:], builder.result_shape(node)[2:], filters.shape[2:])
+    result, bias = builder.convolution(image, filters, window, groups), builder.optional(node, 2)
+    return result if bias is None else combine(lambda x, b: x + b, result, per_channel(bias, len(image.shape)))
+
+
+LOWERERS: dict[str, Lowerer] = {"MatMul": _matmul, "Gemm": _gemm, "Conv": _conv}

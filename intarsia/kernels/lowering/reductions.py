@@ -1,0 +1,79 @@
+"""Ops that fold whole axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from intarsia.errors import UnsupportedError
+from intarsia.graph.ir import Node, is_float
+from intarsia.kernels.expr import Expr, Fold, apply, where
+from intarsia.kernels.lowering.builder import Builder, Lowerer, Tensor
+from intarsia.kernels.lowering.elementwise import absolute
+from intarsia.kernels.lowering.movement import reshape
+
+Reducer = Callable[[Builder, Tensor, Sequence[int]], Tensor]
+
+
+def combine(function: Callable[..., Expr], first: Tensor, *others: Tensor) -> Tensor:
+    """A pointwise function of a tensor and of others that broadcast to it."""
+    return Tensor(
+        first.shape, first.dtype, lambda point: function(first.at(*point), *(item.broadcast(point) for item in others))
+    )
+
+
+def mean(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
+    count = math.prod(source.shape[axis] for axis in axes)
+    if count == 0:
+        raise UnsupportedError("the mean of nothing is not defined")
+    return builder.fold("add", source, axes).map(lambda total: total / count)
+
+
+def _log_sum_exp(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
+    shift = builder.fold("larger", source, axes).map(lambda peak: where(absolute(peak) < math.inf, peak, 0))
+    total = builder.fold("add", combine(lambda x, peak: apply("exp", x - peak), source, shift), axes)
+    return combine(lambda value, peak: apply("log", value) + peak, total, shift)
+
+
+def _plain(
+    fold: Fold, before: Callable[[Expr], Expr] = lambda x: x, after: Callable[[Expr], Expr] = lambda x: x
+) -> Reducer:
+    return lambda builder, source, axes: builder.fold(fold, source.map(before), axes).map(after)
+
+
+def _reduce_op(reducer: Reducer, floats_only: bool = False) -> Lowerer:
+    def lowerer(builder: Builder, node: Node) -> Tensor:
+        source = builder.tensor(node.inputs[0])
+        if floats_only and not is_float(source.dtype):
+            raise UnsupportedError(f"no generated kernel for {node.kind} on integers")
+        rank = len(source.shape)
+        axes = [axis % rank for axis in builder.parameter(node, 1, "axes", [])]
+        if not axes and not node.attr("noop_with_empty_axes", 0):
+            axes = list(range(rank))
+        return reshape(reducer(builder, source, axes), builder.result_shape(node))
+
+    return lowerer
+
+
+def _global_pool(reducer: Reducer) -> Lowerer:
+    def lowerer(builder: Builder, node: Node) -> Tensor:
+        source = builder.tensor(node.inputs[0])
+        return reducer(builder, source, range(2, len(source.shape)))
+
+    return lowerer
+
+
+LOWERERS: dict[str, Lowerer] = {
+    "ReduceSum": _reduce_op(_plain("add")),
+    "ReduceProd": _reduce_op(_plain("mul")),
+    "ReduceMax": _reduce_op(_plain("max")),
+    "ReduceMin": _reduce_op(_plain("min")),
+    "ReduceMean": _reduce_op(mean, floats_only=True),
+    "ReduceSumSquare": _reduce_op(_plain("add", lambda x: x * x)),
+    "ReduceL1": _reduce_op(_plain("add", absolute)),
+    "ReduceL2": _reduce_op(_plain("add", lambda x: x * x, lambda x: apply("sqrt", x)), floats_only=True),
+    "ReduceLogSum": _reduce_op(_plain("add", after=lambda x: apply("log", x)), floats_only=True),
+    "ReduceLogSumExp": _reduce_op(_log_sum_exp, floats_only=True),
+    "GlobalAveragePool": _global_pool(mean),
+    "GlobalMaxPool": _global_pool(_plain("larger")),
+}
