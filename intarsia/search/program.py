@@ -1,0 +1,149 @@
+"""States the search as a mixed-integer program.
+
+Each choice has a binary variable, and each node a row that covers it once. For each edge whose tensor may take a
+layout other than the default, flow variables pair the producer's layout with the reader's. Such an edge carries no
+flow when one choice holds both ends. A conversion is at least as large as every flow that needs it, so readers
+share it. Only the choices need to be integral: the rest follows from them.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import chain
+
+import highspy
+import numpy as np
+from numpy.typing import NDArray
+
+from intarsia.graph.ir import Graph
+from intarsia.rules.bits import members, set_key
+from intarsia.search.cover import Choice, ConversionCost
+from intarsia.search.ordering import Edge
+
+_OUTSIDE = -1  # the reader of a graph output
+_Link = tuple[str, int]  # a tensor and one of its readers
+_Rows = dict[Hashable, int]  # by layout
+
+
+class Program:
+    """The first columns are the choices, and the first rows the nodes. Every variable lies between 0 and 1."""
+
+    def __init__(self, graph: Graph, choices: Sequence[Choice], conversion_cost: ConversionCost) -> None:
+        self._graph = graph
+        self._choices = choices
+        self._costs = [choice.cost for choice in choices]
+        self._row_bounds = [(1.0, 1.0)] * len(graph.nodes)
+        self._added = [members(choice.nodes) for choice in choices]  # for each column, the rows where it has a 1
+        self._subtracted: list[list[int]] = [[] for _ in choices]  # and those where it has a -1
+        self._holders: list[list[int]] = []
+        self._supply: dict[_Link, _Rows] = defaultdict(dict)
+        self._demand: dict[_Link, _Rows] = defaultdict(dict)
+        varied = {name for choice in choices for name, layout in choice.layouts.items() if layout is not None}
+        # Sorting keeps the program, and so the winner of a tie, the same in every process.
+        outputs = set(graph.outputs)
+        self._readers = {
+            name: graph.consumers.get(name, []) + [_OUTSIDE] * (name in outputs)
+            for name in sorted(varied)
+            if name not in graph.constants
+        }
+        if self._readers:
+            self._link_choices()
+            for name in self._readers:
+                self._add_flows(name, conversion_cost)
+
+    def _add_row(self, lower: float, upper: float) -> int:
+        self._row_bounds.append((lower, upper))
+        return len(self._row_bounds) - 1
+
+    def _add_column(self, cost: float, added: list[int], subtracted: list[int]) -> None:
+        self._costs.append(cost)
+        self._added.append(added)
+        self._subtracted.append(subtracted)
+
+    def _link_choices(self) -> None:
+        """Enters each choice in the rows that total what it supplies and demands on the edges that leave it."""
+        crossings: dict[tuple[int, int], list[tuple[str, _Rows]]] = {}
+        for choice, column in zip(self._choices, self._added, strict=True):
+            key = set_key(choice.nodes)
+            if key not in crossings:
+                crossings[key] = list(self._crossings(column))
+            for name, rows in crossings[key]:
+                layout = choice.layouts.get(name)
+                if layout not in rows:
+                    rows[layout] = self._add_row(0, 0)
+                column.append(rows[layout])
+
+    def _crossings(self, indices: list[int]) -> Iterator[tuple[str, _Rows]]:
+        inside = set(indices)
+        for index in indices:
+            node = self._graph.nodes[index]
+            for name in dict.fromkeys(node.reads):
+                if name in self._readers and self._graph.producer.get(name) not in inside:
+                    yield name, self._demand[name, index]
+            for name in node.writes:
+                for reader in self._readers.get(name, ()):
+                    if reader not in inside:
+                        yield name, self._supply[name, reader]
+
+    def _add_flows(self, name: str, conversion_cost: ConversionCost) -> None:
+        readers = self._readers[name]
+        sharers: dict[tuple[Hashable, Hashable, float], list[int]] = defaultdict(list)
+        for reader in readers:
+            # The graph's own inputs and outputs have the default layout, and no row to balance.
+            sources = _sides(self._supply[name, reader]) if name in self._graph.producer else [(None, [])]
+            targets = _sides(self._demand[name, reader]) if reader != _OUTSIDE else [(None, [])]
+            for source, supply in sources:
+                for target, demand in targets:
+                    cost = 0.0 if source == target else conversion_cost(name, source, target)
+                    if cost is None:
+                        continue
+                    if cost and len(readers) > 1:
+                        bound = self._add_row(-highspy.kHighsInf, 0)
+                        sharers[source, target, cost].append(bound)
+                        self._add_column(0, [bound], supply + demand)
+                    else:
+                        self._add_column(cost, [], supply + demand)
+        for (_, _, cost), bounds in sharers.items():
+            self._add_column(cost, [], bounds)
+
+    def relaxation(self) -> highspy.HighsLp:
+        sizes = np.array([(len(a), len(s)) for a, s in zip(self._added, self._subtracted, strict=True)], np.int32)
+        rows = chain.from_iterable(chain.from_iterable(zip(self._added, self._subtracted, strict=True)))
+        lp = highspy.HighsLp()
+        lp.num_col_, lp.num_row_ = len(self._costs), len(self._row_bounds)
+        lp.col_cost_ = np.array(self._costs, np.float64)
+        lp.col_lower_, lp.col_upper_ = np.zeros(lp.num_col_), np.ones(lp.num_col_)
+        lp.row_lower_, lp.row_upper_ = np.array(self._row_bounds, np.float64).T
+        lp.a_matrix_.format_ = highspy.MatrixFormat.kColwise
+        lp.a_matrix_.start_ = np.concatenate(([0], np.cumsum(sizes.sum(axis=1)))).tolist()
+        lp.a_matrix_.index_ = list(rows)
+        lp.a_matrix_.value_ = np.repeat(np.tile([1.0, -1.0], lp.num_col_), sizes.ravel()).tolist()
+        return lp
+
+    def cycle_cut(self, cycle: Sequence[Edge]) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+        """The columns and coefficients of a row that must stay below the cycle's length.
+
+        The cycle enters each partition at one node and leaves it at another. Any choices that keep those pairs
+        together close the same walk, which is a cycle provided that its first edge still leaves a partition.
+        """
+        columns: list[int] = []
+        for step, (leaves, reader) in enumerate(cycle):
+            enters = cycle[step - 1][1]
+            together = 1 << enters | 1 << leaves
+            tested = together | (1 << reader if step == 0 else 0)
+            columns += (c for c in self._holding(enters) if self._choices[c].nodes & tested == together)
+        unique, counts = np.unique(columns, return_counts=True)
+        return unique.astype(np.int32), counts.astype(np.float64)
+
+    def _holding(self, index: int) -> Iterable[int]:
+        if not self._holders:
+            self._holders = [[] for _ in self._graph.nodes]
+            for column, choice in enumerate(self._choices):
+                for member in members(choice.nodes):
+                    self._holders[member].append(column)
+        return self._holders[index]
+
+
+def _sides(rows: _Rows) -> list[tuple[Hashable, list[int]]]:
+    return [(layout, [row]) for layout, row in rows.items()]

@@ -1,0 +1,177 @@
+"""Finds the cheapest cover without a cycle, with HiGHS.
+
+The relaxation is solved first, because it is usually integral already. Cycles are cut only as they turn up.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Hashable, Sequence
+from functools import cache
+
+import highspy
+import numpy as np
+
+from intarsia.errors import IntarsiaError
+from intarsia.graph.ir import Graph
+from intarsia.rules.bits import members, set_key
+from intarsia.rules.dataflow import Dataflow
+from intarsia.search.cover import Choice, Conversion, ConversionCost, Cover, NoCover
+from intarsia.search.ordering import PartitionGraph
+from intarsia.search.program import Program
+
+_Status = highspy.HighsModelStatus
+_OPTIONS = {"output_flag": False, "threads": 1, "mip_rel_gap": 0.0, "mip_abs_gap": 0.0}
+_INTEGRAL_WITHIN = 1e-7
+
+
+def no_conversion(tensor: str, source: Hashable, target: Hashable) -> None:
+    return None
+
+
+def solve(
+    graph: Graph,
+    choices: Sequence[Choice],
+    conversion_cost: ConversionCost = no_conversion,
+    time_limit: float | None = None,
+) -> Cover | NoCover:
+    """Graph inputs arrive, and graph outputs leave, in the default layout. Costs must be finite and not negative.
+
+    After `time_limit` seconds the search stops as soon as it holds a cover, and reports the gap.
+    """
+    deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
+    flow, conversion_cost = Dataflow(graph), cache(conversion_cost)
+    usable = _cheapest_convex(flow, choices)
+    unheld = (1 << len(graph.nodes)) - 1
+    for index in usable:
+        unheld &= ~choices[index].nodes
+    if unheld:
+        return NoCover(tuple(members(unheld)))
+    if not graph.nodes:
+        return Cover((), (), 0.0, 0.0)
+
+    kept = [choices[index] for index in usable]
+    search = _Search(flow, kept, conversion_cost, deadline)
+    columns = search.run()
+    if columns is None:
+        return NoCover(_fewest_left_out(flow, kept, conversion_cost, deadline))
+    chosen = [kept[column] for column in columns]
+    conversions = _conversions(graph, chosen, conversion_cost)
+    total = math.fsum([*(choice.cost for choice in chosen), *(conversion.cost for conversion in conversions)])
+    gap = 0.0 if search.proved or total <= search.bound else 1 - search.bound / total
+    return Cover(tuple(usable[column] for column in columns), conversions, total, gap)
+
+
+def _cheapest_convex(flow: Dataflow, choices: Sequence[Choice]) -> list[int]:
+    """A choice that is not convex would wait for its own result, so no cover holds it."""
+    cheapest: dict[Hashable, int] = {}
+    for index, choice in enumerate(choices):
+        if not 0 <= choice.cost < math.inf or not 0 < choice.nodes.bit_length() <= len(flow.graph.nodes):
+            raise ValueError(f"choice {index} needs nodes of the graph and a finite cost of 0 or more")
+        layouts = frozenset(item for item in choice.layouts.items() if item[1] is not None) if choice.layouts else None
+        key = (set_key(choice.nodes), layouts or None)
+        if choice.cost < choices[cheapest.setdefault(key, index)].cost:
+            cheapest[key] = index
+    return [index for index in cheapest.values() if flow.is_convex(choices[index].nodes)]
+
+
+class _Search:
+    def __init__(
+        self, flow: Dataflow, choices: Sequence[Choice], conversion_cost: ConversionCost, deadline: float
+    ) -> None:
+        self._flow = flow
+        self._choices = choices
+        self._deadline = deadline
+        self._program = Program(flow.graph, choices, conversion_cost)
+        self._highs = highspy.Highs()
+        for name, value in _OPTIONS.items():
+            self._highs.setOptionValue(name, value)
+        self._highs.passModel(self._program.relaxation())
+        self._relaxed = True
+        self.bound = 0.0  # no cover costs less
+        self.proved = False
+
+    def run(self) -> list[int] | None:
+        """The chosen columns in an order that can run, or None if there is no cover."""
+        while True:
+            status = self._optimise()
+            if status in (_Status.kInfeasible, _Status.kUnboundedOrInfeasible):
+                return None
+            if status not in (_Status.kOptimal, _Status.kTimeLimit, _Status.kSolutionLimit):
+                raise IntarsiaError(f"the search failed: HiGHS says {self._highs.modelStatusToString(status)!r}")
+            self.proved = status == _Status.kOptimal
+            info = self._highs.getInfo()
+            if self.proved or not self._relaxed:
+                self.bound = max(self.bound, info.objective_function_value if self.proved else info.mip_dual_bound)
+            columns = self._integral_solution()
+            if columns is None:
+                self._require_integers()
+                continue
+            partitions = PartitionGraph(self._flow, [self._choices[column].nodes for column in columns])
+            cycles = partitions.cycles()
+            if not cycles:
+                return [columns[position] for position in partitions.order()]
+            for cycle in cycles:
+                cut, coefficients = self._program.cycle_cut(cycle)
+                self._highs.addRow(-highspy.kHighsInf, len(cycle) - 1, len(cut), cut, coefficients)
+
+    def _optimise(self) -> highspy.HighsModelStatus:
+        remaining = self._deadline - time.monotonic()
+        if remaining <= 0:
+            self._require_integers()
+            self._highs.setOptionValue("mip_max_improving_sols", 1)
+            remaining = math.inf
+        # The simplex clock runs on from one call to the next, whereas branch and bound starts its own.
+        self._highs.setOptionValue("time_limit", remaining + (self._highs.getRunTime() if self._relaxed else 0))
+        self._highs.run()
+        return self._highs.getModelStatus()
+
+    def _integral_solution(self) -> list[int] | None:
+        if self._highs.getInfo().primal_solution_status != highspy.SolutionStatus.kSolutionStatusFeasible:
+            return None
+        values = np.array(self._highs.getSolution().col_value[: len(self._choices)])
+        if self._relaxed and np.abs(values - values.round()).max() > _INTEGRAL_WITHIN:
+            return None
+        return [int(column) for column in np.flatnonzero(values > 0.5)]
+
+    def _require_integers(self) -> None:
+        if self._relaxed:
+            self._relaxed = False
+            count = len(self._choices)
+            integer = np.full(count, highspy.HighsVarType.kInteger.value, np.uint8)
+            self._highs.changeColsIntegrality(count, np.arange(count, dtype=np.int32), integer)
+            self._highs.clearSolver()
+
+
+def _conversions(graph: Graph, chosen: Sequence[Choice], conversion_cost: ConversionCost) -> tuple[Conversion, ...]:
+    if not any(choice.layouts for choice in chosen):
+        return ()
+    produced: dict[str, Hashable] = {}
+    wanted: list[tuple[str, Hashable]] = []
+    for choice in chosen:
+        inputs, outputs = graph.boundary(members(choice.nodes))
+        wanted += ((name, choice.layouts.get(name)) for name in inputs)
+        produced.update((name, choice.layouts.get(name)) for name in outputs)
+    conversions = []
+    for name, target in dict.fromkeys([*wanted, *((name, None) for name in graph.outputs)]):
+        if (source := produced.get(name)) != target:
+            cost = conversion_cost(name, source, target)
+            assert cost is not None, "the program has no flow for an impossible conversion"
+            conversions.append(Conversion(name, source, target, cost))
+    return tuple(conversions)
+
+
+def _fewest_left_out(
+    flow: Dataflow, choices: Sequence[Choice], conversion_cost: ConversionCost, deadline: float
+) -> tuple[int, ...]:
+    """Gives each node a stand-in, makes everything else free, and sees which stand-ins a cover needs."""
+
+    def free_if_possible(tensor: str, source: Hashable, target: Hashable) -> float | None:
+        return None if conversion_cost(tensor, source, target) is None else 0.0
+
+    stand_ins = [Choice(1 << index, 1.0) for index in range(len(flow.graph.nodes))]
+    free = [Choice(choice.nodes, 0.0, choice.layouts) for choice in choices]
+    columns = _Search(flow, stand_ins + free, free_if_possible, deadline).run()
+    assert columns is not None, "the stand-ins alone are a cover"
+    return tuple(sorted(column for column in columns if column < len(stand_ins)))
