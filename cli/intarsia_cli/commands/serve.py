@@ -1,0 +1,58 @@
+"""`intarsia serve`."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from itertools import cycle, islice
+from typing import Annotated
+
+import typer
+
+from intarsia_cli.signals import Interrupted, interruptible
+from intarsia_cli.terminal import say
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    workers: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Local workers. Default: one for each device.")
+    ] = None,
+    allowed_hosts: Annotated[
+        list[str] | None,
+        typer.Option("--allowed-host", metavar="NAME", help="A Host name to accept beside loopback's. Repeatable."),
+    ] = None,
+) -> None:
+    """Run the API and local workers, until Ctrl-C or SIGTERM."""
+    from intarsia_cli.embedded import running_service
+    from intarsia_service.listener import listen, on_loopback, url_of
+    from intarsia_store.routing import SHARED_POOL
+    from intarsia_store.settings import Settings
+    from intarsia_worker.logs import log_to_stderr
+    from intarsia_worker.worker import WorkerSpec
+
+    log_to_stderr()
+    with suppress(Interrupted), interruptible(), listen(host, port) as listener:
+        if not on_loopback(listener):
+            say(
+                f"warning: {host} is not a loopback address, and the service has no authentication: anyone who can "
+                "reach it can download plans, which hold weights, and run models on the workers"
+            )
+        specs = [WorkerSpec(device) for device in _worker_devices(workers)]
+        settings = Settings.from_environment()
+        with running_service(settings, listener, SHARED_POOL, specs, allowed_hosts=allowed_hosts or ()):
+            say(f"Serving at {url_of(listener)} with {len(specs)} local worker(s); Ctrl-C stops it")
+            while True:
+                time.sleep(0.5)  # a signal may land on another thread, which would not end a longer wait
+
+
+def _worker_devices(count: int | None) -> list[str]:
+    """The GPUs and then the CPU, in turn."""
+    from intarsia_worker.bench import find_devices
+
+    if count == 0:
+        return []
+    _, *cards = find_devices()
+    devices = [*(f"cuda:{card.device.index}" for card in cards), "cpu"]
+    return list(islice(cycle(devices), count or len(devices)))

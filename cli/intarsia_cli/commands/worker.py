@@ -1,0 +1,27 @@
+"""`intarsia worker`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from intarsia_cli.signals import Interrupted, interruptible
+
+
+def worker(
+    device: Annotated[
+        str | None, typer.Option(metavar="cpu|cuda|cuda:INDEX", help="Default: the first GPU, or else the CPU.")
+    ] = None,
+) -> None:
+    """Run one worker for one device, until Ctrl-C or SIGTERM."""
+    from intarsia.tuning.tasks import run_task
+
+    from intarsia_store.settings import Settings
+    from intarsia_worker.logs import log_to_stderr
+    from intarsia_worker.worker import WorkerSpec, run_worker
+
+    log_to_stderr()
+    with suppress(Interrupted), interruptible():
+        run_worker(Settings.from_environment(), WorkerSpec(device), run_task)

@@ -1,0 +1,59 @@
+"""The service and its workers, started and stopped together."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from intarsia_service.listener import listen, url_of
+from intarsia_store.periodic import periodically
+from intarsia_store.routing import private_pool
+from intarsia_store.settings import Settings
+from intarsia_store.store import open_store
+from intarsia_worker.supervisor import LocalWorker
+from intarsia_worker.worker import WorkerSpec
+
+_SUPERVISE_SECONDS = 1
+
+
+@contextmanager
+def running_service(
+    settings: Settings,
+    listener: socket.socket,
+    pool: str,
+    specs: Sequence[WorkerSpec],
+    *,
+    worker_log: Path | None = None,
+    allowed_hosts: Collection[str] = (),
+) -> Iterator[None]:
+    """Requests are answered only once every worker has registered, so the first job finds its device."""
+    with ExitStack() as stack:
+        store = stack.enter_context(open_store(settings))
+        workers = [stack.enter_context(closing(LocalWorker(settings, spec, worker_log))) for spec in specs]
+        # FastAPI is slow to import, and the workers can start meanwhile.
+        from intarsia_service.server import serving
+
+        for worker in workers:
+            worker.wait_until_ready()
+
+        def replace_dead_workers() -> None:
+            for worker in workers:
+                if dead := worker.replace_if_dead():
+                    store.workers.retire(dead)
+
+        stack.enter_context(periodically(replace_dead_workers, _SUPERVISE_SECONDS))
+        stack.enter_context(serving(store, pool, listener, allowed_hosts))
+        yield
+
+
+@contextmanager
+def private_service(settings: Settings, device: str | None = None, backends: Sequence[str] = ()) -> Iterator[str]:
+    """A service on a free port, with one worker that takes only its jobs. Yields its URL."""
+    spec = WorkerSpec(device, backends, private_pool())
+    with (
+        listen("127.0.0.1", 0) as listener,
+        running_service(settings, listener, spec.pool, [spec], worker_log=settings.home / "worker.log"),
+    ):
+        yield url_of(listener)

@@ -1,0 +1,78 @@
+"""A finished job, for people."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+from rich.table import Table
+
+from intarsia.api import SucceededJob
+from intarsia.jobs import Outcome
+from intarsia_cli.terminal import console, printable, table
+
+
+def print_report(job: SucceededJob, model: str, plan: Path) -> None:
+    screen = console()
+    threads = f"{job.threads} thread{'' if job.threads == 1 else 's'}"
+    dims = "".join(f", {name}={size}" for name, size in job.dims.items())
+    heading = f"{model} on {job.device.model}: {threads}, {job.precision}{dims}"
+    screen.print(printable(heading), style="bold", soft_wrap=True)
+    for each in (_latencies(job), _shares(job)):
+        screen.print()
+        screen.print(each)
+    screen.print()
+    for label, text in [*_facts(job), ("Job", job.id), ("Plan", str(plan))]:
+        screen.print(printable(f"{label + ':':<15}{text}"), soft_wrap=True)
+
+
+def _latencies(job: SucceededJob) -> Table:
+    figures = ("Latency", "Spread", "Plan's speed-up")
+    rows = table("", *figures, figures=figures)
+    rows.add_row("Intarsia's plan", _duration(job.latency_us), _duration(job.spread_us), style="bold")
+    for backend, latency in job.baselines.items():
+        name = printable(f"{backend} alone")
+        if latency is None:
+            rows.add_row(name, "failed")
+        else:
+            spread = job.baseline_spreads_us.get(backend)
+            speedup = f"{latency / job.latency_us:.2f}x" if job.latency_us else ""
+            rows.add_row(name, _duration(latency), "" if spread is None else _duration(spread), speedup)
+    return rows
+
+
+def _shares(job: SucceededJob) -> Table:
+    figures = ("Partitions", "Nodes", "Share of time")
+    rows = table("Backend", *figures, figures=figures)
+    times: dict[str, float] = {}
+    partitions, nodes = Counter[str](), Counter[str]()
+    for partition in job.partitions:
+        times[partition.backend] = times.get(partition.backend, 0) + partition.cost_us
+        partitions[partition.backend] += 1
+        nodes[partition.backend] += len(partition.nodes)
+    converting = sum(conversion.cost_us for conversion in job.conversions)
+    total = sum(times.values()) + converting or 1
+    for backend, spent in sorted(times.items(), key=lambda item: -item[1]):
+        rows.add_row(printable(backend), str(partitions[backend]), str(nodes[backend]), f"{spent / total:.0%}")
+    if job.conversions:
+        rows.add_row("layout conversions", str(len(job.conversions)), "", f"{converting / total:.0%}")
+    return rows
+
+
+def _facts(job: SucceededJob) -> list[tuple[str, str]]:
+    facts = [
+        ("Largest error", f"{job.max_error:.1e} (limit {job.tolerance:.1e})"),
+        ("Costs", f"{job.measured} measured, {job.cached} reused, {job.unmeasured} unmeasured, of {job.candidates}"),
+    ]
+    failures = [(outcome, count) for outcome, count in job.outcomes.items() if count and outcome is not Outcome.OK]
+    if failures:
+        facts.append(("Ruled out", ", ".join(f"{count} {outcome.replace('_', ' ')}" for outcome, count in failures)))
+    when = "measured by this job" if job.raced else "reused from an earlier job's race"
+    facts.append(("Latencies", f"{when}; medians, with the interquartile range as the spread"))
+    if job.budget_exhausted:
+        facts.append(("Budget", "used up, so this is the best plan so far; run the command again to carry on"))
+    return facts + [("Note", note) for note in job.notes]
+
+
+def _duration(microseconds: float) -> str:
+    return f"{microseconds:.1f} us" if microseconds < 1000 else f"{microseconds / 1000:.2f} ms"

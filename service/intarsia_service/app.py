@@ -1,0 +1,50 @@
+"""Builds the application."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+
+from intarsia.api import Problem
+from intarsia_service.guard import SameSiteOnly
+from intarsia_service.problems import MEDIA_TYPE, answer_errors_with_problems
+from intarsia_service.routes import blobs, costs, fleet, graphs, home, jobs, layouts
+from intarsia_service.state import ServiceState
+
+_PROBLEM = {
+    "description": "A problem document",
+    "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        # FastAPI lists a model among the components only if some route answers with it as application/json.
+        document = super().openapi()
+        schema = Problem.model_json_schema(ref_template="#/components/schemas/{model}")
+        document["components"]["schemas"] |= schema.pop("$defs") | {"Problem": schema}
+        return document
+
+
+def create_app(state: ServiceState, allowed_hosts: Collection[str] | None = ()) -> FastAPI:
+    """`allowed_hosts` are the `Host` names accepted beside loopback's. None accepts any."""
+    app = _Api(
+        title="Intarsia",
+        summary="Finds the fastest way to run a tensor graph by measuring. Times are in microseconds.",
+        version=version("intarsia"),
+        responses={"4XX": _PROBLEM, "5XX": _PROBLEM},
+        generate_unique_id_function=lambda route: route.name,
+        # FastAPI's own reference pages load their scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.service = state
+    app.add_middleware(SameSiteOnly, allowed_hosts=allowed_hosts)
+    answer_errors_with_problems(app)
+    for routes in (graphs, blobs, jobs, costs, layouts, fleet, home):
+        app.include_router(routes.router)
+    return app

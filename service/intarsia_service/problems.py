@@ -1,0 +1,60 @@
+"""Turns every error into an RFC 9457 problem document."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from intarsia.api import FieldError, Problem
+from intarsia.errors import BadInputError
+from intarsia_store.errors import ConflictError, NotFoundError, StoreUnavailableError
+
+MEDIA_TYPE = "application/problem+json"
+
+_STATUSES: dict[type[Exception], int] = {
+    NotFoundError: 404,
+    ConflictError: 409,
+    BadInputError: 422,
+    ClientDisconnect: 400,
+    StoreUnavailableError: 503,
+}
+
+
+def problem(
+    status: int, detail: str, errors: Sequence[FieldError] = (), headers: Mapping[str, str] | None = None
+) -> Response:
+    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=_encodable(detail), errors=list(errors))
+    return Response(document.model_dump_json(), status, headers, MEDIA_TYPE)
+
+
+def answer_errors_with_problems(app: FastAPI) -> None:
+    for kind in (*_STATUSES, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, _answer)
+
+
+def _answer(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return problem(error.status_code, error.detail, headers=error.headers)
+    if isinstance(error, RequestValidationError):
+        fields = [FieldError(field=_field_name(each["loc"]), message=each["msg"]) for each in error.errors()]
+        return problem(422, "; ".join(f"{each.field}: {each.message}" for each in fields), fields)
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return problem(status, str(error))
+    return problem(500, "the service failed; its log has the details")
+
+
+def _field_name(location: Sequence[str | int]) -> str:
+    """FastAPI's locations start with the part of the request: body, query, path or header."""
+    part, *path = location
+    return _encodable(".".join(map(str, path)) if path and isinstance(path[0], str) else str(part))
+
+
+def _encodable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,38 @@
+"""Files, under the SHA-256 of their bytes. They can be sent and looked for, but not read back."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from intarsia.api import DIGEST_PATTERN, Blob
+from intarsia.errors import BadInputError
+from intarsia_service.state import Service
+from intarsia_service.uploads import MAX_BLOB_BYTES, receive_upload
+
+router = APIRouter(prefix="/v1/blobs", tags=["blobs"])
+
+DigestInPath = Annotated[str, Path(pattern=DIGEST_PATTERN)]
+RAW_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+
+@router.put(
+    "/{sha256}",
+    status_code=201,
+    max_body_size=MAX_BLOB_BYTES,
+    openapi_extra={"requestBody": {"required": True, "content": RAW_BYTES}},
+)
+async def put_blob(sha256: DigestInPath, request: Request, service: Service) -> Blob:
+    async with receive_upload(request, service.scratch) as upload:
+        if upload.digest != sha256:
+            raise BadInputError(f"sha256: the body's digest is {upload.digest}; send the whole file under its own")
+        await run_in_threadpool(service.store.blobs.add, upload.file, sha256)
+        return Blob(sha256=sha256, size=upload.file.stat().st_size)
+
+
+@router.head("/{sha256}", response_class=Response)
+def look_for_blob(sha256: DigestInPath, service: Service) -> Response:
+    """Answers 200 if the blob is stored, so that it need not be sent again, and 404 if not."""
+    return Response(headers={"Content-Length": str(service.store.blobs.size(sha256))})

@@ -1,0 +1,87 @@
+"""Tuning jobs, their progress and their plans."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+
+from intarsia.api import Job, JobRequest, Page, StateChange, SucceededJob
+from intarsia_service.routes.blobs import RAW_BYTES
+from intarsia_service.state import Service
+from intarsia_service.submission import submit
+from intarsia_service.uploads import MAX_JSON_BYTES
+from intarsia_store.jobs import JobQuery
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+_EVENT_POLL_SECONDS = 0.25
+
+
+def _existing_job(job_id: str, service: Service) -> Job:
+    return service.store.jobs.get(job_id)
+
+
+ExistingJob = Annotated[Job, Depends(_existing_job)]
+
+
+@router.post("", status_code=202, max_body_size=MAX_JSON_BYTES)
+def submit_job(
+    request: JobRequest,
+    response: Response,
+    service: Service,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> SucceededJob | Job:
+    """A request repeated with the same `Idempotency-Key` answers with the job that it made the first time."""
+    job = submit(service, request, idempotency_key)
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return job
+
+
+@router.get("")
+def list_jobs(query: Annotated[JobQuery, Query()], service: Service) -> Page[Job]:
+    """Newest first, without their results."""
+    return service.store.jobs.find(query)
+
+
+@router.get("/{job_id}")
+def get_job(job: ExistingJob) -> SucceededJob | Job:
+    return job
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(job_id: str, service: Service) -> Job:
+    """Whatever the job has measured is kept."""
+    return service.store.jobs.cancel(job_id)
+
+
+@router.get("/{job_id}/events", response_class=EventSourceResponse)
+async def follow_job(
+    job: ExistingJob, service: Service, last_event_id: Annotated[int, Header(ge=0, lt=2**63)] = 0
+) -> AsyncIterator[ServerSentEvent]:
+    """Every `progress` and `state` event after `Last-Event-ID`, until the job ends."""
+    ended = job.state.ended
+    while not service.stopping.is_set():
+        for event in await run_in_threadpool(service.store.jobs.events, job.id, last_event_id):
+            yield ServerSentEvent(id=str(event.id), event=event.event, data=event.data)
+            last_event_id = event.id
+            ended |= isinstance(event.data, StateChange) and event.data.state.ended
+        if ended:
+            return
+        await asyncio.sleep(_EVENT_POLL_SECONDS)
+
+
+@router.get("/{job_id}/plan", response_class=StreamingResponse, responses={200: {"content": RAW_BYTES}})
+def download_plan(job_id: str, service: Service) -> StreamingResponse:
+    digest = service.store.jobs.plan_digest(job_id)
+    headers = {
+        "Content-Length": str(service.store.blobs.size(digest)),
+        "Content-Disposition": f'attachment; filename="{job_id}.plan"',  # ours, since a job was found under it
+        "ETag": f'"{digest}"',
+    }
+    return StreamingResponse(service.store.blobs.chunks(digest), headers=headers, media_type="application/octet-stream")

@@ -1,0 +1,47 @@
+"""Runs the application and the sweep in background threads, so that the caller keeps the signals."""
+
+from __future__ import annotations
+
+import socket
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from intarsia.errors import IntarsiaError
+from intarsia_service.app import create_app
+from intarsia_service.listener import on_loopback
+from intarsia_service.state import ServiceState
+from intarsia_store.periodic import periodically
+from intarsia_store.scratch import scratch_folder
+from intarsia_store.store import Store
+from intarsia_store.sweep import sweep
+
+_SWEEP_SECONDS = 2
+_DRAIN_SECONDS = 10
+
+
+@contextmanager
+def serving(store: Store, pool: str, listener: socket.socket, allowed_hosts: Collection[str] = ()) -> Iterator[None]:
+    with scratch_folder(store.settings.home) as scratch:
+        state = ServiceState(store, pool, scratch)
+        # On another address, and with no names given, we cannot know what clients call us.
+        app = create_app(state, allowed_hosts if allowed_hosts or on_loopback(listener) else None)
+        config = uvicorn.Config(
+            app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=_DRAIN_SECONDS
+        )
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
+        thread.start()
+        try:
+            while not server.started:
+                thread.join(0.01)
+                if not thread.is_alive():
+                    raise IntarsiaError("the HTTP server failed to start; its log is above")
+            with periodically(lambda: sweep(store.database, store.broker, pool), _SWEEP_SECONDS):
+                yield
+        finally:
+            state.stopping.set()
+            server.should_exit = True
+            thread.join()

@@ -1,0 +1,99 @@
+"""Transactions on SQLite or PostgreSQL, and the little SQL that differs between the two."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import URL, BigInteger, Connection, Engine, Table, create_engine, event, exc, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
+
+from intarsia.errors import BadInputError
+from intarsia_store.errors import StoreUnavailableError
+from intarsia_store.sqlite import connect_sqlite
+
+_URL_FORMS = "INTARSIA_DATABASE_URL must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE"
+
+
+class Now(FunctionElement[int]):
+    """The database's clock, in milliseconds since 1970. No lease depends on the clock of a worker."""
+
+    type = BigInteger()
+    inherit_cache = True
+
+
+@compiles(Now, "sqlite")
+def _sqlite_now(*_: Any, **__: Any) -> str:
+    return "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)"
+
+
+@compiles(Now, "postgresql")
+def _postgresql_now(*_: Any, **__: Any) -> str:
+    return "CAST(EXTRACT(EPOCH FROM statement_timestamp()) * 1000 AS BIGINT)"
+
+
+def as_datetime(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that takes an ON CONFLICT clause."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        try:
+            self.url = make_url(url)
+        except (exc.ArgumentError, ValueError):
+            raise BadInputError(_URL_FORMS) from None
+        self._engine = _create_engine(self.url)
+        self._writing_engine = self._engine.execution_options(sqlite_begin="BEGIN IMMEDIATE")
+
+    @property
+    def is_sqlite(self) -> bool:
+        return self._engine.dialect.name == "sqlite"
+
+    def read(self) -> AbstractContextManager[Connection]:
+        return self._transaction(self._engine)
+
+    def write(self) -> AbstractContextManager[Connection]:
+        """On SQLite this takes the write lock first: a reader that turns writer fails without waiting for it."""
+        return self._transaction(self._writing_engine)
+
+    def ping(self) -> None:
+        with self.read() as connection:
+            connection.execute(select(Now()))
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _transaction(self, engine: Engine) -> Iterator[Connection]:
+        try:
+            with engine.begin() as connection:
+                yield connection
+        except (exc.IntegrityError, exc.DataError, exc.ProgrammingError):
+            raise  # our own mistake, which waiting will not mend
+        except exc.DBAPIError as error:
+            reason = str(error.orig).partition("\n")[0]
+            raise StoreUnavailableError(f"cannot use the database at {self.url}: {reason}") from error
+
+
+def _create_engine(url: URL) -> Engine:
+    if url.drivername in ("postgresql", "postgresql+psycopg"):
+        return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+    path = url.database
+    if url.drivername != "sqlite" or not path or path == ":memory:":
+        raise BadInputError(_URL_FORMS)
+    engine = create_engine(url, creator=lambda: connect_sqlite(path))
+    event.listen(engine, "begin", _begin_sqlite)
+    return engine
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    connection.exec_driver_sql(connection.get_execution_options().get("sqlite_begin", "BEGIN"))

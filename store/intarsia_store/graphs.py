@@ -1,0 +1,42 @@
+"""Uploaded models. A graph is a manifest of blobs, and its id is a hash of them all."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+
+from sqlalchemy import select
+
+from intarsia.api import Graph, GraphManifest
+from intarsia_store.database import Database, Now, as_datetime, upsert
+from intarsia_store.errors import NotFoundError
+from intarsia_store.tables import graphs
+
+_ID_RECIPE = 1
+
+
+def graph_id(manifest: GraphManifest) -> str:
+    facts = [_ID_RECIPE, manifest.model, sorted(manifest.weights.items())]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+class Graphs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, manifest: GraphManifest, size: int) -> Graph:
+        new_id = graph_id(manifest)
+        with self._database.write() as connection:
+            row = {"id": new_id, "size": size, "created_ms": Now(), **manifest.model_dump()}
+            connection.execute(upsert(connection, graphs).values(row).on_conflict_do_nothing())
+        return self.get(new_id)
+
+    def find(self, graph_id: str) -> Graph | None:
+        with self._database.read() as connection:
+            row = connection.execute(select(graphs).where(graphs.c.id == graph_id)).first()
+        return None if row is None else Graph(**row._asdict(), created_at=as_datetime(row.created_ms))
+
+    def get(self, graph_id: str) -> Graph:
+        if (graph := self.find(graph_id)) is None:
+            raise NotFoundError(f"there is no graph with id {graph_id!r}; upload the model to POST /v1/graphs")
+        return graph

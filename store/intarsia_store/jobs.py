@@ -1,0 +1,124 @@
+"""Jobs as their owners see them: submitting, cancelling and reading."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Collection
+from typing import Any
+
+from pydantic import Field
+from sqlalchemy import Row, select
+
+from intarsia.api import Job, JobEvent, JobState, Page, StateChange, SucceededJob
+from intarsia.devices.device import DeviceKind
+from intarsia.jobs import JobOptions
+from intarsia_store.broker import Broker
+from intarsia_store.database import Database, Now, as_datetime, upsert
+from intarsia_store.errors import ConflictError
+from intarsia_store.paging import PageQuery, equal_where_given, newest_first
+from intarsia_store.tables import graphs, job_events, jobs
+from intarsia_store.transitions import UNFINISHED_JOB, add_event, end_job, lock_job, no_such_job, queue_tasks
+
+_SUMMARIES = select(
+    *(column for column in jobs.c if column.name not in ("checkpoint", "result")), graphs.c.name.label("graph_name")
+).join_from(jobs, graphs)
+
+
+class JobQuery(PageQuery):
+    state: JobState | None = None
+    graph_id: str | None = Field(default=None, description="Only the jobs of this graph")
+
+
+class Jobs:
+    def __init__(self, database: Database, broker: Broker) -> None:
+        self._database = database
+        self._broker = broker
+
+    def submit(
+        self, graph_id: str, options: JobOptions, pool: str, kind: DeviceKind | None, idempotency_key: str | None = None
+    ) -> Job:
+        job_id = uuid.uuid4().hex
+        with self._database.write() as connection:
+            new_job = upsert(connection, jobs).values(
+                id=job_id,
+                idempotency_key=idempotency_key,
+                graph_id=graph_id,
+                options=options.model_dump(mode="json"),
+                state=JobState.QUEUED,
+                pool=pool,
+                device_kind=kind,
+                measuring_ns=0,
+                bad_input=False,
+                created_ms=Now(),
+            )
+            messages = []
+            if connection.scalar(new_job.on_conflict_do_nothing().returning(jobs.c.id)):
+                job = lock_job(connection, job_id)
+                add_event(connection, job, StateChange(state=job.state))
+                messages = queue_tasks(connection, job, "prepare", [{}])
+        self._broker.publish(messages)
+        return self.submitted_as(idempotency_key, graph_id, options) or self.get(job_id)
+
+    def submitted_as(self, idempotency_key: str | None, graph_id: str, options: JobOptions) -> Job | None:
+        """The job that this very request made before, if any."""
+        if idempotency_key is None:
+            return None
+        with self._database.read() as connection:
+            job_id = connection.scalar(select(jobs.c.id).where(jobs.c.idempotency_key == idempotency_key))
+        if job_id is None:
+            return None
+        job = self.get(job_id)
+        if (job.graph_id, job.options) != (graph_id, options):
+            raise ConflictError(f"Idempotency-Key: job {job.id} used this key for another request; send a new key")
+        return job
+
+    def cancel(self, job_id: str) -> Job:
+        with self._database.write() as connection:
+            job = lock_job(connection, job_id)
+            if not job.state.ended:
+                end_job(connection, job, JobState.CANCELLED)
+            elif job.state is not JobState.CANCELLED:
+                raise ConflictError(f"job {job_id} has already {job.state}, so there is nothing to cancel")
+        return self.get(job_id)
+
+    def get(self, job_id: str) -> Job:
+        """A `SucceededJob`, once it has succeeded."""
+        with self._database.read() as connection:
+            row = connection.execute(_SUMMARIES.add_columns(jobs.c.result).where(jobs.c.id == job_id)).first()
+        if row is None:
+            raise no_such_job(job_id)
+        job = _summary(row)
+        return job if row.result is None else SucceededJob(**(dict(job) | row.result))
+
+    def find(self, query: JobQuery) -> Page[Job]:
+        rows = _SUMMARIES.where(*equal_where_given((jobs.c.state, query.state), (jobs.c.graph_id, query.graph_id)))
+        with self._database.read() as connection:
+            return newest_first(connection, rows, jobs.c.number, query, _summary)
+
+    def unfinished(self, job_ids: Collection[str]) -> set[str]:
+        with self._database.read() as connection:
+            return set(connection.scalars(select(jobs.c.id).where(jobs.c.id.in_(job_ids), UNFINISHED_JOB)))
+
+    def events(self, job_id: str, after: int = 0) -> list[JobEvent]:
+        query = select(job_events).where(job_events.c.job_id == job_id, job_events.c.id > after)
+        with self._database.read() as connection:
+            return [JobEvent(**row._asdict()) for row in connection.execute(query.order_by(job_events.c.id))]
+
+    def plan_digest(self, job_id: str) -> str:
+        with self._database.read() as connection:
+            row = connection.execute(select(jobs.c.state, jobs.c.plan).where(jobs.c.id == job_id)).first()
+        if row is None:
+            raise no_such_job(job_id)
+        if row.plan is None:
+            raise ConflictError(f"job {job_id} has no plan: its state is {row.state!r}, and must be 'succeeded'")
+        return str(row.plan)
+
+
+def _summary(row: Row[*tuple[Any, ...]]) -> Job:
+    return Job(
+        **row._asdict(),
+        latency_us=None if row.latency_ns is None else row.latency_ns / 1000,
+        created_at=as_datetime(row.created_ms),
+        started_at=row.started_ms and as_datetime(row.started_ms),
+        finished_at=row.finished_ms and as_datetime(row.finished_ms),
+    )

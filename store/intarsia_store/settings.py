@@ -1,0 +1,53 @@
+"""Where the database, the broker and the blobs are. Whatever has no URL lives under `INTARSIA_HOME`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import URL
+
+from intarsia.paths import home
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    database_url: str
+    broker_url: str
+    blob_url: str
+
+    @classmethod
+    def embedded(cls, folder: Path) -> Settings:
+        return cls(
+            home=folder,
+            database_url=_sqlite_url(folder / "intarsia.sqlite"),
+            broker_url=_sqlite_url(folder / "broker.sqlite"),
+            blob_url=(folder / "blobs").as_uri(),
+        )
+
+    @classmethod
+    def from_environment(cls) -> Settings:
+        default = cls.embedded(home())
+        return cls(
+            home=default.home,
+            database_url=os.environ.get("INTARSIA_DATABASE_URL") or default.database_url,
+            broker_url=os.environ.get("INTARSIA_BROKER_URL") or default.broker_url,
+            blob_url=os.environ.get("INTARSIA_BLOB_URL") or default.blob_url,
+        )
+
+    def as_environment(self) -> dict[str, str]:
+        return {
+            "INTARSIA_HOME": str(self.home),
+            "INTARSIA_DATABASE_URL": self.database_url,
+            "INTARSIA_BROKER_URL": self.broker_url,
+            "INTARSIA_BLOB_URL": self.blob_url,
+        }
+
+    def create_home(self) -> None:
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds the user's weights
+
+
+def _sqlite_url(path: Path) -> str:
+    return URL.create("sqlite", database=str(path)).render_as_string()

@@ -1,0 +1,79 @@
+"""Recovers from lost processes and lost messages. Any number of processes may sweep at once."""
+
+from __future__ import annotations
+
+from sqlalchemy import delete, exists, select, update
+
+from intarsia.api import JobState
+from intarsia_store.broker import Broker, Message
+from intarsia_store.database import Database, Now
+from intarsia_store.routing import SHARED_POOL, queue_name
+from intarsia_store.tables import jobs, tasks, workers
+from intarsia_store.transitions import RESEND_AFTER_MS, UNFINISHED_JOB, end_job, lock_job, requeue_task
+
+MAX_LOSSES = 3
+_MAX_RESEND_DOUBLINGS = 4
+_ABANDONED_AFTER_MS = 120_000
+_FORGET_WORKER_AFTER_MS = 24 * 3600 * 1000
+
+
+def sweep(database: Database, broker: Broker, pool: str) -> None:
+    _requeue_lapsed_tasks(database, broker, pool)
+    _resend_waiting_tasks(database, broker, pool)
+    _cancel_abandoned_jobs(database, pool)
+    with database.write() as connection:
+        connection.execute(delete(workers).where(workers.c.seen_ms < Now() - _FORGET_WORKER_AFTER_MS))
+
+
+def _requeue_lapsed_tasks(database: Database, broker: Broker, pool: str) -> None:
+    lapsed = (tasks.c.state == "running") & (tasks.c.due_ms <= Now())
+    with database.read() as connection:
+        found = connection.execute(select(tasks).join(jobs).where(lapsed, jobs.c.pool == pool)).all()
+    for task in found:
+        with database.write() as connection:
+            job = lock_job(connection, task.job_id)
+            still_lapsed = lapsed & (tasks.c.id == task.id)
+            count_loss = update(tasks).where(still_lapsed).values(losses=tasks.c.losses + 1)
+            losses = connection.scalar(count_loss.returning(tasks.c.losses))
+            if losses is None:
+                continue
+            if losses >= MAX_LOSSES:
+                error = (
+                    f"the job's {task.kind} task lost its worker {losses} times; look in the workers' logs for "
+                    "the cause, such as a lack of memory, then submit the job again: its measurements are kept"
+                )
+                end_job(connection, job, JobState.FAILED, error=error)
+                continue
+            messages = requeue_task(connection, job, tasks.c.id == task.id)
+        broker.publish(messages)
+
+
+def _resend_waiting_tasks(database: Database, broker: Broker, pool: str) -> None:
+    """A lost message looks like one in a long queue, so each resend waits twice as long as the one before."""
+    overdue = (tasks.c.state == "queued") & (tasks.c.due_ms <= Now())
+    query = select(tasks.c.id, tasks.c.resends, jobs.c.device_kind, jobs.c.device_fingerprint).join(jobs)
+    with database.read() as connection:
+        found = connection.execute(query.where(overdue, jobs.c.pool == pool).order_by(tasks.c.id)).all()
+    if not broker.publish(
+        Message(task.id, queue_name(pool, task.device_kind, task.device_fingerprint)) for task in found
+    ):
+        return
+    for task in found:
+        delay = RESEND_AFTER_MS << min(task.resends + 1, _MAX_RESEND_DOUBLINGS)
+        postpone = update(tasks).where(overdue, tasks.c.id == task.id)
+        # A transaction for each, since holding several tasks without their job's lock could deadlock.
+        with database.write() as connection:
+            connection.execute(postpone.values(resends=task.resends + 1, due_ms=Now() + delay))
+
+
+def _cancel_abandoned_jobs(database: Database, own_pool: str) -> None:
+    """A private pool dies with its command, and no other worker will ever take its jobs."""
+    attended = exists().where(workers.c.pool == jobs.c.pool, workers.c.seen_ms > Now() - _ABANDONED_AFTER_MS)
+    query = select(jobs.c.id).where(UNFINISHED_JOB, jobs.c.pool.not_in((SHARED_POOL, own_pool)), ~attended)
+    with database.read() as connection:
+        job_ids = connection.scalars(query).all()
+    for job_id in job_ids:
+        with database.write() as connection:
+            job = lock_job(connection, job_id)
+            if not job.state.ended:
+                end_job(connection, job, JobState.CANCELLED, error="the command that ran this job was killed")

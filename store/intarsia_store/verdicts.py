@@ -1,0 +1,25 @@
+"""The outcomes of races, so that a repeated job rebuilds its plan without racing again."""
+
+from __future__ import annotations
+
+from sqlalchemy import Connection, select
+
+from intarsia.tuning.contract import Json
+from intarsia_store.database import Database, Now, upsert
+from intarsia_store.tables import verdicts
+
+
+def store_verdict(connection: Connection, job_id: str, device_fingerprint: str, key: str, verdict: Json) -> None:
+    row = {"verdict": dict(verdict), "device_fingerprint": device_fingerprint, "job_id": job_id, "created_ms": Now()}
+    statement = upsert(connection, verdicts).values(key=key, **row)
+    connection.execute(statement.on_conflict_do_update(index_elements=["key"], set_=row))
+
+
+class Verdicts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, key: str) -> Json | None:
+        with self._database.read() as connection:
+            verdict: Json | None = connection.scalar(select(verdicts.c.verdict).where(verdicts.c.key == key))
+        return verdict

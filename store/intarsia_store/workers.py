@@ -1,0 +1,54 @@
+"""The fleet. A worker is live from its registration until it retires or its heartbeats stop."""
+
+from __future__ import annotations
+
+import os
+import socket
+
+from sqlalchemy import select, update
+
+from intarsia.api import DeviceOffer, Worker
+from intarsia_store.database import Database, Now, as_datetime, upsert
+from intarsia_store.devices import store_device
+from intarsia_store.tables import tasks, workers
+from intarsia_store.tasks import LEASE_MS
+
+
+class Workers:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def announce(self, worker_id: str, pool: str, offer: DeviceOffer) -> None:
+        """Register this process, or record its heartbeat."""
+        with self._database.write() as connection:
+            store_device(connection, offer.device)
+            worker = upsert(connection, workers).values(
+                id=worker_id,
+                pool=pool,
+                host=socket.gethostname(),
+                pid=os.getpid(),
+                device_fingerprint=offer.device.fingerprint,
+                offer=offer.model_dump(mode="json"),
+                retired=False,
+                started_ms=Now(),
+                seen_ms=Now(),
+            )
+            connection.execute(worker.on_conflict_do_update(index_elements=["id"], set_={"seen_ms": Now()}))
+
+    def retire(self, worker_id: str) -> None:
+        """The worker is known to be gone, so the sweep need not wait for its lease to run out."""
+        with self._database.write() as connection:
+            connection.execute(update(workers).where(workers.c.id == worker_id).values(retired=True, seen_ms=Now()))
+            held = (tasks.c.state == "running") & (tasks.c.worker_id == worker_id)
+            connection.execute(update(tasks).where(held).values(due_ms=0))
+
+    def live(self, pool: str) -> list[Worker]:
+        query = select(workers).where(workers.c.pool == pool, ~workers.c.retired, workers.c.seen_ms > Now() - LEASE_MS)
+        with self._database.read() as connection:
+            rows = connection.execute(query.order_by(workers.c.started_ms, workers.c.id)).all()
+        return [
+            Worker(
+                **row._asdict(), **row.offer, started_at=as_datetime(row.started_ms), seen_at=as_datetime(row.seen_ms)
+            )
+            for row in rows
+        ]

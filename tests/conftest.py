@@ -1,0 +1,89 @@
+"""Fixtures and rules for every test."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import intarsia  # noqa: F401  (turns telemetry off before a test module imports a runtime)
+
+_COUNT_CARDS = "import sys; from intarsia.devices.discovery import discover; sys.exit(len(discover().devices) < 2)"
+
+
+@cache
+def _has_gpu():
+    # In another process, so that the tests' own does not start CUDA unless one of them does.
+    return subprocess.run([sys.executable, "-c", _COUNT_CARDS], capture_output=True).returncode == 0
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not _has_gpu():
+        pytest.skip("needs a CUDA device")
+
+
+def _fail_skip_in_ci(report):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"in CI, only tests marked gpu may skip: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    return report if item.get_closest_marker("gpu") else _fail_skip_in_ci(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_skip_in_ci((yield))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_environment(tmp_path_factory):
+    """Keeps tests, and fixtures of any scope, away from the user's own state and timing locks."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("INTARSIA_")]:
+            patch.delenv(name)
+        patch.setenv("INTARSIA_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("INTARSIA_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """This test's own INTARSIA_HOME."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("INTARSIA_HOME", str(folder))
+    return folder
+
+
+@dataclass(frozen=True)
+class RunningService:
+    url: str
+    home: Path
+
+
+def _running_service(tmp_path_factory, device):
+    from intarsia_cli.embedded import private_service
+    from intarsia_store.settings import Settings
+
+    settings = Settings.embedded(tmp_path_factory.mktemp("service"))
+    with private_service(settings, device) as url:
+        yield RunningService(url, settings.home)
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    """An embedded service with a real CPU worker. Its costs last the session; `home / "worker.log"` is its log."""
+    yield from _running_service(tmp_path_factory, "cpu")
+
+
+@pytest.fixture(scope="session")
+def gpu_service(tmp_path_factory):
+    """As `service`, with a CUDA worker, for tests marked `gpu`."""
+    yield from _running_service(tmp_path_factory, "cuda")

@@ -1,0 +1,102 @@
+"""Finds a worker's device, and sets up the child process and the timing lock that go with it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from intarsia.api import DeviceOffer
+from intarsia.devices.device import DeviceKind
+from intarsia.errors import BadInputError, IntarsiaError
+from intarsia.tuning.contract import ChildFailedError
+from intarsia_store.routing import choose_offer
+from intarsia_worker.child import Child
+from intarsia_worker.memory import child_memory_limit
+from intarsia_worker.timing_lock import TimingLock
+
+_DISCOVERY_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Where a worker measures."""
+
+    offer: DeviceOffer
+    child: Child
+    lock: TimingLock
+
+
+def find_devices() -> list[DeviceOffer]:
+    """This host's CPU, then each of its GPUs."""
+    with closing(Child(child_memory_limit())) as child:
+        return _discover(child)
+
+
+@contextmanager
+def open_bench(device: str | None, backends: Sequence[str], temporary: Path) -> Iterator[Bench]:
+    """`device` is `cpu`, `cuda` or `cuda:INDEX`. With None, a GPU is preferred if it runs all of `backends`."""
+    kind, index = _parse_device(device)
+    with ExitStack() as stack:
+
+        def new_child(**environment: str) -> Child:
+            # What a killed child leaves in its temporary folder goes when the worker's does.
+            child = Child(child_memory_limit(), {"TMPDIR": str(temporary), **environment})
+            return stack.enter_context(closing(child))
+
+        child = new_child(CUDA_VISIBLE_DEVICES="") if kind == "cpu" else new_child()
+        offers = _discover(child)
+        offer = _choose(offers, kind, index, backends)
+        card = _card_name(offer.device.index) if offer.device.kind == "cuda" else ""
+        if len(offers) > 1:
+            # This child has started CUDA on every card. The next sees only its own, as device 0.
+            child.close()
+            child = new_child(CUDA_VISIBLE_DEVICES=card)
+            offer = offer.model_copy(update={"device": offer.device.model_copy(update={"index": 0})})
+        yield Bench(offer, child, TimingLock(f"cuda-{card}" if card else "cpu"))
+
+
+def _parse_device(device: str | None) -> tuple[DeviceKind | None, int | None]:
+    if device is None:
+        return None, None
+    if not (match := re.fullmatch("cpu|cuda(?::([0-9]+))?", device)):
+        raise BadInputError(f"--device is {device!r}; give cpu, cuda or cuda:INDEX")
+    return "cpu" if device == "cpu" else "cuda", int(match[1]) if match[1] else None
+
+
+def _choose(
+    offers: list[DeviceOffer], kind: DeviceKind | None, index: int | None, backends: Sequence[str]
+) -> DeviceOffer:
+    cards = [offer for offer in offers if offer.device.kind == "cuda"]
+    if index is None or not cards:
+        return choose_offer(offers, kind, backends)
+    if index >= len(cards):
+        raise BadInputError(f"--device is cuda:{index}, but the last GPU here is cuda:{len(cards) - 1}")
+    return choose_offer([cards[index]], kind, backends)
+
+
+def _card_name(index: int) -> str:
+    """The host's name for the card that this process sees at the index."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[index].strip() if visible else str(index)
+
+
+def _discover(child: Child) -> list[DeviceOffer]:
+    try:
+        return child.call(_offers, timeout=_DISCOVERY_SECONDS)
+    except ChildFailedError as error:
+        raise IntarsiaError(f"the search for this machine's devices failed: {error}") from error
+
+
+def _offers() -> list[DeviceOffer]:
+    # Imported here, in the child, so that no runtime or driver is ever loaded into the worker itself.
+    from intarsia.devices.discovery import discover
+
+    found = discover().model_dump()
+    return [
+        DeviceOffer(device=device, backends=backends, cuda_unavailable=found["cuda_unavailable"])
+        for device, backends in zip(found["devices"], found["backends"], strict=True)
+    ]

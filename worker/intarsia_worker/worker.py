@@ -1,0 +1,97 @@
+"""The worker's main loop: Celery's solo pool, with a heartbeat beside it."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+from celery.worker import state
+
+from intarsia.errors import IntarsiaError
+from intarsia_store.broker import TASK_NAME
+from intarsia_store.errors import StoreUnavailableError
+from intarsia_store.periodic import periodically
+from intarsia_store.routing import SHARED_POOL, queues_served
+from intarsia_store.scratch import scratch_folder
+from intarsia_store.settings import Settings
+from intarsia_store.store import Store, open_store
+from intarsia_store.tasks import LEASE_MS
+from intarsia_worker.bench import open_bench
+from intarsia_worker.runner import TaskFunction, TaskRunner
+from intarsia_worker.workspace import Workspace
+
+_HEARTBEAT_SECONDS = LEASE_MS / 1000 / 4
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    device: str | None = None  # "cpu", "cuda" or "cuda:INDEX"; by default, a GPU if there is one
+    backends: Sequence[str] = ()  # which the device must be able to run
+    pool: str = SHARED_POOL
+
+
+def run_worker(
+    settings: Settings, spec: WorkerSpec, run_task: TaskFunction, on_ready: Callable[[str], None] = lambda _: None
+) -> None:
+    """Work until SIGTERM or SIGINT, then hand back the task in progress. `on_ready` gets the worker's id."""
+    worker_id = uuid.uuid4().hex
+    with ExitStack() as stack:
+        store = stack.enter_context(open_store(settings))
+        scratch = stack.enter_context(scratch_folder(settings.home))
+        bench = stack.enter_context(open_bench(spec.device, spec.backends, scratch))
+        runner = TaskRunner(worker_id, store, bench, Workspace(store, scratch), run_task, _stop_requested)
+        queues = queues_served(spec.pool, bench.offer.device)
+
+        def heartbeat() -> None:
+            runner.renew_lease()
+            store.workers.announce(worker_id, spec.pool, bench.offer)
+            runner.forget_ended_jobs()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, _request_stop)
+        heartbeat()
+        stack.callback(_leave, store, worker_id, [] if spec.pool == SHARED_POOL else queues)
+        stack.enter_context(periodically(heartbeat, _HEARTBEAT_SECONDS))
+        _log.info("worker %s is ready on %s (%s)", worker_id, bench.offer.device.model, bench.offer.device.kind)
+        on_ready(worker_id)
+        _consume(store, queues, runner)
+
+
+def _consume(store: Store, queues: list[str], runner: TaskRunner) -> None:
+    def run(task_id: int) -> None:
+        runner.run(task_id)
+
+    app = store.broker.app
+    app.task(run, name=TASK_NAME, shared=False)
+    # Not `app.Worker`, which takes over logging and signals, and re-executes the process on SIGHUP.
+    app.WorkController(
+        queues=queues,
+        pool_cls="solo",
+        concurrency=1,
+        without_mingle=True,
+        without_gossip=True,
+        without_heartbeat=True,
+    ).start()
+    if not _stop_requested():
+        raise IntarsiaError("the worker stopped taking tasks; its log gives the cause")
+
+
+def _request_stop(*_: object) -> None:
+    state.should_stop = 0  # Celery's own flag for a warm shutdown, which holds the exit status
+
+
+def _stop_requested() -> bool:
+    return state.should_stop is not None
+
+
+def _leave(store: Store, worker_id: str, private_queues: list[str]) -> None:
+    with suppress(StoreUnavailableError):  # its heartbeats will be missed soon enough
+        store.workers.retire(worker_id)
+        if private_queues:
+            store.broker.purge(private_queues)
