@@ -1,0 +1,160 @@
+"""Reads a model as its author wrote it: symbolic dimensions kept, nothing folded."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from intarsia.errors import BadInputError
+from intarsia.graph.files import all_tensors, check_range, external_range, read_model
+from intarsia.graph.ir import Array, Graph, Node, ValueType
+from intarsia.graph.mapped import map_file, spill
+from intarsia.graph.protos import constant_value, node_from_proto, opsets_of, report_names, type_from_proto
+
+_UNKNOWN = ValueType(None, None)
+
+
+@dataclass(frozen=True)
+class Source:
+    graph: Graph  # only inputs, outputs and constants have known types
+    defaults: dict[str, Array]  # of the inputs that may be left out
+
+
+def read_source(path: Path) -> Source:
+    model = read_model(path)
+    try:
+        initializers = _take_initializers(model, path.parent)
+        for proto, name in zip(model.graph.node, report_names(model.graph.node), strict=True):
+            proto.name = name
+        if model.functions:
+            model = _inline(model)
+        return _assemble(model, initializers)
+    except BadInputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise BadInputError(f"the model is malformed ({error}); export it again") from error
+
+
+def _take_initializers(model: onnx.ModelProto, folder: Path) -> dict[str, Array]:
+    """Move the main graph's weights out of the model, and bring all other external data into it."""
+
+    @cache
+    def content(location: str) -> Array | None:
+        if not (folder / location).is_file():
+            return None
+        with (folder / location).open("rb") as file:
+            return map_file(file)
+
+    def external_bytes(tensor: onnx.TensorProto) -> Array | None:
+        found = external_range(tensor)
+        if found is None:
+            return None
+        whole = content(found.location)
+        check_range(tensor.name, found, None if whole is None else whole.size)
+        assert whole is not None
+        return whole[found.offset :][: found.length]
+
+    def internalize(tensor: onnx.TensorProto) -> onnx.TensorProto:
+        if (raw := external_bytes(tensor)) is not None:
+            tensor.raw_data, tensor.data_location = raw.tobytes(), onnx.TensorProto.DEFAULT
+            del tensor.external_data[:]
+        return tensor
+
+    mapped, inline = {}, {}
+    for tensor in model.graph.initializer:
+        dtype, raw = helper.tensor_dtype_to_np_dtype(tensor.data_type), external_bytes(tensor)
+        if raw is not None and dtype.isbuiltin == 1:
+            mapped[tensor.name] = raw[: math.prod(tensor.dims) * dtype.itemsize].view(dtype).reshape(tensor.dims)
+        else:
+            inline[tensor.name] = numpy_helper.to_array(internalize(tensor))
+    for sparse in model.graph.sparse_initializer:
+        values, places = (numpy_helper.to_array(internalize(part)) for part in (sparse.values, sparse.indices))
+        dense = inline[sparse.values.name] = np.zeros(sparse.dims, values.dtype)
+        dense[np.unravel_index(places, dense.shape) if places.ndim == 1 else tuple(places.T)] = values
+    del model.graph.initializer[:], model.graph.sparse_initializer[:]
+    model.graph.initializer.extend(onnx.TensorProto(name=name, data_type=1, dims=[0]) for name in {**mapped, **inline})
+    for tensor in all_tensors(model):
+        internalize(tensor)
+    return {**mapped, **spill(inline)}
+
+
+def _inline(model: onnx.ModelProto) -> onnx.ModelProto:
+    import onnx_ir  # slow to import, and seldom needed
+    from onnx_ir.passes.common import InlinePass
+
+    try:
+        inlined = onnx_ir.to_proto(InlinePass()(onnx_ir.from_proto(model)).model)
+    except (onnx_ir.passes.PassError, onnx_ir.passes.InvariantError, onnx_ir.serde.SerdeError) as error:
+        raise BadInputError(f"the model's local functions cannot be inlined: {error.__cause__ or error}") from error
+    for proto, name in zip(inlined.graph.node, report_names(inlined.graph.node), strict=True):
+        proto.name = name
+    return inlined
+
+
+def _assemble(model: onnx.ModelProto, initializers: dict[str, Array]) -> Source:
+    opsets = opsets_of(model)
+    declared = {value.name: type_from_proto(value.type) for value in model.graph.input}
+    overridable = set(declared) if model.ir_version >= 4 else set()
+    defaults = {name: value for name, value in initializers.items() if name in overridable}
+    constants = {name: value for name, value in initializers.items() if name not in overridable}
+    inputs = tuple(name for name in declared if name not in constants)
+    nodes = []
+    for proto in model.graph.node:
+        # A copy, since any part of the parsed file keeps all of it in memory.
+        node = node_from_proto(onnx.NodeProto.FromString(proto.SerializeToString()), proto.name, opsets)
+        if (value := constant_value(node)) is None:
+            nodes.append(node)
+        else:
+            constants[node.outputs[0]] = value
+    types = {name: _UNKNOWN for node in nodes for name in node.writes}
+    outputs = {value.name: type_from_proto(value.type) for value in model.graph.output}
+    _check_wiring(nodes, {*inputs, *constants}, outputs)
+    # Declared output shapes are often those of the exporter's example.
+    types |= {name: ValueType(declared.dtype, None, declared.container) for name, declared in outputs.items()}
+    types |= {name: declared[name] for name in inputs} | {name: ValueType.of(value) for name, value in constants.items()}
+    graph = Graph(_sorted(nodes), inputs, tuple(outputs), types, constants, opsets)
+    return Source(graph.without_dead_nodes(), defaults)
+
+
+def _check_wiring(nodes: Sequence[Node], given: set[str], outputs: Sequence[str] | dict[str, ValueType]) -> None:
+    defined = set(given)
+    for node in nodes:
+        for name in node.writes:
+            if name in defined:
+                raise BadInputError(f"node {node.name!r} defines tensor {name!r} again; give it a name of its own")
+            defined.add(name)
+    readers = [(f"node {node.name!r} reads", name) for node in nodes for name in node.reads]
+    for reader, name in readers + [("the model returns", name) for name in outputs]:
+        if name not in defined:
+            raise BadInputError(f"{reader} tensor {name!r}, which nothing defines; export the model again")
+
+
+def _sorted(nodes: Sequence[Node]) -> tuple[Node, ...]:
+    """Topological order, as close to the file's as can be."""
+    producer = {name: index for index, node in enumerate(nodes) for name in node.writes}
+    sorter = TopologicalSorter(
+        {index: {producer[name] for name in node.reads if name in producer} for index, node in enumerate(nodes)}
+    )
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        names = ", ".join(repr(nodes[index].name) for index in error.args[1][1:])
+        raise BadInputError(f"the nodes {names} form a cycle; a loop must be written as a Loop node") from error
+    ready: list[int] = []
+    ordered = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        index = heapq.heappop(ready)
+        ordered.append(nodes[index])
+        sorter.done(index)
+    return tuple(ordered)

@@ -1,0 +1,74 @@
+"""A digest of what a graph computes, blind to names and to the values of weights."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import onnx
+from onnx import numpy_helper
+
+from intarsia.graph.ir import Array, Graph, Node
+from intarsia.graph.protos import constant_value, node_from_proto
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def structure_digest(graph: Graph) -> str:
+    numbers: dict[str, int] = {}
+    inputs = [(_number(name, numbers), str(graph.types[name])) for name in graph.inputs]
+    nodes = [_describe(node, graph.constants, numbers, graph.opsets) for node in graph.nodes]
+    results = [[str(graph.types[name]) for name in node.writes] for node in graph.nodes]
+    return digest([inputs, nodes, results, [_number(name, numbers) for name in graph.outputs]])
+
+
+def _number(name: str, numbers: dict[str, int]) -> int | None:
+    return numbers.setdefault(name, len(numbers)) if name else None
+
+
+def _describe(node: Node, constants: Mapping[str, Array], numbers: dict[str, int], opsets: Mapping[str, int]) -> Any:
+    operands: list[Any] = []
+    for position, name in enumerate(node.inputs + node.captures):
+        value = constants.get(name)
+        if value is None:
+            operands.append(_number(name, numbers))
+        elif value.ndim == 0 or node.is_shape_parameter(position):
+            operands.append(_contents(value))
+        else:
+            operands.append(["weight", _number(name, numbers), str(value.dtype), value.shape])
+    attributes = {
+        name: _describe_body(attribute.g, constants, numbers, opsets) if attribute.HasField("g") else _plain(attribute)
+        for name, attribute in sorted(node.attributes.items())
+    }
+    return [node.kind, node.version, attributes, operands, [_number(name, numbers) for name in node.outputs]]
+
+
+def _describe_body(
+    body: onnx.GraphProto, outer: Mapping[str, Array], numbers: dict[str, int], opsets: Mapping[str, int]
+) -> Any:
+    def declared(values: Iterable[onnx.ValueInfoProto]) -> list[int | None]:
+        return [_number(value.name, numbers) for value in values]
+
+    constants = ChainMap({tensor.name: numpy_helper.to_array(tensor) for tensor in body.initializer}, dict(outer))
+    inputs, nodes = declared(body.input), []
+    for node in (node_from_proto(proto, "", opsets) for proto in body.node):
+        if (value := constant_value(node)) is None:
+            nodes.append(_describe(node, constants, numbers, opsets))
+        else:
+            constants[node.outputs[0]] = value
+    return [inputs, nodes, declared(body.output)]
+
+
+def _contents(value: Array) -> Any:
+    return [str(value.dtype), value.shape, repr(value.tolist())]
+
+
+def _plain(attribute: onnx.AttributeProto) -> Any:
+    if attribute.HasField("t"):
+        return _contents(numpy_helper.to_array(attribute.t))
+    return repr(onnx.helper.get_attribute_value(attribute))

@@ -1,0 +1,72 @@
+"""Inputs for checking and timing: the user's, or seeded ones like those the model is meant for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from intarsia.graph.dims import conform
+from intarsia.graph.ir import Array, Graph, is_float
+
+_VALUE_KEEPERS = frozenset(
+    {"Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
+)
+_SMALL_INTEGERS = (1, 4)  # not 0, which may be a divisor or a length
+
+
+def first_sample(graph: Graph, given: Mapping[str, Array]) -> dict[str, Array]:
+    random = np.random.default_rng(0)
+    return {
+        name: conform(name, graph.types[name], given[name]) if name in given else _seeded(graph, name, random)
+        for name in graph.inputs
+    }
+
+
+def second_sample(graph: Graph, first: Mapping[str, Array], fixed: Mapping[str, Array]) -> dict[str, Array]:
+    """The same values in other places, so that they stay within whatever range the model needs. Masks hide a third."""
+    random = np.random.default_rng(1)
+    sample = dict(first)
+    for name, value in first.items():
+        if name in fixed or value.size < 2:
+            continue
+        if _is_mask(graph, name) and value.all():
+            sample[name] = value.copy()
+            sample[name][..., max(value.shape[-1] * 2 // 3, 1) :] = 0
+        elif is_float(value.dtype) or _table_size(graph, name):
+            sample[name] = random.permutation(value.reshape(-1)).reshape(value.shape)
+    return sample
+
+
+def _seeded(graph: Graph, name: str, random: np.random.Generator) -> Array:
+    shape, dtype = graph.types[name].dims, graph.types[name].element
+    if _is_mask(graph, name):
+        return np.ones(shape, dtype)
+    if dtype == object:
+        return np.asarray(random.choice(["the", "a", "tensor", "graph"], shape), object)
+    if dtype.kind == "b":
+        return np.asarray(random.random(shape) < 0.5)
+    if dtype.kind not in "iu":
+        return np.asarray(random.standard_normal(shape, np.float32)).astype(dtype)
+    limits = np.iinfo(dtype)
+    if rows := _table_size(graph, name):
+        return np.asarray(random.integers(0, min(rows, limits.max), shape, dtype))
+    low, high = (limits.min, limits.max) if dtype.itemsize == 1 else _SMALL_INTEGERS
+    return np.asarray(random.integers(low, high, shape, dtype))
+
+
+def _is_mask(graph: Graph, name: str) -> bool:
+    return "mask" in name.lower() and graph.types[name].dims != ()
+
+
+def _table_size(graph: Graph, name: str) -> int | None:
+    """The length of the shortest axis that the tensor indexes."""
+    sizes, pending = [], [name]
+    for tensor in pending:
+        for node in (graph.nodes[index] for index in graph.consumers.get(tensor, ())):
+            if node.kind in _VALUE_KEEPERS:
+                pending += [result for result in node.writes if result not in pending]
+            elif node.op.startswith("Gather") and node.operand(1) == tensor and graph.types[node.inputs[0]].static:
+                table = graph.types[node.inputs[0]].dims
+                sizes.append(min(table) if node.op == "GatherND" else table[node.attr("axis", 0)])
+    return min(sizes, default=None)
