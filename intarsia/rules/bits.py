@@ -14,9 +14,11 @@ def members(bits: int) -> list[int]:
     """The indices in a set, lowest first."""
     if not bits:
         return []
-    # Most sets are narrow, so shifting first keeps the loop on small ints.
+    # Most sets are narrow, so shifting first keeps the loop on small ints. Many have no gaps either.
     first = first_member(bits)
     bits >>= first
+    if not bits & (bits + 1):
+        return list(range(first, first + bits.bit_length()))
     found = []
     while bits:
         top = bits.bit_length() - 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from intarsia.graph.ir import Graph
@@ -28,7 +28,10 @@ class Candidate:
     refused: str | None = None  # the reason
 
     def nested_in(self, outer: str) -> Candidate:
-        return replace(self, rule_name=nest(outer, self.rule_name)) if outer else self
+        if not outer:
+            return self
+        name = nest(outer, self.rule_name)
+        return Candidate(self.nodes, name, self.constants, self.composite, self.primitive, self.compiler, self.refused)
 
     def merged(self, downstream: Candidate) -> Candidate:
         constants, groups = self.constants, self.composite

@@ -28,7 +28,7 @@ class Dataflow:
             tuple(dict.fromkeys(reader for name in node.writes for reader in graph.consumers.get(name, ())))
             for node in graph.nodes
         ]
-        self.writes_output = [not self.graph_outputs.isdisjoint(node.writes) for node in graph.nodes]
+        self.output_writers = {graph.producer[name] for name in graph.outputs if name in graph.producer}
         self._subgraphs: dict[tuple[int, int], Subgraph] = {}
 
     @cached_property
@@ -61,33 +61,31 @@ class Dataflow:
 
 
 class Subgraph:
-    """A set of nodes. `sources` are the nodes outside it whose results it reads."""
+    """A set of nodes. `sources` are the nodes outside it whose results it reads. Only `indices` is sorted."""
 
     __slots__ = ("_flow", "depth", "exits", "indices", "kind", "nodes", "output_nodes", "sources")
 
     def __init__(self, flow: Dataflow, nodes: int) -> None:
         self._flow = flow
         self.nodes = nodes
-        self.indices = members(nodes)
-        depths = dict.fromkeys(self.indices, 1)
-        sources, exits, output_nodes = set(), set(), set()
-        for index in self.indices:
-            for producer in flow.producers[index]:
+        self.indices = indices = members(nodes)
+        producers, readers = flow.producers, flow.readers
+        depths: dict[int, int] = {}
+        sources = set()
+        for index in indices:
+            above = 0
+            for producer in producers[index]:
                 if producer not in depths:
                     sources.add(producer)
-                elif depths[producer] >= depths[index]:
-                    depths[index] = depths[producer] + 1
-            for reader in flow.readers[index]:
-                if reader not in depths:
-                    exits.add(index)
-                    output_nodes.add(reader)
-            if flow.writes_output[index]:
-                exits.add(index)
+                elif depths[producer] > above:
+                    above = depths[producer]
+            depths[index] = above + 1
         self.depth = max(depths.values())
-        self.kind = max(map(flow.kinds.__getitem__, self.indices))
-        self.sources = tuple(sorted(sources))
-        self.exits = tuple(sorted(exits))
-        self.output_nodes = tuple(sorted(output_nodes))
+        self.kind = max(map(flow.kinds.__getitem__, indices))
+        self.sources = tuple(sources)
+        self.output_nodes = tuple({reader for index in indices for reader in readers[index] if reader not in depths})
+        exits = {index for reader in self.output_nodes for index in producers[reader] if index in depths}
+        self.exits = tuple(exits | flow.output_writers.intersection(indices))
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -127,11 +125,15 @@ class Subgraph:
         """Whether `downstream` is disjoint, reads this set, and no path joins the two through a third node."""
         return (
             not self.nodes & downstream.nodes
-            and any(source in self.exits for source in downstream.sources)
+            and not set(self.exits).isdisjoint(downstream.sources)
             and not self._has_path_to(downstream.nodes, ignoring=downstream.nodes)
             and not downstream._has_path_to(self.nodes, ignoring=self.nodes)
         )
 
     def _has_path_to(self, target: int, ignoring: int = 0) -> bool:
         descendants = self._flow.descendants
-        return any(descendants[index] & target and not ignoring >> index & 1 for index in self.output_nodes)
+        end = target.bit_length()  # no later node has a path to it
+        for index in self.output_nodes:
+            if index < end and not ignoring >> index & 1 and descendants[index] & target:
+                return True
+        return False

@@ -62,7 +62,8 @@ class Growth:
         frontier, queued = [-start], {start}
         while frontier and len(taken) < limit:
             index = -heapq.heappop(frontier)
-            if taken and (flow.writes_output[index] or not taken.issuperset(flow.readers[index]) or not admits(index)):
+            stays_inside = index not in flow.output_writers and taken.issuperset(flow.readers[index])
+            if taken and not (stays_inside and admits(index)):
                 continue
             taken.add(index)
             yield index

@@ -8,7 +8,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, field_validator, model_validator
 
-from intarsia.rules.candidate import Candidate, Composite, nest
+from intarsia.graph.ir import Graph
+from intarsia.rules.candidate import Candidate, Composite, nest, node_names
 from intarsia.rules.combiners import Combiner, Pool, combine
 from intarsia.rules.dataflow import Dataflow
 from intarsia.rules.documents import FieldError, Frozen
@@ -26,11 +27,21 @@ Op = Annotated[str, AfterValidator(check_op)]
 
 @dataclass(frozen=True)
 class Unmatched:
-    """A pattern that matched nothing. It has no miss if none of its ops matched anywhere."""
+    """A pattern that matched nothing."""
 
     path: str
     pattern: str
     nearest: Miss | None
+
+    def explain(self, graph: Graph) -> str:
+        heading = f"The pattern at {self.path} matches nothing: {self.pattern}"
+        if self.nearest is None:
+            return f"{heading}\n  The graph has no nodes."
+        if not self.nearest.nodes:
+            ops = ", ".join(sorted({node.kind for node in graph.nodes}))
+            return f"{heading}\n  No match got past its first op: {self.nearest.reason}.\n  The graph has {ops}."
+        root, matched = graph.nodes[self.nearest.root].name, ", ".join(node_names(graph, self.nearest.nodes))
+        return f"{heading}\n  Nearest miss, at {root!r}: it matched {matched}, but {self.nearest.reason}."
 
 
 @dataclass(frozen=True)

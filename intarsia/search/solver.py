@@ -18,11 +18,13 @@ from intarsia.graph.ir import Graph
 from intarsia.rules.bits import members, set_key
 from intarsia.rules.dataflow import Dataflow
 from intarsia.search.cover import Choice, Conversion, ConversionCost, Cover, NoCover
+from intarsia.search.greedy import greedy_cover, lower_bound
 from intarsia.search.ordering import PartitionGraph
 from intarsia.search.program import Program
 
 _Status = highspy.HighsModelStatus
-_OPTIONS = {"output_flag": False, "threads": 1, "mip_rel_gap": 0.0, "mip_abs_gap": 0.0}
+# Presolve costs the relaxation more time than it saves, so only branch and bound turns it on.
+_OPTIONS = {"output_flag": False, "threads": 1, "presolve": "off", "mip_rel_gap": 0.0, "mip_abs_gap": 0.0}
 _INTEGRAL_WITHIN = 1e-7
 
 
@@ -38,7 +40,7 @@ def solve(
 ) -> Cover | NoCover:
     """Graph inputs arrive, and graph outputs leave, in the default layout. Costs must be finite and not negative.
 
-    After `time_limit` seconds the search stops as soon as it holds a cover, and reports the gap.
+    After `time_limit` seconds the search settles for the cover that it holds, or a greedy one, and reports the gap.
     """
     deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
     flow, conversion_cost = Dataflow(graph), cache(conversion_cost)
@@ -59,7 +61,8 @@ def solve(
     chosen = [kept[column] for column in columns]
     conversions = _conversions(graph, chosen, conversion_cost)
     total = math.fsum([*(choice.cost for choice in chosen), *(conversion.cost for conversion in conversions)])
-    gap = 0.0 if search.proved or total <= search.bound else 1 - search.bound / total
+    bound = total if search.proved else max(search.bound, lower_bound(kept))
+    gap = 1 - bound / total if bound < total else 0.0
     return Cover(tuple(usable[column] for column in columns), conversions, total, gap)
 
 
@@ -95,7 +98,12 @@ class _Search:
     def run(self) -> list[int] | None:
         """The chosen columns in an order that can run, or None if there is no cover."""
         while True:
-            status = self._optimise()
+            remaining = self._deadline - time.monotonic()
+            if remaining <= 0 and (columns := greedy_cover(self._flow, self._choices)) is not None:
+                self.proved = False
+                return columns
+            self._optimise(remaining)
+            status = self._highs.getModelStatus()
             if status in (_Status.kInfeasible, _Status.kUnboundedOrInfeasible):
                 return None
             if status not in (_Status.kOptimal, _Status.kTimeLimit, _Status.kSolutionLimit):
@@ -116,16 +124,14 @@ class _Search:
                 cut, coefficients = self._program.cycle_cut(cycle)
                 self._highs.addRow(-highspy.kHighsInf, len(cycle) - 1, len(cut), cut, coefficients)
 
-    def _optimise(self) -> highspy.HighsModelStatus:
-        remaining = self._deadline - time.monotonic()
-        if remaining <= 0:
+    def _optimise(self, remaining: float) -> None:
+        if remaining <= 0:  # any cover will do, however long it takes to find
             self._require_integers()
             self._highs.setOptionValue("mip_max_improving_sols", 1)
             remaining = math.inf
         # The simplex clock runs on from one call to the next, whereas branch and bound starts its own.
         self._highs.setOptionValue("time_limit", remaining + (self._highs.getRunTime() if self._relaxed else 0))
         self._highs.run()
-        return self._highs.getModelStatus()
 
     def _integral_solution(self) -> list[int] | None:
         if self._highs.getInfo().primal_solution_status != highspy.SolutionStatus.kSolutionStatusFeasible:
@@ -141,6 +147,7 @@ class _Search:
             count = len(self._choices)
             integer = np.full(count, highspy.HighsVarType.kInteger.value, np.uint8)
             self._highs.changeColsIntegrality(count, np.arange(count, dtype=np.int32), integer)
+            self._highs.setOptionValue("presolve", "on")
             self._highs.clearSolver()
 
 

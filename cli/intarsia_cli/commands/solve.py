@@ -1,0 +1,42 @@
+"""`intarsia solve`: the search alone, over the caller's own candidates and costs."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from intarsia.errors import IntarsiaError
+
+
+def solve(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")],
+    problem: Annotated[
+        Path, typer.Argument(metavar="PROBLEM", help="JSON or YAML with `candidates` and `launch_penalty`.")
+    ],
+    time_limit: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="Then settle for a cover and report its gap.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Find the cheapest cover of a graph by your own candidates."""
+    from intarsia.graph.as_written import graph_as_written
+    from intarsia.graph.files import read_model
+    from intarsia.rules.documents import read_document
+    from intarsia.search.problem import parse_problem, solve_problem
+
+    parsed = parse_problem(read_document(problem))
+    solution = solve_problem(graph_as_written(read_model(model)), parsed, time_limit)
+    if as_json:
+        typer.echo(json.dumps(asdict(solution)))
+    elif solution.total_cost is not None:
+        proof = f"a better cover might save {solution.gap:.2%}" if solution.gap else "proved cheapest"
+        typer.echo(f"Total cost: {solution.total_cost:.10g} ({proof})\nCover: {', '.join(solution.cover)}\nCoalesced:")
+        for partition in solution.coalesced:
+            typer.echo(f"  {partition.spec}: {', '.join(partition.nodes)}")
+    if solution.total_cost is None:
+        names = ", ".join(solution.uncovered)
+        raise IntarsiaError(f"no cover can hold these nodes: {names}; give each a candidate of its own, with a cost")
