@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+import graphlib
+import heapq
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,18 +27,17 @@ def graph_as_written(model: onnx.ModelProto) -> Graph:
         for value in source.input:
             constants.pop(value.name, None)
     inputs = tuple(value.name for value in source.input if value.name not in constants)
-
-    nodes = []
-    for proto, name in zip(source.node, report_names(source.node), strict=True):
-        node = node_from_proto(proto, name, opsets)
-        if node.kind == "Constant":
-            constants.update(dict.fromkeys(node.writes, _constant(node)))
-        else:
-            nodes.append(node)
     outputs = tuple(value.name for value in source.output)
-    _check_wiring(nodes, {*inputs, *constants}, outputs)
 
-    types = {name: ValueType(None, None) for node in nodes for name in node.writes} | _inferred_types(model)
+    names = report_names(source.node)
+    listed = [node_from_proto(proto, name, opsets) for proto, name in zip(source.node, names, strict=True)]
+    _check_wiring(listed, {*inputs, *constants}, outputs)
+    order = _topological_order(listed)
+    nodes = [listed[index] for index in order if listed[index].kind != "Constant"]
+    constants |= {name: _constant(node) for node in listed if node.kind == "Constant" for name in node.writes}
+
+    types = {name: ValueType(None, None) for node in nodes for name in node.writes}
+    types |= _inferred_types(_with_nodes_in_order(model, order))
     types |= {name: ValueType.of(value) for name, value in constants.items()}
     return Graph(tuple(nodes), inputs, outputs, types, constants, opsets).without_dead_nodes()
 
@@ -51,19 +53,47 @@ def _inferred_types(model: onnx.ModelProto) -> dict[str, ValueType]:
 
 def _check_wiring(nodes: Sequence[Node], defined: set[str], outputs: Sequence[str]) -> None:
     for node in nodes:
-        for name in node.reads:
-            if name not in defined:
-                raise BadInputError(
-                    f"node {node.name!r} reads {name!r}, which nothing before it defines; "
-                    "ONNX requires nodes in topological order"
-                )
         for name in node.writes:
             if name in defined:
                 raise BadInputError(f"node {node.name!r} writes {name!r}, which is already defined; rename one")
             defined.add(name)
+    for node in nodes:
+        for name in node.reads:
+            if name not in defined:
+                raise BadInputError(f"node {node.name!r} reads {name!r}, which nothing defines; export the model again")
     for name in outputs:
         if name not in defined:
             raise BadInputError(f"nothing defines the graph output {name!r}; export the model again")
+
+
+def _topological_order(nodes: Sequence[Node]) -> list[int]:
+    """The file's own order if that can run. ONNX requires it to, but some exporters and ONNX Runtime do not."""
+    producer = {name: index for index, node in enumerate(nodes) for name in node.writes}
+    sorter = graphlib.TopologicalSorter(
+        {index: [producer[name] for name in node.reads if name in producer] for index, node in enumerate(nodes)}
+    )
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        names = " -> ".join(repr(nodes[index].name) for index in error.args[1])
+        raise BadInputError(f"the graph has a cycle, {names}; export the model again") from error
+    ready: list[int] = []
+    order = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        order.append(heapq.heappop(ready))
+        sorter.done(order[-1])
+    return order
+
+
+def _with_nodes_in_order(model: onnx.ModelProto, order: Sequence[int]) -> onnx.ModelProto:
+    if list(order) == sorted(order):
+        return model
+    ordered = copy.deepcopy(model)
+    del ordered.graph.node[:]
+    ordered.graph.node.extend(model.graph.node[index] for index in order)
+    return ordered
 
 
 def _constant(node: Node) -> Array:

@@ -2,15 +2,19 @@
 
 import json
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from typer.testing import CliRunner
 
 from intarsia.graph.as_written import graph_as_written
 from intarsia.graph.ir import Graph, Node, ValueType
 from intarsia.rules import enumerate_candidates, node_names, parse_spec
+from intarsia_cli.main import app
 
 CONFORMANCE = json.loads(Path(__file__).with_name("partition-rules.json").read_text())
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "acme" : 1]> '
@@ -60,3 +64,14 @@ def edges_of(graph):
         for name in node.reads
         if name in graph.producer
     }
+
+
+def invoke(*arguments, succeeds=True):
+    """Runs a command in this process, which is quick but skips the mapping of errors to exit codes."""
+    result = CliRunner().invoke(app, arguments)
+    assert (result.exit_code == 0) == succeeds, (result.exception, result.stderr)
+    return result
+
+
+def run_intarsia(*arguments):
+    return subprocess.run([sys.executable, "-m", "intarsia_cli", *arguments], capture_output=True, text=True)

@@ -26,6 +26,12 @@ def test_an_initializer_that_is_an_input_is_constant_only_in_old_files(ir_versio
     assert ("w" in graph.constants) == ("w" not in inputs)
 
 
+def test_unsorted_nodes_are_sorted_and_typed():
+    graph = parse_graph("g (float[2] x) => (float[2] y) { b = Relu(a) a = Neg(x) c = Abs(x) y = Add(b, c) }")
+    assert [node.name for node in graph.nodes] == ["Neg#1", "Relu#0", "Abs#2", "Add#3"]
+    assert str(graph.types["b"]) == "float32[2]"
+
+
 def test_external_weights_need_not_be_present():
     model = parse_model("g (float[1,2] x) => (float[1,2] y) <float[2,2] w = {1,2,3,4}> { y = MatMul(x, w) }")
     weight = model.graph.initializer[0]
@@ -40,7 +46,8 @@ def test_external_weights_need_not_be_present():
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("[late] y = Relu(a) a = Neg(x)", "'late' reads 'a'"),
+        ("[lost] y = Relu(a)", "'lost' reads 'a'"),
+        ("[one] y = Relu(a) [two] a = Neg(y)", "cycle, 'one' -> 'two'"),
         ("y = Neg(x) [again] y = Relu(x)", "'again' writes 'y'"),
         ("a = Neg(x)", "graph output 'y'"),
         ("y = unimported.Op(x)", "cannot be inferred"),

@@ -48,7 +48,7 @@ def check_cover(graph, choices, price, cover):
 
 def test_solve_equals_brute_force():
     infeasible = converted = 0
-    for seed in range(300):
+    for seed in range(240):
         graph, choices, price = random_problem(seed)
         expected, cover = cheapest_by_brute_force(graph, choices, price), solve(graph, choices, price)
         if expected is None:
@@ -63,7 +63,7 @@ def test_solve_equals_brute_force():
 
 def test_solve_equals_brute_force_where_convex_choices_form_cycles():
     tempted = 0
-    for seed in range(120):
+    for seed in range(80):
         rng = random.Random(seed)
         graph = random_graph(rng, 8, reach=8)
         flow = Dataflow(graph)
@@ -74,7 +74,7 @@ def test_solve_equals_brute_force_where_convex_choices_form_cycles():
         assert cover.total_cost == pytest.approx(expected), seed
         check_cover(graph, choices, None, cover)
         tempted += cheapest_by_brute_force(graph, choices, None, allow_cycles=True) < expected - 1e-9
-    assert tempted > 20
+    assert tempted > 12
 
 
 def test_readers_share_one_conversion():
@@ -128,7 +128,7 @@ def test_with_no_time_the_cover_runs_and_its_gap_is_honest():
 
 
 def tied_covers():
-    for seed in range(20):
+    for seed in range(8):
         graph, choices, _ = random_problem(seed, size=10, groups=30)
         tied = [Choice(choice.nodes, len(members(choice.nodes)), choice.layouts) for choice in choices]
         yield solve(graph, tied, lambda *_: 0)

@@ -8,34 +8,40 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from intarsia_cli.arguments import JsonOption, ModelArgument, model_file
+from intarsia_cli.terminal import errors_as_json, printable, say
+
 if TYPE_CHECKING:
     from intarsia.graph.ir import Graph
     from intarsia.rules import Candidate
 
 
 def candidates(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")],
+    model: ModelArgument,
     spec: Annotated[Path, typer.Option(metavar="FILE", help="A partition spec, as JSON or YAML.")],
     limit: Annotated[
         int | None,
         typer.Option(min=1, help="The most candidates that one rule may make. Default: 50,000 and 100 a node."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON list.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """List a spec's candidates on the graph as written, and say why any pattern matches nothing."""
     from intarsia.graph.as_written import graph_as_written
     from intarsia.graph.files import read_model
     from intarsia.rules import apply_spec, describe_candidates, read_spec
 
-    parsed = read_spec(spec)
-    graph = graph_as_written(read_model(model))
-    found = apply_spec(graph, parsed, limit)
+    with errors_as_json(as_json):
+        parsed = read_spec(spec)
+        graph = graph_as_written(read_model(model_file(model)))
+        found = apply_spec(graph, parsed, limit)
     if as_json:
-        typer.echo(json.dumps(describe_candidates(graph, found.candidates)))
+        print(json.dumps(describe_candidates(graph, found.candidates)))
     else:
-        typer.echo("\n".join([*(_line(graph, each) for each in found.candidates), _summary(graph, found.candidates)]))
+        for candidate in found.candidates:
+            print(printable(_line(graph, candidate)))
+        print(_summary(graph, found.candidates))
     for unmatched in found.unmatched:
-        typer.echo(unmatched.explain(graph), err=True)
+        say(unmatched.explain(graph))
 
 
 def _line(graph: Graph, candidate: Candidate) -> str:

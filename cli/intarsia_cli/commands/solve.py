@@ -10,17 +10,19 @@ from typing import Annotated
 import typer
 
 from intarsia.errors import IntarsiaError
+from intarsia_cli.arguments import JsonOption, ModelArgument, model_file
+from intarsia_cli.terminal import errors_as_json, printable
 
 
 def solve(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")],
+    model: ModelArgument,
     problem: Annotated[
         Path, typer.Argument(metavar="PROBLEM", help="JSON or YAML with `candidates` and `launch_penalty`.")
     ],
     time_limit: Annotated[
         float | None, typer.Option(min=0, metavar="SECONDS", help="Then settle for a cover and report its gap.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Find the cheapest cover of a graph by your own candidates."""
     from intarsia.graph.as_written import graph_as_written
@@ -28,15 +30,17 @@ def solve(
     from intarsia.rules.documents import read_document
     from intarsia.search.problem import parse_problem, solve_problem
 
-    parsed = parse_problem(read_document(problem))
-    solution = solve_problem(graph_as_written(read_model(model)), parsed, time_limit)
+    with errors_as_json(as_json):
+        parsed = parse_problem(read_document(problem))
+        solution = solve_problem(graph_as_written(read_model(model_file(model))), parsed, time_limit)
     if as_json:
-        typer.echo(json.dumps(asdict(solution)))
+        print(json.dumps(asdict(solution)))
     elif solution.total_cost is not None:
         proof = f"a better cover might save {solution.gap:.2%}" if solution.gap else "proved cheapest"
-        typer.echo(f"Total cost: {solution.total_cost:.10g} ({proof})\nCover: {', '.join(solution.cover)}\nCoalesced:")
+        print(f"Total cost: {solution.total_cost:.10g} ({proof})")
+        print(printable(f"Cover: {', '.join(solution.cover)}\nCoalesced:"))
         for partition in solution.coalesced:
-            typer.echo(f"  {partition.spec}: {', '.join(partition.nodes)}")
+            print(printable(f"  {partition.spec}: {', '.join(partition.nodes)}"))
     if solution.total_cost is None:
         names = ", ".join(solution.uncovered)
         raise IntarsiaError(f"no cover can hold these nodes: {names}; give each a candidate of its own, with a cost")
