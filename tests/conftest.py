@@ -3,13 +3,16 @@
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import pytest
 
-import intarsia  # noqa: F401  (turns telemetry off before a test module imports a runtime)
+from intarsia_cli.embedded import private_service
+from intarsia_store.settings import Settings
+from intarsia_store.store import open_store
+from tests.store.servers import Postgres, Redis
 
 _COUNT_CARDS = "import sys; from intarsia.devices.discovery import discover; sys.exit(len(discover().devices) < 2)"
 
@@ -69,9 +72,6 @@ class RunningService:
 
 
 def _running_service(tmp_path_factory, device):
-    from intarsia_cli.embedded import private_service
-    from intarsia_store.settings import Settings
-
     settings = Settings.embedded(tmp_path_factory.mktemp("service"))
     with private_service(settings, device) as url:
         yield RunningService(url, settings.home)
@@ -87,3 +87,33 @@ def service(tmp_path_factory):
 def gpu_service(tmp_path_factory):
     """As `service`, with a CUDA worker, for tests marked `gpu`."""
     yield from _running_service(tmp_path_factory, "cuda")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres().running() as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server(tmp_path_factory):
+    server = Redis(tmp_path_factory.mktemp("redis"))
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(params=["sqlite", "postgresql+redis"])
+def settings(request, home):
+    """An empty store, embedded and then on servers."""
+    embedded = Settings.embedded(home)
+    if request.param == "sqlite":
+        return embedded
+    database_url = request.getfixturevalue("postgres").new_database()
+    return replace(embedded, database_url=database_url, broker_url=request.getfixturevalue("redis_server").url)
+
+
+@pytest.fixture
+def store(settings):
+    with open_store(settings) as opened:
+        yield opened

@@ -1,0 +1,61 @@
+# Every target does its own set-up, given Python 3.11 or later and a C compiler.
+
+PYTHON ?= python3
+VENV ?= .venv
+BENCH_VENV ?= .venv-bench
+BIN := $(VENV)/bin
+
+GPU_EXTRA := $(if $(shell command -v nvidia-smi),cuda)
+# NVRTC needs no card, so the tests compile the CUDA kernels wherever its wheels exist.
+NVRTC_EXTRA := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),cuda)
+installed = $(addprefix $(VENV)/.installed-,$(1))
+
+.PHONY: demo test gpu-test lint bench pins
+
+# make demo [MODEL=model.onnx] [ARGS="--dim batch=1"]
+demo: $(call installed,openvino $(GPU_EXTRA))
+	@mkdir -p build
+	@model=$${MODEL:-$$($(BIN)/python -m benchmarks.suite squeezenet)} && \
+		$(BIN)/intarsia tune "$$model" -o build/demo.plan $(ARGS)
+	@echo
+	@echo "To see this job, its costs and its layouts, run  $(BIN)/intarsia serve  and open http://127.0.0.1:8000/"
+
+test: $(call installed,dev openvino $(NVRTC_EXTRA))
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+gpu-test: $(call installed,dev openvino cuda)
+	$(BIN)/pytest -m gpu $(ARGS)
+
+lint: $(call installed,dev openvino)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(BENCH_VENV)/.installed
+	$(BENCH_VENV)/bin/python -m benchmarks.compare $(ARGS)
+
+# Needs uv. Pins stay where they can; ARGS=--upgrade moves them.
+pins:
+	uv pip compile pyproject.toml --extra cuda --extra dev --extra openvino --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command "make pins" --quiet --output-file requirements.txt $(ARGS)
+
+$(BIN)/pip $(BENCH_VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Intarsia needs Python 3.11 or later; name one, as in: make PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv $(dir $(@D))
+
+# pip compiles the dependencies to bytecode, but not an editable project.
+$(VENV)/.installed-%: pyproject.toml requirements.txt | $(BIN)/pip
+	@echo "Installing Intarsia with its $* extra into $(VENV)"
+	@$(BIN)/pip install --quiet --constraint requirements.txt --editable ".[$*]"
+	@$(BIN)/python -m compileall -q intarsia cli migrations service store worker
+	@touch $@
+
+# PyTorch brings gigabytes, and its own versions of NVIDIA's libraries, so it gets an environment apart.
+$(BENCH_VENV)/.installed: pyproject.toml requirements.txt | $(BENCH_VENV)/bin/pip
+	@echo "Installing Intarsia and the model exporters into $(BENCH_VENV)"
+	@grep -v '^nvidia-' requirements.txt > $(BENCH_VENV)/pins.txt
+	@$(BENCH_VENV)/bin/pip install --quiet --constraint $(BENCH_VENV)/pins.txt \
+		$(foreach extra,bench openvino $(GPU_EXTRA),--editable ".[$(extra)]")
+	@touch $@

@@ -1,0 +1,88 @@
+import pytest
+from sqlalchemy import select, update
+
+from intarsia.jobs import Outcome
+from intarsia_store.costs import CostQuery
+from intarsia_store.tables import costs
+from tests.store.samples import CPU, CPU_OFFER, GPU, measurement
+
+
+def test_a_measurement_comes_back_as_recorded_in_whole_nanoseconds(store):
+    recorded = measurement(cost_us=12.345, spread_us=0.5, samples=9)
+    store.costs.record([recorded], "job", "graph")
+    assert store.costs.for_graph(["k", "absent"], "another graph") == {"k": [recorded]}
+    with store.database.read() as connection:
+        assert connection.execute(select(costs.c.cost_ns, costs.c.source)).one() == (12345, "measured")
+
+
+def test_the_first_row_for_a_key_and_schedule_stays(store):
+    store.costs.record([measurement(cost_us=10)], "first", "graph")
+    store.costs.record([measurement(cost_us=5), measurement("new"), measurement("new")], "second", "graph")
+    assert [row.cost_us for row in store.costs.for_graph(["k"], "graph")["k"]] == [10]
+    assert store.costs.keys_recorded_by("first") == {"k"}
+    assert store.costs.keys_recorded_by("second") == {"new"}
+
+
+def test_a_wrong_result_binds_only_its_graph(store):
+    store.costs.record([measurement(), measurement(outcome=Outcome.WRONG)], "job", "unlucky")
+    assert {row.outcome for row in store.costs.for_graph(["k"], "unlucky")["k"]} == {Outcome.OK, Outcome.WRONG}
+    assert {row.outcome for row in store.costs.for_graph(["k"], "other")["k"]} == {Outcome.OK}
+
+
+def test_only_hangs_and_lack_of_memory_expire_and_are_then_replaced(store):
+    store.costs.record([measurement(outcome, outcome=outcome) for outcome in Outcome], "old", "graph")
+    assert store.costs.for_graph(list(Outcome), "graph").keys() == set(Outcome)
+    with store.database.write() as connection:
+        connection.execute(update(costs).values(expires_ms=costs.c.expires_ms - 48 * 3_600_000))
+    expired = {Outcome.HUNG, Outcome.OUT_OF_MEMORY}
+    assert store.costs.for_graph(list(Outcome), "graph").keys() == set(Outcome) - expired
+
+    store.costs.record([measurement(Outcome.HUNG), measurement(Outcome.CRASHED)], "new", "graph")
+    revived, crashed = store.costs.best([Outcome.HUNG, Outcome.CRASHED])
+    assert (revived.job_id, revived.expires_at, crashed) == ("new", None, None)
+
+
+def test_a_keys_cost_is_its_fastest_correct_schedule(store):
+    rows = [measurement("k", "a", cost_us=7), measurement("k", "b", cost_us=3), measurement("k", "c", Outcome.CRASHED)]
+    store.costs.record([*rows, measurement("bad", outcome=Outcome.UNSUPPORTED)], "job", "graph")
+    misses = [f"miss {number}" for number in range(6000)]  # more than one statement takes
+    *absent, best, bad, again = store.costs.best([*misses, "k", "bad", "k"])
+    assert (best.schedule, best.cost_us, bad, again) == ("b", 3, None, best)
+    assert absent == [None] * 6000
+
+
+def test_a_crashs_raw_output_can_be_stored(store):
+    store.costs.record([measurement(outcome=Outcome.CRASHED, detail="a\0b")], "job", "graph")
+    assert store.costs.for_graph(["k"], "graph")["k"][0].detail == "a\ufffdb"
+
+
+@pytest.fixture
+def filled(store):
+    store.workers.announce("worker", "pool", CPU_OFFER)
+    rows = [
+        measurement("a", ops="ConvTranspose"),
+        measurement("b", ops="Conv+Relu", backend="openvino"),
+        measurement("c", ops="Add+Conv", device_fingerprint=GPU.fingerprint, outcome=Outcome.CRASHED),
+    ]
+    store.costs.record(rows, "job", "graph")
+    return store
+
+
+def test_filters(filled):
+    def keys(**filters):
+        return "".join(cost.key for cost in filled.costs.find(CostQuery(**filters)).items)
+
+    assert keys() == "cba"
+    assert keys(op="Conv") == "cb"
+    assert keys(op="%") == keys(backend="' OR 1=1 --") == keys(key="\0") == ""
+    assert keys(backend="openvino") == "b"
+    assert keys(outcome="crashed") == "c"
+    assert keys(device="cpu") == keys(device=CPU.fingerprint) == "ba"
+
+
+def test_pages_neither_skip_nor_repeat_while_rows_arrive(filled):
+    first = filled.costs.find(CostQuery(limit=2))
+    filled.costs.record([measurement("d")], "job", "graph")
+    second = filled.costs.find(CostQuery(limit=2, cursor=first.next_cursor))
+    assert [cost.key for cost in first.items + second.items] == ["c", "b", "a"]
+    assert second.next_cursor is None
