@@ -48,9 +48,13 @@ class Dataflow:
         return "+".join([self.graph.nodes[index].op for index in members(nodes)])
 
     def is_convex(self, nodes: int) -> bool:
+        """As `subgraph(nodes).convex`, without working out the other terms."""
         # Paths only go forward in node order, so none can leave and re-enter a set without gaps.
-        gapless = not (nodes + (nodes & -nodes)) & nodes
-        return gapless or self.subgraph(nodes).convex
+        if not (nodes + (nodes & -nodes)) & nodes:
+            return True
+        inside, end = set(members(nodes)), nodes.bit_length()
+        outside = {reader for index in inside for reader in self.readers[index] if reader not in inside}
+        return not any(self.descendants[reader] & nodes for reader in outside if reader < end)
 
     def subgraph(self, nodes: int) -> Subgraph:
         key = set_key(nodes)

@@ -27,6 +27,7 @@ def test_subgraph_terms(case):
     graph = parse_graph(case["graph"])
     names = [node.name for node in graph.nodes]
     subgraph = Dataflow(graph).subgraph(bits_of(map(names.index, case["nodes"])))
+    assert Dataflow(graph).is_convex(subgraph.nodes) == case["expect"]["convex"]
     assert case["expect"] == {
         "entries": [names[index] for index in sorted(subgraph.entries)],
         "exits": [names[index] for index in sorted(subgraph.exits)],
