@@ -1,0 +1,42 @@
+"""One matrix product, in row-major terms: `result = activation(alpha * left @ right + beta * residual + bias)`."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from intarsia.backends.cuda_support import Operand
+
+Activation = Literal["none", "relu", "gelu"]
+
+
+class Matrix(BaseModel):
+    """A batch of matrices as they lie in memory. Distances are in elements."""
+
+    rows: int
+    columns: int
+    row_stride: int
+    batch_stride: int
+    transposed: bool = False  # whether the product uses the transpose of what is stored
+
+
+class Product(BaseModel):
+    dtype: str
+    tf32: bool
+    batch: int
+    left: Matrix
+    right: Matrix
+    result: Matrix
+    residual: Matrix | None
+    bias: bool
+    alpha: float
+    beta: float
+    activation: Activation
+
+
+class Operands(BaseModel):
+    left: Operand
+    right: Operand
+    residual: Operand | None
+    bias: Operand | None

@@ -1,0 +1,177 @@
+"""The calls into cuDNN's frontend. Plans go by name, since their places in its list change between versions."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+from intarsia.backends.cudnn.matching import Convolution, Role, Stored
+from intarsia.devices.cuda import INSTALL_HINT, count_devices, import_cupy
+from intarsia.devices.cuda_engine import CudaEngine
+from intarsia.errors import UnavailableError, UnsupportedError
+from intarsia.layout.order import strides
+
+_UIDS: dict[Role, int] = {"image": 1, "filters": 2, "residual": 3, "bias": 4, "result": 5}
+_DATA_TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
+_MAX_WORKSPACE = 1 << 30
+_MAX_PLANS = 16  # the heuristic's best; building one can mean compiling it
+
+_planning = threading.Lock()  # a handle serves one thread at a time
+_engine_handles: weakref.WeakKeyDictionary[CudaEngine, int] = weakref.WeakKeyDictionary()
+
+
+@cache
+def frontend() -> Any:
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        # cuDNN opens these by name, and their wheels are not on the loader's path.
+        for dependency in ("cudart", "nvrtc", "cublasLt"):
+            load_nvidia_dynamic_lib(dependency)
+        import cudnn
+
+        cudnn.backend_version()
+    except (ImportError, OSError, RuntimeError) as error:
+        raise UnavailableError(f"cuDNN cannot be loaded ({error}); {INSTALL_HINT}") from error
+    return cudnn
+
+
+def library_version() -> str:
+    return f"cuDNN {frontend().backend_version_string()}, frontend {frontend().__version__}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Any
+    position: int
+    workspace_bytes: int
+
+    def run(self, pointers: Mapping[Role, int], workspace: int, engine: CudaEngine) -> None:
+        # The frontend takes nothing but a plain int for an address.
+        tensors = {_UIDS[role]: int(pointer) for role, pointer in pointers.items()}
+        self.graph.execute_plan_at_index(tensors, int(workspace), self.position, handle=handle_for(engine))
+
+
+def handle_for(engine: CudaEngine) -> int:
+    """A handle has a stream and resources of its own, so engines that run side by side cannot share one."""
+    if engine not in _engine_handles:
+        cudnn = frontend()
+        with engine.current():
+            handle = cudnn.create_handle()
+            cudnn.set_stream(handle, engine.stream.ptr)
+        weakref.finalize(engine, cudnn.destroy_handle, handle).atexit = False  # CUDA may be gone by then
+        _engine_handles[engine] = handle
+    return _engine_handles[engine]
+
+
+def plan_names(convolution: Convolution, device_index: int) -> list[str]:
+    """The plans that can be built, the heuristic's favourite first."""
+    names: list[str] = []
+    with _planning, _device(device_index):
+        planner = _planner(convolution, device_index)
+        for name in planner.positions:
+            if len(names) < _MAX_PLANS:
+                with suppress(UnsupportedError):
+                    planner.build(name)
+                    names.append(name)
+    if not names:
+        raise UnsupportedError("cuDNN can build no plan for this convolution on this GPU")
+    return names
+
+
+def build_plan(convolution: Convolution, name: str, device_index: int) -> Plan:
+    with _planning, _device(device_index):
+        return _planner(convolution, device_index).build(name)
+
+
+def _device(index: int) -> Any:
+    count_devices()
+    return import_cupy().cuda.Device(index)
+
+
+@cache
+def _planning_handle(device_index: int) -> int:
+    return int(frontend().create_handle())
+
+
+@lru_cache(maxsize=64)
+def _planner(convolution: Convolution, device_index: int) -> _Planner:
+    return _Planner(convolution, _planning_handle(device_index))
+
+
+class _Planner:
+    def __init__(self, convolution: Convolution, handle: int) -> None:
+        cudnn = frontend()
+        notes = cudnn.numerical_note
+        barred = [notes.REDUCED_PRECISION_REDUCTION]
+        if not convolution.tensor_cores:
+            barred += [notes.TENSOR_CORE, notes.DOWN_CONVERT_INPUTS]
+        self._graph = graph = _graph_of(convolution, handle)
+        try:
+            graph.validate()
+            graph.build_operation_graph()
+            graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+            graph.deselect_numeric_notes(barred)
+            graph.deselect_workspace_greater_than(_MAX_WORKSPACE)
+            graph.check_support()
+        except cudnn.cudnnGraphNotSupportedError as error:
+            raise _refusal("has no engine for this convolution", error) from error
+        self._built: dict[str, Plan] = {}
+        self.positions: dict[str, int] = {}
+        for position in range(graph.get_execution_plan_count()):
+            self.positions.setdefault(graph.get_plan_name_at_index(position), position)
+
+    def build(self, name: str) -> Plan:
+        if name not in self.positions:
+            raise UnsupportedError(f"cuDNN does not offer the plan {name} for this convolution on this GPU")
+        if name not in self._built:
+            position = self.positions[name]
+            try:
+                self._graph.build_plan_at_index(position)
+            except (frontend().cudnnGraphNotSupportedError, RuntimeError) as error:
+                raise _refusal(f"cannot build the plan {name}", error) from error
+            self._built[name] = Plan(self._graph, position, self._graph.get_workspace_size_plan_at_index(position))
+        return self._built[name]
+
+
+def _refusal(what: str, error: Exception) -> UnsupportedError:
+    first_line = str(error).partition("\n")[0]  # the rest lists every engine that was tried
+    return UnsupportedError(f"cuDNN {what}: {first_line}")
+
+
+def _graph_of(convolution: Convolution, handle: int) -> Any:
+    cudnn, result = frontend(), convolution.result
+    graph = cudnn.pygraph(
+        io_data_type=getattr(cudnn.data_type, _DATA_TYPES[convolution.dtype]),
+        intermediate_data_type=cudnn.data_type.FLOAT,
+        compute_data_type=cudnn.data_type.FLOAT,
+        handle=handle,
+    )
+
+    def tensor(role: Role, stored: Stored) -> Any:
+        return graph.tensor(dim=list(stored.shape), stride=list(strides(stored.shape, stored.order)), uid=_UIDS[role])
+
+    value = graph.conv_fprop(
+        image=tensor("image", convolution.image),
+        weight=tensor("filters", convolution.filters),
+        pre_padding=list(convolution.before),
+        post_padding=list(convolution.after),
+        stride=list(convolution.strides),
+        dilation=list(convolution.dilations),
+    )
+    # The precompiled engines add the residual before the bias.
+    if convolution.residual:
+        value = graph.add(a=value, b=tensor("residual", result))
+    if convolution.bias:
+        shape = tuple(extent if axis == 1 else 1 for axis, extent in enumerate(result.shape))
+        value = graph.bias(input=value, bias=tensor("bias", Stored(shape=shape, channels_last=result.channels_last)))
+    if convolution.relu:
+        value = graph.relu(input=value)
+    value.set_output(True).set_uid(_UIDS["result"])
+    value.set_dim(list(result.shape)).set_stride(list(strides(result.shape, result.order)))
+    return graph

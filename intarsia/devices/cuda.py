@@ -1,0 +1,89 @@
+"""Describes this machine's NVIDIA GPUs. Asking starts CUDA, which a process forked afterwards cannot use."""
+
+from __future__ import annotations
+
+import importlib
+from contextlib import suppress
+from typing import Any
+
+from intarsia.devices.device import Device
+from intarsia.errors import UnavailableError
+
+INSTALL_HINT = "install the GPU libraries with `pip install 'intarsia[cuda]'`"
+
+REFERENCE_GPU = Device(kind="cuda", model="reference GPU", isa="sm_90", details={"multiprocessors": "132"})
+"""What source is generated for when there is no card. Nothing is ever measured on it."""
+
+_INSUFFICIENT_DRIVER = 35
+
+
+def import_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        cause = "is not installed" if error.name == "cupy" else f"cannot be imported ({str(error).strip()})"
+        raise UnavailableError(f"CuPy {cause}; {INSTALL_HINT}, or use --device cpu") from error
+    return cupy
+
+
+def count_devices() -> int:
+    """At least 1. Raises `UnavailableError` if there is no usable GPU."""
+    runtime = import_cupy().cuda.runtime
+    try:
+        count: int = runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        if error.status == _INSUFFICIENT_DRIVER:
+            raise UnavailableError(
+                "no GPU can be used: the NVIDIA driver is missing, or too old for CUDA 13; "
+                "install release 580 or later, or use --device cpu"
+            ) from error
+        raise _no_card(str(error)) from error
+    if count == 0:
+        raise _no_card("the driver lists none")
+    return count
+
+
+def _no_card(cause: str) -> UnavailableError:
+    return UnavailableError(
+        f"no GPU can be used ({cause}); check `nvidia-smi` and CUDA_VISIBLE_DEVICES, "
+        "start a container with `--gpus all`, or use --device cpu"
+    )
+
+
+def cuda_devices() -> list[Device]:
+    return [_describe(index) for index in range(count_devices())]
+
+
+def architecture_of(properties: dict[str, Any]) -> str:
+    return f"sm_{properties['major']}{properties['minor']}"
+
+
+def _describe(index: int) -> Device:
+    runtime = import_cupy().cuda.runtime
+    properties = runtime.getDeviceProperties(index)
+    major, rest = divmod(runtime.driverGetVersion(), 1000)
+    details = {
+        "multiprocessors": str(properties["multiProcessorCount"]),
+        "driver": f"CUDA {major}.{rest // 10}",
+        **_management_details(runtime.deviceGetPCIBusId(index)),
+    }
+    model = properties["name"].decode(errors="replace")
+    return Device(kind="cuda", model=model, isa=architecture_of(properties), details=details, index=index)
+
+
+def _management_details(bus_id: str) -> dict[str, str]:
+    """What only NVML knows, as far as it can be read. NVML numbers cards differently, so they are found by bus."""
+    try:
+        nvml = importlib.import_module("pynvml")
+    except ImportError:
+        return {}
+    details = {}
+    with suppress(nvml.NVMLError):
+        nvml.nvmlInit()
+        try:
+            details["driver_release"] = nvml.nvmlSystemGetDriverVersion()
+            milliwatts = nvml.nvmlDeviceGetEnforcedPowerLimit(nvml.nvmlDeviceGetHandleByPciBusId(bus_id))
+            details["power_limit"] = f"{milliwatts // 1000} W"
+        finally:
+            nvml.nvmlShutdown()
+    return details

@@ -1,0 +1,47 @@
+"""What a generated file defines before its kernels. It includes no header, so it compiles with no toolkit."""
+
+from __future__ import annotations
+
+from intarsia.kernels.printer import FUNCTIONS
+
+MAX_ACCESS_BYTES = 16  # the widest load or store, and the alignment that kernels assume of every buffer
+
+_HELPER = "static __device__ __forceinline__"
+_BINARY = ("pow", "fmod")
+
+
+def _function(name: str) -> str:
+    parameters, arguments = ("float x, float y", "x, y") if name in _BINARY else ("float x", "x")
+    return f"{_HELPER} float ix_{name}({parameters}) {{ return {name}f({arguments}); }}"
+
+
+def _instruction(name: str, result: str, parameter: str, instruction: str) -> str:
+    # A host compiler that reads the file cannot assemble PTX, and brings its own definition.
+    return f"""#ifdef __CUDA_ARCH__
+{_HELPER} {result} {name}({parameter} x) {{
+  {result} y;
+  asm({instruction});
+  return y;
+}}
+#endif"""
+
+
+_DEFINITIONS = {
+    "ix_pack<": f"""template <typename T, int N>
+struct alignas(sizeof(T) * N < {MAX_ACCESS_BYTES} ? sizeof(T) * N : {MAX_ACCESS_BYTES}) ix_pack {{
+  T lane[N];
+}};""",
+    **{f"ix_{name}(": _function(name) for name in FUNCTIONS},
+    "ix_from_f16(": _instruction("ix_from_f16", "float", "unsigned short", '"cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)'),
+    "ix_to_f16(": _instruction("ix_to_f16", "unsigned short", "float", '"cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)'),
+    "ix_from_bf16(": f"{_HELPER} float ix_from_bf16(unsigned short x) {{ return __uint_as_float((unsigned)x << 16); }}",
+    "ix_to_bf16(": f"""{_HELPER} unsigned short ix_to_bf16(float x) {{
+  const unsigned bits = __float_as_uint(x);
+  return x != x ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;  // to nearest, ties to even
+}}""",
+}
+
+
+def prelude(kernels: str) -> str:
+    """The definitions that this text uses."""
+    return "\n".join(definition for use, definition in _DEFINITIONS.items() if use in kernels)
