@@ -1,4 +1,4 @@
-"""The partition rule that the generating backends share."""
+"""The partition rule of the built-in backends that take whatever can be fused."""
 
 from __future__ import annotations
 
@@ -13,10 +13,14 @@ _HEAVY = sorted(set(LOWERERS) - {*_LIGHT, *_ROW_WISE})
 
 
 def fusion_rule() -> dict[str, Any]:
-    """A product or a pool with the views before it and the light ops after it; or light ops and reductions alone."""
+    """Any one node; a product or a pool with the views before it and the light ops after it; or light ops and reductions.
+
+    Runtimes use it too, to rival these partitions. Their longer spans come from merging those that are chosen.
+    """
     return {
         "rule": "union",
         "subs": [
+            {"rule": "pattern", "pattern": "*(...)"},
             {"rule": "grow", "through": _LIGHT, "anchors": _HEAVY, "feeders": list(VIEWS)},
             {"rule": "grow", "through": _LIGHT + _ROW_WISE, "anchors": [], "feeders": []},
         ],

@@ -88,3 +88,11 @@ class Generator(Protocol):
 
     def source(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
         """A file that compiles alone. Needs no device."""
+
+
+@runtime_checkable
+class Runtime(Protocol):
+    """A backend that can run a whole model alone. It is a baseline, and its touching partitions are merged."""
+
+    def compile_model(self, source: Graph, graph: Graph, schedule: Schedule, target: Target) -> Kernel:
+        """Compile `source`, the model as written. `graph` is the same model with its types known."""

@@ -38,6 +38,10 @@ def specialize(graph: Graph) -> Graph:
     for name in graph.inputs:
         _check_size(name, types[name])
     for node in graph.nodes:
+        if node.kind == "Dropout" and not any(
+            name in graph.consumers or name in graph.outputs for name in node.outputs[1:]
+        ):
+            node = replace(node, outputs=node.outputs[:1])  # old opsets give its unused mask no shape
         try:
             types.update(_result_types(_alone(node, types, constants, graph)))
             folded = _fold(_alone(node, types, constants, graph))
@@ -55,7 +59,9 @@ def specialize(graph: Graph) -> Graph:
             constants.update(folded)
             types.update({name: ValueType.of(value) for name, value in folded.items()})
     live = replace(graph, nodes=tuple(nodes), types=types, constants=constants).without_dead_nodes()
-    made = {name: value for name, value in live.constants.items() if name not in graph.constants and value.flags.owndata}
+    made = {
+        name: value for name, value in live.constants.items() if name not in graph.constants and value.flags.owndata
+    }
     return replace(live, constants={**live.constants, **spill(made)})
 
 

@@ -24,7 +24,7 @@ Shape = tuple[int, ...]
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 HALF_TYPES: tuple[DType, ...] = (np.dtype(np.float16), BFLOAT16)
 
-_RANDOM_OPS = frozenset(
+RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
 _SHAPE_PARAMETER_OPS = frozenset(
@@ -110,7 +110,10 @@ class Node:
 
     @cached_property
     def random(self) -> bool:
-        return self.op in _RANDOM_OPS or any(inner.op_type in _RANDOM_OPS for inner in nested_nodes(self.bodies))
+        may_drop = self.op == "Dropout" and bool(self.operand(2))
+        return (
+            may_drop or self.op in RANDOM_OPS or any(inner.op_type in RANDOM_OPS for inner in nested_nodes(self.bodies))
+        )
 
     def operand(self, position: int) -> str:
         """The operand's name, or an empty string if it is omitted."""

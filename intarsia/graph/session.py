@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from intarsia.devices.cpu import usable_cores
 from intarsia.errors import IntarsiaError
 from intarsia.graph.export import to_model, widen, widen_array
 from intarsia.graph.ir import Array, Graph
@@ -26,17 +27,14 @@ class RuntimeRefusalError(IntarsiaError):
 
 
 class Session:
-    """With `threads` of None, nothing is optimised: this is the reference."""
-
-    def __init__(self, model: bytes, weights: Mapping[str, Array], threads: int | None = None) -> None:
+    def __init__(self, model: bytes, weights: Mapping[str, Array], threads: int, optimize: bool) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
-        if threads is None:
+        options.intra_op_num_threads = threads
+        if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.enable_cpu_mem_arena = False
             options.add_session_config_entry("session.disable_prepacking", "1")
-        else:
-            options.intra_op_num_threads = threads
         # Otherwise its idle threads take the cores from whatever runs next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(w)) for w in weights.values()]
@@ -51,10 +49,11 @@ class Session:
 
     @staticmethod
     def reference(graph: Graph) -> Session:
-        """A session for a graph whose 16-bit floats are widened."""
+        """Nothing is optimised, and 16-bit floats are widened."""
         graph = widen(graph)
         model, external = to_model(graph)
-        return Session(model.SerializeToString(), {name: graph.constants[name] for name in external})
+        weights = {name: graph.constants[name] for name in external}
+        return Session(model.SerializeToString(), weights, usable_cores(), optimize=False)
 
     @property
     def outputs(self) -> Sequence[Any]:

@@ -120,7 +120,9 @@ def _assemble(model: onnx.ModelProto, initializers: dict[str, Array]) -> Source:
     _check_wiring(nodes, {*inputs, *constants}, outputs)
     # Declared output shapes are often those of the exporter's example.
     types |= {name: ValueType(declared.dtype, None, declared.container) for name, declared in outputs.items()}
-    types |= {name: declared[name] for name in inputs} | {name: ValueType.of(value) for name, value in constants.items()}
+    types |= {name: declared[name] for name in inputs} | {
+        name: ValueType.of(value) for name, value in constants.items()
+    }
     graph = Graph(_sorted(nodes), inputs, tuple(outputs), types, constants, opsets)
     return Source(graph.without_dead_nodes(), defaults)
 

@@ -16,6 +16,7 @@ from intarsia.kernels.terms import Term
 
 BOOL: DType = np.dtype(np.bool_)
 FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
 INT64: DType = np.dtype(np.int64)
 
 Role = Literal["input", "output", "constant", "scratch", "prepared"]

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from intarsia.kernels.expr import Branch, Buffer, Expr, Load, Reduce, Role, Within, reduce
-from intarsia.kernels.index import Axis, Index, Quotient, Remainder, constant, new_axes, new_axis
+from intarsia.kernels.index import Axis, Index, Quotient, Remainder, new_axes, new_axis
 from intarsia.kernels.terms import Term, find, rewrite, substitute, walk
 
 _MAX_PIECES = 8
@@ -91,20 +91,20 @@ def arrange(nest: Nest, *, strict: bool, cut_lanes: bool) -> list[Nest]:
 
 
 def _tidy_nest(nest: Nest) -> Nest:
-    while step := _next_reshaping(nest.axes, (nest.offset, nest.value)):
+    while step := next_reshaping(nest.axes, (nest.offset, nest.value)):
         nest = nest.substitute(*step)
     return replace(nest, value=rewrite(nest.value, _tidy_reduction))
 
 
 def _tidy_reduction(term: Term) -> Term:
-    while isinstance(term, Reduce) and (step := _next_reshaping(term.axes, term.children)):
+    while isinstance(term, Reduce) and (step := next_reshaping(term.axes, term.children)):
         axes, replacements = step
         tests = [substitute(test, replacements) for test in term.tests]
         term = reduce(term.fold, axes, substitute(term.body, replacements), tests)
     return term
 
 
-def _next_reshaping(axes: tuple[Axis, ...], roots: Sequence[Term]) -> tuple[list[Axis], dict[Axis, Index]] | None:
+def next_reshaping(axes: tuple[Axis, ...], roots: Sequence[Term]) -> tuple[list[Axis], dict[Axis, Index]] | None:
     """Split an axis where that removes a division, or else merge two that always move together."""
     terms = list(walk(*roots))
     for division in (term for term in terms if isinstance(term, Quotient | Remainder)):
@@ -119,7 +119,8 @@ def _next_reshaping(axes: tuple[Axis, ...], roots: Sequence[Term]) -> tuple[list
     for position, (outer, inner) in enumerate(itertools.pairwise(axes)):
         if all(index.factor(outer) == index.factor(inner) * inner.extent for index in indices):
             merged = new_axis(outer.extent * inner.extent)
-            return [*axes[:position], merged, *axes[position + 2 :]], {outer: constant(0), inner: merged.index}
+            digits = {outer: merged.index // inner.extent, inner: merged.index % inner.extent}
+            return [*axes[:position], merged, *axes[position + 2 :]], digits
     return None
 
 

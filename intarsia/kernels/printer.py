@@ -32,7 +32,7 @@ from intarsia.kernels.expr import (
     identity,
 )
 from intarsia.kernels.index import Atom, Axis, Clamp, Index, Quotient, Remainder
-from intarsia.kernels.terms import Term
+from intarsia.kernels.terms import Term, walk
 
 C_TYPES: dict[DType, str] = {
     np.dtype(np.float32): "float",
@@ -98,6 +98,10 @@ def widened(stored: str, dtype: DType) -> str:
 
 def narrowed(value: str, dtype: DType) -> str:
     return f"ix_to_{_HALF_NAMES[dtype]}({value})" if dtype in _HALF_NAMES else value
+
+
+def _uses(term: Term, others: Collection[Term]) -> bool:
+    return bool(others) and any(part in others for part in walk(term))
 
 
 class Printer:
@@ -203,15 +207,15 @@ class Printer:
             self.bind(expr, self._compute(expr))
         return self._known[expr]
 
-    def hoist(self, term: Term, varying: Collection[Term]) -> None:
-        """Compute now the parts that do not depend on the `varying` axes, and are certain to be needed."""
+    def hoist(self, term: Term, varying: Collection[Term], unready: Collection[Term] = ()) -> None:
+        """Compute now the parts that are certain to be needed, and use no `varying` axis and no `unready` term."""
         pending, seen = [term], set()
         while pending:
             part = pending.pop()
             if part in seen or part in self._known:
                 continue
             seen.add(part)
-            if isinstance(part, Expr) and part.free.isdisjoint(varying):
+            if isinstance(part, Expr) and part.free.isdisjoint(varying) and not _uses(part, unready):
                 self.value(part)
             elif not isinstance(part, Branch | Reduce):
                 pending.extend(reversed(part.children))

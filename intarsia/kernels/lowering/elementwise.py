@@ -10,10 +10,9 @@ import numpy as np
 
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node
-from intarsia.kernels.expr import BOOL, FLOAT32, Const, Expr, Op, apply, literal, where
+from intarsia.kernels.expr import BOOL, FLOAT32, FLOAT64, Const, Expr, Op, apply, literal, where
 from intarsia.kernels.lowering.builder import Builder, Lowerer, Tensor
 
-_FLOAT64 = np.dtype(np.float64)
 _MAX_UNROLLED_POWER = 8
 
 
@@ -39,7 +38,7 @@ def _variadic(name: str) -> Lowerer:
 
 def _real(function: Callable[[Expr], Expr]) -> Lowerer:
     """A function on floats. The few that also take integers go through float64."""
-    return _pointwise(lambda _, x: function(x) if x.dtype.kind == "f" else function(x.to(_FLOAT64)).to(x.dtype))
+    return _pointwise(lambda _, x: function(x) if x.dtype.kind == "f" else function(x.to(FLOAT64)).to(x.dtype))
 
 
 def _library(name: str) -> Lowerer:
@@ -87,10 +86,10 @@ def _is_infinite(node: Node, x: Expr) -> Expr:
 
 def power(base: Expr, exponent: Expr) -> Expr:
     if isinstance(exponent, Const) and exponent.value in range(1, _MAX_UNROLLED_POWER + 1):
-        return functools.reduce(lambda a, b: a * b, [base] * int(exponent.value))
+        return base if exponent.value == 1 else power(base, exponent.like(exponent.value - 1)) * base
     if base.dtype == exponent.dtype == FLOAT32:
         return apply("pow", base, exponent)
-    return apply("pow", base.to(_FLOAT64), exponent.to(_FLOAT64)).to(base.dtype)
+    return apply("pow", base.to(FLOAT64), exponent.to(FLOAT64)).to(base.dtype)
 
 
 def _divide(builder: Builder, node: Node) -> Tensor:

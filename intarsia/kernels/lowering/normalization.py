@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node
-from intarsia.kernels.expr import Expr, apply
+from intarsia.kernels.expr import Expr, apply, where
 from intarsia.kernels.lowering.builder import Builder, Lowerer, Tensor
 from intarsia.kernels.lowering.movement import reshape
 from intarsia.kernels.lowering.reductions import combine, mean
@@ -19,10 +19,12 @@ def _softmax(builder: Builder, node: Node) -> Tensor:
     axes = [node.attr("axis", -1) % rank] if node.version >= 13 else range(node.attr("axis", 1) % rank, rank)
     shifted = combine(lambda x, peak: x - peak, source, builder.fold("larger", source, axes))
     powers = shifted.map(lambda x: apply("exp", x))
-    total = builder.fold("add", powers, axes)
-    if node.op == "LogSoftmax":
-        return combine(lambda x, row: x - apply("log", row), shifted, total)
-    return combine(lambda x, row: x * (row.like(1) / row), powers, total)
+    if node.op == "Softmax":
+        return combine(lambda x, row: x * (row.like(1) / row), powers, builder.fold("add", powers, axes))
+    # Summed with the rest, the peak's own 1 would swallow the small terms that make up its logarithm.
+    rest = builder.fold("add", combine(lambda power, x: where(x < 0, power, 0), powers, shifted), axes)
+    peaks = builder.fold("add", shifted.map(lambda x: where(x < 0, x.like(0), x + 1)), axes)
+    return combine(lambda x, small, ones: x - apply("log1p", small + (ones - 1)), shifted, rest, peaks)
 
 
 def _inverse_root(value: Expr, node: Node) -> Expr:

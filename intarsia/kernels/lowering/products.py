@@ -25,10 +25,13 @@ def _matmul(builder: Builder, node: Node) -> Tensor:
 
 
 def _gemm(builder: Builder, node: Node) -> Tensor:
-    left, right = (
-        transpose(side, (1, 0)) if node.attr(flag, 0) else side
-        for side, flag in zip(builder.operands(node), ("transA", "transB"), strict=False)
-    )
+    left, right = builder.operands(node)[:2]
+    if len(left.shape) == 1:
+        left = reshape(left, (1, *left.shape))
+    elif node.attr("transA", 0):
+        left = transpose(left, (1, 0))
+    if node.attr("transB", 0):
+        right = transpose(right, (1, 0))
     if not is_float(left.dtype):
         raise UnsupportedError("no generated kernel for Gemm on integers")
     product = builder.matrix_product(left, right).map(lambda x: x * node.attr("alpha", 1.0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node
 from intarsia.kernels.expr import Expr, Fold, Within, apply, literal, reduce
 from intarsia.kernels.geometry import Window
@@ -25,6 +26,8 @@ def _pool(builder: Builder, node: Node, fold: Fold) -> tuple[Tensor, Window]:
 
 def _average_pool(builder: Builder, node: Node) -> Tensor:
     totals, window = _pool(builder, node, "add")
+    if node.attr("count_include_pad", 0) and node.attr("ceil_mode", 0) and max(window.dilations) > 1:
+        raise UnsupportedError("ONNX's text and its test cases disagree on how a dilated, overhanging window counts")
 
     def count(point: Point) -> Expr:
         taps = new_axes(window.kernel)

@@ -1,0 +1,120 @@
+"""The `c` backend: fused kernels, generated as C and built by the system's compiler."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+from intarsia.backends.fusion_rule import fusion_rule
+from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
+from intarsia.devices.cpu import INSTRUCTION_SETS, supports
+from intarsia.devices.cpu_engine import CpuLaunch
+from intarsia.devices.device import Device, DeviceKind, Target
+from intarsia.devices.engine import ALIGNMENT, Engine, Memory
+from intarsia.devices.native import Library, build_library, compiler_version, load_library
+from intarsia.errors import UnavailableError
+from intarsia.graph.ir import Array, Graph
+from intarsia.graph.structure import digest
+from intarsia.kernels.c.builder import CpuBuilder
+from intarsia.kernels.c.emitter import CSource, emit
+from intarsia.kernels.c.schedules import CSchedule, schedule_space
+from intarsia.kernels.expr import Buffer
+from intarsia.kernels.lowering import lower
+from intarsia.kernels.nest import Program
+from intarsia.kernels.version import generator_version
+from intarsia.layout.order import Layouts
+
+# None of these changes a result beyond fusing multiplies with adds: NaNs, infinities and the order of sums stay.
+_FLAGS = ("-O2", "-ftree-vectorize", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast")
+
+
+class CBackend:
+    name = "c"
+    devices: tuple[DeviceKind, ...] = ("cpu",)
+    suffix = ".c"
+
+    def version(self, device: Device) -> str:
+        return _version()
+
+    def rule(self) -> Mapping[str, Any]:
+        return fusion_rule()
+
+    def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:
+        _program(region, {}, {}, target)
+        return offered
+
+    def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
+        isa = INSTRUCTION_SETS[target.device.isa]
+        schedules, family = schedule_space(_program(region, layouts, {}, target), isa, target.threads)
+        return ScheduleSpace(tuple(schedules), family)
+
+    def source(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
+        return _emit(_program(region, layouts, schedule, target), schedule, target).text
+
+    def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
+        program = _program(region, layouts, schedule, target)
+        source = _emit(program, schedule, target)
+        scratch = _offsets(program.buffers("scratch"))
+        settings = {
+            "boundary": len(program.inputs) + len(program.outputs),
+            "prepared": _offsets(program.buffers("prepared")),
+            "scratch": scratch,
+            "setup": source.setup_tasks,
+            "stages": source.stage_tasks,
+        }
+        return Kernel(
+            binary=build_library(source.text, (*_FLAGS, *INSTRUCTION_SETS[target.device.isa].flags)),
+            settings=settings,
+            constants=tuple(buffer.tensor for buffer in program.buffers("constant")),
+            workspace_bytes=scratch[-1],
+            faults=program.faults,
+        )
+
+    def load(self, kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> CStep:
+        if not supports(target.device.isa):
+            raise UnavailableError(f"its kernels use {target.device.isa}, which this CPU lacks")
+        settings = kernel.settings
+        memory = [*map(engine.upload, constants), engine.allocate(settings["prepared"][-1])]
+        fixed = [block.pointer for block in memory[:-1]] + [memory[-1].pointer + at for at in settings["prepared"][:-1]]
+        step = CStep(load_library(kernel.binary), settings, memory, fixed)
+        if settings["setup"]:
+            engine.segment([step.launches("setup", settings["setup"], [0] * (1 + settings["boundary"]) + fixed)]).run()
+        return step
+
+
+@dataclass(frozen=True)
+class CStep:
+    library: Library
+    settings: Mapping[str, Any]
+    memory: Sequence[Memory]  # keeps `fixed` valid
+    fixed: Sequence[int]  # the addresses of constants and prepared buffers
+
+    def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CpuLaunch]:
+        scratch = [workspace + offset for offset in self.settings["scratch"][:-1]]
+        return self.launches("stage", self.settings["stages"], [status, *inputs, *outputs, *self.fixed, *scratch])
+
+    def launches(self, prefix: str, tasks: Sequence[int], arguments: Sequence[int]) -> list[CpuLaunch]:
+        return [CpuLaunch(self.library.address(f"{prefix}{i}"), arguments, count) for i, count in enumerate(tasks)]
+
+
+@cache
+def _version() -> str:
+    return f"{generator_version('c')}+{digest([compiler_version(), _FLAGS])[:8]}"
+
+
+def _program(region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Program:
+    tiling = CSchedule.of(schedule, INSTRUCTION_SETS[target.device.isa], target.threads).tiling
+    return lower(region, layouts, partial(CpuBuilder, tiling))
+
+
+def _emit(program: Program, schedule: Schedule, target: Target) -> CSource:
+    isa = INSTRUCTION_SETS[target.device.isa]
+    return emit(program, CSchedule.of(schedule, isa, target.threads).loops, isa.lanes, target.threads)
+
+
+def _offsets(buffers: Sequence[Buffer]) -> list[int]:
+    """Where each buffer starts in a shared block, and then the block's size."""
+    return list(itertools.accumulate((-(-item.nbytes // ALIGNMENT) * ALIGNMENT for item in buffers), initial=0))

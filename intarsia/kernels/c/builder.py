@@ -1,0 +1,145 @@
+"""Lowers products for the CPU: chooses how each operand is addressed, and copies those that do not suit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from intarsia.graph.ir import Graph
+from intarsia.kernels.c.product import Product, Tiling, fuse_epilogues, placeholder
+from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Load, Within, branch, compute_type, literal, load
+from intarsia.kernels.geometry import Window
+from intarsia.kernels.index import Axis, Index, constant, dot, flatten, indices_of, new_axes, new_axis
+from intarsia.kernels.lowering.builder import Builder, Lowerer, Point, Tensor, stored_tensor
+from intarsia.kernels.nest import Program, next_reshaping
+from intarsia.kernels.terms import substitute
+from intarsia.layout.order import Layouts, Order, channels_last, row_major, strides
+
+_MIN_GROUP_OUTPUTS = 4  # with fewer, a tile's columns are mostly empty, and a loop across channels is faster
+
+
+class CpuBuilder(Builder):
+    cut_lanes = True
+
+    def __init__(self, tiling: Tiling, region: Graph, layouts: Layouts, staged: bool) -> None:
+        super().__init__(region, layouts, staged)
+        self.tiling = tiling
+
+    def build(self, lowerers: Mapping[str, Lowerer]) -> Program:
+        program = super().build(lowerers)
+        return replace(program, stages=tuple(fuse_epilogues(program.stages)))
+
+    def matrix_product(self, left: Tensor, right: Tensor) -> Tensor:
+        if not _tileable(left, right):
+            return super().matrix_product(left, right)
+        *batch, row, depth = new_axes(left.shape)
+        column, items = new_axis(right.shape[-1]), indices_of(batch)
+        if not _strided(left.at(*items, row.index, depth.index)):
+            left = self._copy(left, row_major(len(left.shape)))
+        shape = (*left.shape[:-1], column.extent)
+        target = self._product(
+            [*batch, row],
+            [depth],
+            column,
+            left.at(*items, row.index, depth.index),
+            right.at(*items, depth.index, column.index),
+            flatten((*items, row.index, column.index), shape),
+        )
+        return stored_tensor(target, shape, row_major(len(shape)))
+
+    def convolution(self, image: Tensor, filters: Tensor, window: Window, groups: int) -> Tensor:
+        rank, (outputs, depth) = len(image.shape), filters.shape[:2]
+        order = self._image_order(image)
+        if not _tileable(image, filters) or 0 in window.result:
+            return super().convolution(image, filters, window, groups)
+        if groups > 1 and outputs // groups < _MIN_GROUP_OUTPUTS:
+            if order != row_major(rank) and self.is_fixed(filters):
+                filters = self._copy(filters, (*range(1, rank), 0))
+            return super().convolution(image, filters, window, groups)
+        item, group, channel, column = new_axes((image.shape[0], groups, depth, outputs // groups))
+        place, taps = new_axes(window.result), new_axes(window.kernel)
+        position = window.position(indices_of(place), indices_of(taps))
+        point = (item.index, group.index * depth + channel.index, *position)
+        if not (all(test.always for test in window.inside(position)) and _strided(image.at(*point))):
+            image = self._padded(image, position, order)
+        shape, output = (item.extent, outputs, *window.result), group.index * column.extent + column.index
+        target = self._product(
+            [group, item, *place],
+            [channel, *taps],
+            column,
+            image.at(*point),
+            filters.at(output, channel.index, *indices_of(taps)),
+            dot((item.index, output, *indices_of(place)), strides(shape, channels_last(rank))),
+        )
+        return stored_tensor(target, shape, channels_last(rank))
+
+    def _image_order(self, image: Tensor) -> Order:
+        """The order in which the image already lies, so that copying it transposes nothing."""
+        axes = new_axes(image.shape)
+        value = image.at(*indices_of(axes))
+        planar = isinstance(value, Load) and axes[1].extent > 1 and value.offset.stride(axes[1]) != 1
+        return row_major(len(axes)) if planar else channels_last(len(axes))
+
+    def _copy(self, tensor: Tensor, order: Order) -> Tensor:
+        return stored_tensor(self.buffer_for(tensor, order), tensor.shape, order)
+
+    def _padded(self, image: Tensor, position: Sequence[Index], order: Order) -> Tensor:
+        """A copy that holds every position that is read, addressed by the image's own coordinates."""
+        first = [0, 0, *(index.bounds[0] for index in position)]
+        shape = (*image.shape[:2], *(index.bounds[1] - index.bounds[0] + 1 for index in position))
+
+        def element(point: Point) -> Expr:
+            source = [index + start for index, start in zip(point, first, strict=True)]
+            tests = [Within(index, 0, extent) for index, extent in zip(source, image.shape, strict=True)]
+            return branch(tests, image.at(*source), literal(0, image.dtype))
+
+        copy = self._copy(Tensor(shape, image.dtype, element), order)
+        return Tensor(shape, copy.dtype, lambda point: copy.at(*(i - n for i, n in zip(point, first, strict=True))))
+
+    def _product(
+        self, outer: Sequence[Axis], depth: Sequence[Axis], column: Axis, left: Expr, right: Expr, offset: Index
+    ) -> Buffer:
+        assert isinstance(left, Load)
+        batch = tuple(axis for axis in outer if axis in right.free)
+        rows = tuple(axis for axis in outer if axis.extent > 1 and axis not in batch)
+        depth = tuple(sorted((a for a in depth if a.extent > 1), key=lambda a: -abs(left.offset.factor(a))))
+        panel = new_axis(-(-column.extent // self.tiling.width))
+        panels = self._panels(right, batch, depth, column, panel)
+        while step := next_reshaping(rows, [left]):
+            rows, left, offset = tuple(step[0]), substitute(left, step[1]), substitute(offset, step[1])
+        while step := next_reshaping(depth, [left, panels]):
+            depth, left, panels = tuple(step[0]), substitute(left, step[1]), substitute(panels, step[1])
+        target = Buffer("scratch", FLOAT32, math.prod(axis.extent for axis in (*outer, column)))
+        total = placeholder(target)
+        rows, depth = rows or (new_axis(1),), depth or (new_axis(1),)
+        self.stages.append(
+            Product(batch, rows, depth, column, panel, left, panels, self.tiling, total, target, offset, total)
+        )
+        return target
+
+    def _panels(self, right: Expr, batch: Sequence[Axis], depth: Sequence[Axis], column: Axis, panel: Axis) -> Load:
+        """The right operand, in panels as wide as a tile. One that changes in each run is read in place if it can be."""
+        width = self.tiling.width
+        axes = (*batch, panel, *depth)
+
+        def element(point: Point) -> Expr:
+            number = point[len(batch)] * width + point[-1]
+            value = substitute(right, {**dict(zip(axes, point, strict=False)), column: number})
+            return branch([Within(number, 0, column.extent)], value, literal(0, FLOAT32))
+
+        packed = Tensor((*(axis.extent for axis in axes), width), FLOAT32, element)
+        if isinstance(right, Load) and _strided(right) and not self.is_fixed(packed):
+            whole_vectors = column.extent % self.tiling.lanes == 0
+            if whole_vectors and right.offset.stride(column) == 1:
+                return substitute(right, {column: panel.index * width})
+        buffer = self.buffer_for(packed, row_major(len(packed.shape)))
+        return load(buffer, flatten((*indices_of(axes), constant(0)), packed.shape))
+
+
+def _tileable(left: Tensor, right: Tensor) -> bool:
+    return compute_type(left.dtype) == FLOAT32 and 0 not in left.shape + right.shape
+
+
+def _strided(value: Expr) -> bool:
+    return isinstance(value, Load) and value.buffer.dtype == FLOAT32 and value.offset.linear

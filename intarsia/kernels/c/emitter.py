@@ -1,0 +1,58 @@
+"""Writes a program as one C file. Each stage is a function `void f(void *const *args, long task)`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+from intarsia.kernels.c.loops import LoopSchedule, emit_nest
+from intarsia.kernels.c.product import Product
+from intarsia.kernels.c.tiles import emit_product
+from intarsia.kernels.expr import Buffer
+from intarsia.kernels.nest import Nest, Program, Stage
+from intarsia.kernels.printer import C_TYPES, Dialect, Printer
+
+_DIALECT = Dialect(index_type="long", double_prefix="__builtin_", infinity="__builtin_inff()", nan='__builtin_nanf("")')
+
+
+@dataclass(frozen=True)
+class CSource:
+    text: str
+    setup_tasks: list[int]  # for `setup0` and so on
+    stage_tasks: list[int]  # for `stage0` and so on
+
+
+def arguments(program: Program) -> list[Buffer]:
+    """What `args` holds, after the status word."""
+    internal = (program.buffers("constant"), program.buffers("prepared"), program.buffers("scratch"))
+    return [*program.inputs, *program.outputs, *(buffer for group in internal for buffer in group)]
+
+
+def emit(program: Program, schedule: LoopSchedule, lanes: int, threads: int) -> CSource:
+    slots = {buffer: slot for slot, buffer in enumerate(arguments(program), 1)}
+    parts = [_prelude(), f"typedef float ix_vector __attribute__((vector_size({lanes * 4}), aligned(4), may_alias));"]
+
+    def function(name: str, stage: Stage) -> int:
+        printer = Printer(_DIALECT, {buffer: f"p{slot}" for buffer, slot in slots.items()})
+        printer.line("int *const status __attribute__((unused)) = args[0];")
+        for position, buffer in enumerate(stage.buffers):
+            pointer = f"{'const ' * (position > 0)}{C_TYPES[buffer.dtype]} *restrict const"
+            printer.line(f"{pointer} {printer.buffers[buffer]} = args[{slots[buffer]}];")
+        if isinstance(stage, Product):
+            helpers, tasks = emit_product(printer, stage, name, threads)
+            parts.extend(helpers)
+        else:
+            assert isinstance(stage, Nest)
+            tasks = emit_nest(printer, stage, schedule)
+        parts.append(f"/* {tasks} task(s) */\nvoid {name}(void *const *args, long task) {{\n{printer.text}\n}}")
+        return tasks
+
+    setup = [function(f"setup{number}", nest) for number, nest in enumerate(program.setup)]
+    stages = [function(f"stage{number}", stage) for number, stage in enumerate(program.stages)]
+    return CSource("\n\n".join(parts) + "\n", setup, stages)
+
+
+@cache
+def _prelude() -> str:
+    return files(__package__).joinpath("prelude.h").read_text()

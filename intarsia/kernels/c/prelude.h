@@ -1,0 +1,66 @@
+/* No system header is included: parsing them would take longer than compiling the kernel. */
+#define IX_INLINE static inline __attribute__((always_inline, unused))
+#define ix_log __builtin_logf
+#define ix_log1p __builtin_log1pf
+#define ix_sqrt __builtin_sqrtf
+#define ix_sin __builtin_sinf
+#define ix_cos __builtin_cosf
+#define ix_floor __builtin_floorf
+#define ix_ceil __builtin_ceilf
+#define ix_rint __builtin_rintf
+#define ix_pow __builtin_powf
+#define ix_fmod __builtin_fmodf
+#define ix_fabs __builtin_fabsf
+
+IX_INLINE float ix_float(unsigned bits) { float x; __builtin_memcpy(&x, &bits, 4); return x; }
+IX_INLINE unsigned ix_bits(float x) { unsigned bits; __builtin_memcpy(&bits, &x, 4); return bits; }
+
+/* A NaN fails both tests and passes through. */
+IX_INLINE float ix_clamp(float x, float low, float high) { x = low > x ? low : x; return high < x ? high : x; }
+
+/* exp, tanh and erf are minimax fits with no branch or call, so that loops over them vectorise. */
+IX_INLINE float ix_exp(float x) {
+  const float c = ix_clamp(x, -86.5f, 89.0f);
+  /* Adding 1.5 * 2^23 leaves the rounded integer in the low bits; 126 more makes it an exponent field. */
+  const float shifted = c * 1.44269504f + 12583038.0f, n = shifted - 12583038.0f;
+  const float r = (c - n * 0.693359375f) + n * 2.12194440e-4f;
+  /* Twice e^r, times 2^(n-1): 2^n itself is not finite at the top of the range. */
+  const float twice = 2.0f + r * (2.0f + r * (0.999984628f + r * (0.333342292f + r * (0.0837803258f + r * 0.0166250608f))));
+  return x < -86.5f ? 0.0f : twice * ix_float(ix_bits(shifted) << 23);
+}
+
+IX_INLINE float ix_tanh(float x) {
+  const float c = ix_clamp(x, -9.0f, 9.0f), s = c * c;
+  const float p = 1.0f + s * (0.133810363f + s * (3.49560041e-3f + s * (2.06092693e-5f + s * 1.33548927e-8f)));
+  const float q = 1.0f + s * (0.467143519f + s * (0.0258770299f + s * (3.28565425e-4f + s * 7.77665881e-7f)));
+  return ix_clamp(c * p / q, -1.0f, 1.0f);
+}
+
+IX_INLINE float ix_erf(float x) {
+  const float c = ix_clamp(x, -4.0f, 4.0f), s = c * c;
+  const float p = 1.12837915f + s * (0.189665525f + s * (0.0526679143f + s * (3.73829052e-3f + s * (2.85060976e-4f + s * 2.06648409e-6f))));
+  const float q = 1.0f + s * (0.501419478f + s * (0.113818424f + s * (0.0149141669f + s * (1.15736268e-3f + s * 3.82700679e-5f))));
+  return ix_clamp(c * p / q, -1.0f, 1.0f);
+}
+
+IX_INLINE float ix_from_bf16(unsigned short half) { return ix_float((unsigned)half << 16); }
+
+IX_INLINE unsigned short ix_to_bf16(float x) {
+  const unsigned bits = ix_bits(x);
+  return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+IX_INLINE float ix_from_f16(unsigned short half) {
+  const unsigned sign = (half & 0x8000u) << 16, size = half & 0x7fffu;
+  const unsigned normal = (size << 13) + (size >= 0x7c00 ? 224u << 23 : 112u << 23);
+  return ix_float(sign | (size < 0x400 ? ix_bits((float)(int)size * 0x1p-24f) : normal));
+}
+
+IX_INLINE unsigned short ix_to_f16(float x) {
+  const unsigned size = ix_bits(x) & 0x7fffffffu;
+  const unsigned normal = (size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+  /* Next to 0.5, a float's last bit is worth the least float16, so the addition rounds. */
+  const unsigned tiny = ix_bits(ix_float(size) + 0.5f) - ix_bits(0.5f);
+  const unsigned finite = size < 113u << 23 ? tiny : normal < 0x7c00 ? normal : 0x7c00;
+  return (ix_bits(x) >> 16 & 0x8000) | (size > 0x7f800000u ? 0x7e00 : finite);
+}

@@ -1,0 +1,70 @@
+"""Takes timing samples of rivals in turns, so that a slow moment of the machine falls on all of them."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+_FIRST_ROUNDS = 3
+_LEAST_ROUNDS = 7
+_MOST_ROUNDS = 31
+_SECONDS_EACH = 0.04
+_CLEAR_LOSER = 1.3  # times the leader's best sample
+
+_RACE_ROUNDS = 7
+_TURN_RUNS = 30
+_TURN_SECONDS = 0.25  # shorter turns let one runtime's idle threads decide its rival's time
+_RACE_SECONDS_EACH = 4.0
+
+
+@dataclass(frozen=True)
+class Timing:
+    median_us: float
+    spread_us: float  # the interquartile range
+    samples: int
+
+    @staticmethod
+    def of(samples: Sequence[float]) -> Timing:
+        low, median, high = np.percentile(samples, [25, 50, 75])
+        return Timing(float(median), float(high - low), len(samples))
+
+
+def time_kernels(stopwatches: Sequence[Callable[[], float]]) -> list[Timing]:
+    samples: list[list[float]] = [[] for _ in stopwatches]
+    running = list(range(len(stopwatches)))
+    start = time.perf_counter()
+    for finished in range(1, _MOST_ROUNDS + 1):
+        for rival in running:
+            samples[rival].append(stopwatches[rival]())
+        if finished == _FIRST_ROUNDS:
+            best = min(map(min, samples))
+            running = [rival for rival in running if min(samples[rival]) <= best * _CLEAR_LOSER]
+        if finished >= _LEAST_ROUNDS and time.perf_counter() - start > _SECONDS_EACH * len(stopwatches):
+            break
+    return [Timing.of(taken) for taken in samples]
+
+
+def race(runners: Mapping[str, Callable[[], object]]) -> dict[str, Timing]:
+    """Wall times of whole models, in shuffled turns. The first run of a turn refills the caches, and is not counted."""
+    samples: dict[str, list[float]] = {name: [] for name in runners}
+    shuffler, start = random.Random(0), time.perf_counter()
+    for finished in range(1, _RACE_ROUNDS + 1):
+        for name in shuffler.sample(list(runners), len(runners)):
+            runners[name]()
+            samples[name] += _turn(runners[name])
+        if finished >= _FIRST_ROUNDS and time.perf_counter() - start > _RACE_SECONDS_EACH * len(runners):
+            break
+    return {name: Timing.of(taken) for name, taken in samples.items()}
+
+
+def _turn(runner: Callable[[], object]) -> list[float]:
+    taken: list[float] = []
+    while len(taken) < 2 or (len(taken) < _TURN_RUNS and sum(taken) < _TURN_SECONDS * 1e6):
+        start = time.perf_counter()
+        runner()
+        taken.append((time.perf_counter() - start) * 1e6)
+    return taken

@@ -1,0 +1,160 @@
+"""The functions that a job's tasks run in the child process. Each finds the job's model open, or opens it."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
+from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses
+from intarsia.errors import IntarsiaError
+from intarsia.graph.structure import digest
+from intarsia.jobs import ConversionReport, Measurement, Outcome, PartitionReport, TensorLayout
+from intarsia.measure.timing import Timing, race
+from intarsia.plan.file import write_plan
+from intarsia.tuning import finals, trials
+from intarsia.tuning.catalog import is_runtime
+from intarsia.tuning.planner import Planner, planner_of
+from intarsia.tuning.records import Costs, Finalist, Job, Proposal, Survey, Wave, schedule_text
+from intarsia.tuning.subject import subject_of
+
+VERDICT_VERSION = 1
+_compiled_ahead: dict[tuple[Proposal, str], Kernel | IntarsiaError] = {}
+
+
+def open_model(job: Job) -> list[str]:
+    """Import it, and name its loops."""
+    return subject_of(job).loops
+
+
+def survey(job: Job) -> Survey:
+    subject = subject_of(job)
+    target, notes = subject.target, []
+    generator = next(item for item in backend_statuses(job.device) if item.name == GENERATORS[job.device.kind])
+    if generator.unavailable:
+        notes.append(f"No kernels were generated: {generator.unavailable}.")
+    if job.device.kind == "cuda":
+        notes.append("No GPU runtime was raced: ONNX Runtime ran on the host's CPU.")
+    if len(subject.cases) == 1:
+        notes.append("The plan was checked on one input only, since a second could not safely be made from it.")
+    if subject.random_outputs:
+        notes.append(
+            f"Random outputs were checked for shape and type only: {', '.join(sorted(subject.random_outputs))}."
+        )
+    versions = {name: subject.versions.get(name) for name in {*subject.competitors, FALLBACK, generator.name}}
+    device = [target.device.fingerprint, target.threads, target.precision]
+    key = digest([VERDICT_VERSION, subject.structure, subject.competitors, versions, job.options.tolerance, device])
+    return Survey(target=target, dims=subject.dims, nodes=len(subject.graph.nodes), verdict_key=key, notes=notes)
+
+
+def _planner(job: Job, merged: Sequence[Proposal]) -> Planner:
+    planner = planner_of(subject_of(job))
+    planner.restore(merged)
+    return planner
+
+
+def keys(job: Job, merged: Sequence[Proposal]) -> tuple[list[str], list[str]]:
+    """The candidates' keys, and the others whose costs a search may use."""
+    planner = _planner(job, merged)
+    return planner.keys(), planner.related_keys()
+
+
+def refusals(job: Job, costs: Costs) -> list[Measurement]:
+    subject = subject_of(job)
+    refused = planner_of(subject).catalog.refusals
+    return [
+        trials.describe(subject, p, {}, Outcome.UNSUPPORTED, why) for p, why in refused.values() if p.key not in costs
+    ]
+
+
+def next_wave(job: Job, number: int, merged: Sequence[Proposal], costs: Costs) -> tuple[Wave, list[Proposal]]:
+    planner = _planner(job, merged)
+    if number > 1:
+        return planner.closing_wave(costs)
+    return (planner.rival_wave if number else planner.first_wave)(costs), []
+
+
+def families(job: Job, proposals: Sequence[Proposal]) -> list[str]:
+    """Only the generator is asked, since a library may crash while it answers."""
+    subject = subject_of(job)
+    generator = GENERATORS[job.device.kind]
+    return [trials.schedule_space(subject, p).family if p.backend == generator else "" for p in proposals]
+
+
+def ready(job: Job, tensors: Sequence[str]) -> float:
+    """Do whatever slow work a new child needs before it measures. Returns the tolerance."""
+    subject = subject_of(job)
+    subject.values.ensure(tensors)
+    assert subject.cases
+    return subject.tolerance
+
+
+def schedule_space(job: Job, proposal: Proposal) -> ScheduleSpace:
+    return trials.schedule_space(subject_of(job), proposal)
+
+
+def compile_ahead(job: Job, work: Sequence[tuple[Proposal, Schedule]]) -> None:
+    """Compile on all cores now, so that no compiler runs while anything is timed."""
+    _compiled_ahead.clear()
+    kernels = trials.compile_all(subject_of(job), work)
+    _compiled_ahead.update({(p, schedule_text(s)): kernel for (p, s), kernel in zip(work, kernels, strict=True)})
+
+
+def measure(job: Job, proposal: Proposal, schedules: Sequence[Schedule]) -> list[Measurement]:
+    subject = subject_of(job)
+    missing = [schedule for schedule in schedules if (proposal, schedule_text(schedule)) not in _compiled_ahead]
+    fresh = iter(trials.compile_all(subject, [(proposal, schedule) for schedule in missing]))
+    kernels = [next(fresh) if s in missing else _compiled_ahead.pop((proposal, schedule_text(s))) for s in schedules]
+    return trials.measure(subject, proposal, schedules, kernels)
+
+
+def failure(job: Job, proposal: Proposal, schedule: Schedule, outcome: Outcome, detail: str) -> Measurement:
+    return trials.describe(subject_of(job), proposal, schedule, outcome, detail)
+
+
+def finalists(job: Job, merged: Sequence[Proposal], costs: Costs, corrections: Mapping[str, float]) -> list[Finalist]:
+    return _planner(job, merged).finalists(costs, corrections)
+
+
+def baselines(job: Job) -> list[tuple[Proposal, str | None]]:
+    """Each with the reason why it must not be the plan, if there is one."""
+    subject = subject_of(job)
+    return [(subject.baseline(n), finals.unfit_reason(subject, n)) for n in subject.competitors if is_runtime(n)]
+
+
+def last_resort(job: Job) -> Proposal:
+    return subject_of(job).baseline(FALLBACK)
+
+
+def check(job: Job, finalist: Finalist, profile: bool) -> finals.Check:
+    gc.collect()
+    return finals.check(subject_of(job), finalist, profile)
+
+
+def blame(job: Job, finalist: Finalist) -> list[Measurement]:
+    return finals.blame(subject_of(job), finalist)
+
+
+def time_plans(job: Job, plans: Sequence[Finalist]) -> list[Timing]:
+    gc.collect()
+    subject = subject_of(job)
+    routes = [finals.load(subject, finals.build(subject, plan)) for plan in plans]
+    return list(race({str(number): finals.runner(subject, route) for number, route in enumerate(routes)}).values())
+
+
+@dataclass(frozen=True)
+class Saved:
+    path: Path
+    partitions: list[PartitionReport]
+    conversions: list[ConversionReport]
+    layouts: list[TensorLayout]
+
+
+def save(job: Job, finalist: Finalist) -> Saved:
+    subject = subject_of(job)
+    built, path = finals.build(subject, finalist), job.files.scratch / "result.plan"
+    write_plan(built.data, path)
+    partitions = finals.partition_reports(subject.graph, finalist)
+    return Saved(path, partitions, built.conversions, finals.tensor_layouts(subject, finalist.partitions))

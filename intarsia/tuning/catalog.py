@@ -1,0 +1,128 @@
+"""Every candidate that the competing backends propose for a graph, at each layout that they take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from intarsia.backends.protocol import Runtime
+from intarsia.backends.registry import FALLBACK, get_backend
+from intarsia.devices.device import Target
+from intarsia.errors import UnsupportedError
+from intarsia.graph.ir import Graph, Node
+from intarsia.graph.structure import structure_digest
+from intarsia.layout.images import Images
+from intarsia.layout.order import Layouts, Order
+from intarsia.measure.keys import cost_key
+from intarsia.rules import enumerate_candidates, members, parse_spec
+from intarsia.search import Choice
+from intarsia.tuning.records import Proposal
+
+# A rough machine, used only to choose what to measure first and to stand in for a cost that the budget left out.
+_LAUNCH_US = 2.0
+_BYTES_PER_US = 10_000
+_MULTIPLIES_PER_US = 50_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    proposal: Proposal
+    bits: int
+    layouts: Layouts
+    estimate_us: float
+
+    def choice(self, cost: float) -> Choice:
+        return Choice(self.bits, cost, self.layouts)
+
+
+def is_runtime(backend: str) -> bool:
+    return isinstance(get_backend(backend), Runtime)
+
+
+def copy_estimate(nbytes: int) -> float:
+    return _LAUNCH_US + nbytes / _BYTES_PER_US
+
+
+class Catalog:
+    """`versions` has every usable backend. The fallback's single nodes are always listed, competitor or not."""
+
+    def __init__(self, graph: Graph, target: Target, versions: Mapping[str, str], competitors: Sequence[str]) -> None:
+        self._graph, self._target, self._versions = graph, target, versions
+        self._images = Images(graph)
+        self._regions: dict[int, tuple[Graph, str]] = {}
+        self._answers: dict[object, list[int] | str] = {}
+        self._listed: dict[tuple[str, int], list[Entry]] = {}
+        self.refusals: dict[str, tuple[Proposal, str]] = {}  # by key
+        self.competitors = competitors
+        found: dict[str, list[tuple[int, str]]] = {}
+        for backend in competitors:
+            rule = get_backend(backend).rule()
+            if repr(rule) not in found:
+                candidates = enumerate_candidates(graph, parse_spec({"name": "spec", "rule": rule}))
+                found[repr(rule)] = [(c.nodes, c.rule_name.removeprefix("spec.")) for c in candidates if not c.refused]
+            for bits, name in found[repr(rule)]:
+                self.add(backend, bits, f"{backend}.{name}")
+        for index, node in enumerate(graph.nodes):
+            self.add(FALLBACK, 1 << index, f"{FALLBACK}.{node.op}")
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (entry for entries in self._listed.values() for entry in entries)
+
+    def at(self, backend: str, bits: int) -> list[Entry]:
+        return self._listed.get((backend, bits), [])
+
+    def add(self, backend: str, bits: int, rule_name: str) -> list[Entry]:
+        if (backend, bits) not in self._listed:
+            self._listed[backend, bits] = self._entries(backend, bits, rule_name)
+        return self._listed[backend, bits]
+
+    def _entries(self, backend: str, bits: int, rule_name: str) -> list[Entry]:
+        nodes = tuple(members(bits))
+        if bits not in self._regions:
+            region = self._graph.extract(nodes)
+            self._regions[bits] = region, structure_digest(region)
+        region, structure = self._regions[bits]
+        if any(node.random for node in region.nodes) and (backend != FALLBACK or len(nodes) > 1):
+            return []
+
+        def propose(orders: tuple[Order | None, ...]) -> Proposal:
+            key = cost_key(structure, orders, backend, self._versions[backend], self._target)
+            return Proposal(
+                kind="partition", backend=backend, rule_name=rule_name, nodes=nodes, layouts=orders, key=key
+            )
+
+        offered = self._images.offers(region)
+        orders = tuple(tuple(layouts.get(name) for name in region.inputs + region.outputs) for layouts in offered)
+        question = (backend, structure, orders)
+        if question not in self._answers:
+            try:
+                taken = get_backend(backend).layouts(region, offered, self._target)
+                self._answers[question] = [offered.index(layouts) for layouts in taken]
+            except UnsupportedError as error:
+                self._answers[question] = str(error)
+        answer = self._answers[question]
+        if isinstance(answer, str):
+            refused = propose(orders[0])
+            self.refusals.setdefault(refused.key, (refused, answer))
+            return []
+        images = max(offered, key=len)
+        return [Entry(propose(orders[i]), bits, offered[i], _estimate(region, offered[i], images)) for i in answer]
+
+
+def _estimate(region: Graph, layouts: Layouts, images: Layouts) -> float:
+    sizes = {name: region.types[name].nbytes for name in region.inputs + region.outputs if region.types[name].static}
+    traffic = sum(sizes.values())
+    if any(node.kind == "Conv" for node in region.nodes):
+        # Convolutions usually favour channels last, by more than a conversion costs unless the channels are few.
+        planar = [name for name in images if name not in layouts]
+        traffic += sum(sizes[name] * (4 if region.types[name].dims[1] > 4 else 1) for name in planar)
+    return copy_estimate(traffic) + sum(_multiplies(region, node) for node in region.nodes) / _MULTIPLIES_PER_US
+
+
+def _multiplies(region: Graph, node: Node) -> int:
+    if node.kind not in ("Conv", "Gemm", "MatMul") or not region.is_static(node):
+        return 0
+    left, right, result = (region.types[name].dims for name in (*node.inputs[:2], node.outputs[0]))
+    depth = math.prod(right[1:]) if node.op == "Conv" else left[0 if node.attr("transA", 0) else -1]
+    return math.prod(result) * depth

@@ -1,0 +1,202 @@
+"""The `race` task: checks the finalists end to end, refines them, and races the best against the baselines."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from intarsia.errors import IntarsiaError
+from intarsia.jobs import JobResult, Outcome, Progress
+from intarsia.measure.timing import Timing
+from intarsia.tuning import calls
+from intarsia.tuning.contract import ChildFailedError, Finish
+from intarsia.tuning.finals import Check
+from intarsia.tuning.planner import pick_for
+from intarsia.tuning.records import Costs, Finalist, Pick
+from intarsia.tuning.stage import Stage
+
+_MOST_REPAIRS = 3
+_MOST_UNMEASURED_KEYS = 8  # with more, compiling them would overrun a budget, and a baseline is the safer bet
+
+
+class Verdict(BaseModel):
+    """What a race decided. It names no tensor or node, so it holds for any copy of the model."""
+
+    winner: Finalist
+    timing: Timing
+    baselines: dict[str, Timing | None]
+    candidates: int
+    outcomes: dict[Outcome, int]
+    notes: list[str]
+
+
+class Judge:
+    def __init__(self, stage: Stage) -> None:
+        assert stage.state.survey is not None
+        self._stage, self._survey = stage, stage.state.survey
+        self._notes: list[str] = []
+        self._checked: list[tuple[Finalist, Check]] = []
+
+    def repeat(self) -> Finish | None:
+        """Rebuild the plan of an earlier job on the same structure, if there was one and its plan is right here too."""
+        stored = self._stage.context.verdict(self._survey.verdict_key)
+        if stored is None:
+            return None
+        verdict = Verdict.model_validate(stored)
+        self._say("rebuilding the plan that won an earlier race")
+        check = self._check(verdict.winner, profile=False)
+        return self._finish(verdict, check, measured=0, raced=False) if check.passed else None
+
+    def decide(self) -> Finish:
+        stage = self._stage
+        keys, costs = stage.all_costs()
+        baselines, eligible = self._baselines(costs)
+        own = self._best_own_plan(has_baseline=bool(eligible))
+        entrants = [*own, *(plan for plan in baselines.values() if plan)]
+        if not own and not eligible:
+            own = [self._last_resort()]
+            entrants = own + entrants
+        self._say("racing the plan against the baselines" if baselines else "timing the plan")
+        timed = self._race(entrants)
+        allowed = [(plan, timing) for plan, timing in timed if plan in own or plan.baseline in eligible]
+        if not allowed:
+            raise IntarsiaError("every plan crashed while it was being timed; see the worker's log")
+        winner, timing = min(allowed, key=lambda pair: pair[1].median_us)
+        check = self._check(winner, profile=False)
+        if winner.baseline and not winner.partitions[0].measured:
+            winner = Finalist(
+                partitions=(winner.partitions[0].model_copy(update={"cost_us": timing.median_us, "measured": True}),)
+            )
+        if winner.baseline and any(not plan.baseline for plan in own):
+            self._notes.append(f"No partitioned plan beat {winner.baseline}, so the plan runs the whole model in it.")
+        recorded = stage.context.measured_keys()
+        keys = list({*keys, *recorded, *(pick.proposal.key for pick in winner.picks)})
+        verdict = Verdict(
+            winner=winner,
+            timing=timing,
+            baselines={name: next((t for p, t in timed if p is plan), None) for name, plan in baselines.items()},
+            candidates=len(keys),
+            outcomes=Counter(known.outcome for known in stage.known(keys).values()),
+            notes=self._notes,
+        )
+        return self._finish(verdict, check, measured=len(recorded), raced=True)
+
+    def _say(self, message: str) -> None:
+        self._stage.context.report(Progress(stage="race", message=message))
+
+    def _check(self, finalist: Finalist, profile: bool) -> Check:
+        for earlier, check in self._checked:
+            if earlier == finalist:
+                return check
+        try:
+            check = self._stage.attempt(calls.check, finalist, profile)
+        except IntarsiaError as error:
+            check = Check(float("inf"), False, str(error), {})
+        self._checked.append((finalist, check))
+        return check
+
+    def _baselines(self, costs: Costs) -> tuple[dict[str, Finalist | None], list[str]]:
+        """Each runtime's plan if it gives the right outputs, and the names of those that may win."""
+        plans: dict[str, Finalist | None] = {}
+        eligible = []
+        for proposal, unfit in self._stage.call(calls.baselines):
+            name, pick = proposal.backend, pick_for(proposal, costs, 0)
+            self._say(f"checking {name} on the whole model")
+            plans[name] = None
+            if pick is None:
+                reason = self._stage.context.costs([proposal.key])[proposal.key][-1].detail
+            elif (check := self._check(Finalist(partitions=(pick,)), profile=False)).passed:
+                plans[name] = Finalist(partitions=(pick,))
+                reason = unfit or ""
+            else:
+                reason = check.detail
+            if plans[name] and not unfit:
+                eligible.append(name)
+            else:
+                self._notes.append(f"{name} {'could not be the plan' if plans[name] else 'failed'}: {reason}.")
+        return plans, eligible
+
+    def _best_own_plan(self, has_baseline: bool) -> list[Finalist]:
+        """The fastest partitioned plan that is right, if there is one."""
+        stage = self._stage
+        self._say("checking and profiling whole plans")
+        passed: list[Finalist] = []
+        for _ in range(_MOST_REPAIRS + 1):
+            finalists = self._finalists({}, has_baseline)
+            passed = [finalist for finalist in finalists if self._check(finalist, profile=True).passed]
+            if passed or not finalists:
+                break
+            try:
+                stage.context.record(stage.attempt(calls.blame, finalists[0]))
+            except ChildFailedError:
+                break
+        if not passed:
+            if finalists:
+                self._notes.append(f"No partitioned plan was right: {self._check(finalists[0], True).detail}.")
+            return []
+        corrections = {key: cost for plan in passed for key, cost in self._check(plan, True).in_context_us.items()}
+        for refined in self._finalists(corrections, has_baseline)[-1:]:
+            if not any(map(refined.same_as, passed)) and self._check(refined, profile=False).passed:
+                passed.append(refined)
+        best = passed[0]
+        # Two at a time, since each holds its own copy of the weights.
+        for challenger in passed[1:]:
+            best = min(self._race([best, challenger]), key=lambda pair: pair[1].median_us, default=(best,))[0]
+        return [best]
+
+    def _finalists(self, corrections: dict[str, float], has_baseline: bool) -> list[Finalist]:
+        stage = self._stage
+        found = stage.call(calls.finalists, stage.state.merged, stage.all_costs()[1], corrections)
+        if not (has_baseline and stage.state.budget_exhausted):
+            return found
+        return [f for f in found if len({p.proposal.key for p in f.picks if not p.measured}) <= _MOST_UNMEASURED_KEYS]
+
+    def _last_resort(self) -> Finalist:
+        proposal = self._stage.call(calls.last_resort)
+        plan = Finalist(partitions=(Pick(proposal=proposal, schedule={"optimize": False}, cost_us=0, measured=False),))
+        check = self._check(plan, profile=False)
+        if not check.passed:
+            raise IntarsiaError(f"no plan matches the reference: {check.detail}; a larger --tolerance may admit one")
+        self._notes.append("Nothing else was right, so the plan runs the model unoptimised in ONNX Runtime.")
+        return plan
+
+    def _race(self, plans: Sequence[Finalist]) -> list[tuple[Finalist, Timing]]:
+        """If the race itself fails, each plan is timed alone, and one that fails again is left out."""
+        try:
+            return list(zip(plans, self._stage.attempt(calls.time_plans, plans), strict=True))
+        except IntarsiaError as error:
+            self._notes.append(f"A race failed ({error}), so its plans were timed one by one.")
+            return [pair for plan in plans for pair in self._race([plan])] if len(plans) > 1 else []
+
+    def _finish(self, verdict: Verdict, check: Check, measured: int, raced: bool) -> Finish:
+        stage, survey = self._stage, self._survey
+        saved = stage.call(calls.save, verdict.winner)
+        settled, cut_short = sum(verdict.outcomes.values()), stage.state.budget_exhausted
+        result = JobResult(
+            latency_us=verdict.timing.median_us,
+            spread_us=verdict.timing.spread_us,
+            predicted_us=sum(item.cost_us for item in saved.partitions)
+            + sum(item.cost_us for item in saved.conversions),
+            baselines={name: timing and timing.median_us for name, timing in verdict.baselines.items()},
+            baseline_spreads_us={name: timing.spread_us for name, timing in verdict.baselines.items() if timing},
+            max_error=check.error,
+            tolerance=stage.call(calls.ready, []),
+            candidates=verdict.candidates,
+            measured=measured,
+            cached=max(settled - measured, 0),
+            unmeasured=verdict.candidates - settled,
+            outcomes=verdict.outcomes,
+            partitions=saved.partitions,
+            conversions=saved.conversions,
+            device=survey.target.device,
+            threads=survey.target.threads,
+            precision=survey.target.precision,
+            dims=survey.dims,
+            raced=raced,
+            budget_exhausted=cut_short,
+            notes=survey.notes + verdict.notes,
+        )
+        stored = (survey.verdict_key, verdict.model_dump(mode="json")) if raced and not cut_short else None
+        return Finish(result, saved.path, saved.layouts, stored)

@@ -1,0 +1,205 @@
+"""Decides what to measure next, and which plans to race.
+
+Measuring every candidate would take hours. The first wave is, for each kernel backend, the cover that moves the
+fewest bytes. The second holds rivals for its dearest partitions. Later waves hold whatever the cheapest cover
+still lacks: stand-ins for candidates that failed, conversions, and merged spans of one runtime.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache, cached_property, lru_cache
+
+from intarsia.backends.registry import FALLBACK, GENERATORS
+from intarsia.jobs import Outcome
+from intarsia.rules import bits_of
+from intarsia.search import Cover, coalesce, solve
+from intarsia.tuning.catalog import Catalog, Entry, copy_estimate, is_runtime
+from intarsia.tuning.records import Costs, Finalist, Pick, Proposal, Wave
+from intarsia.tuning.subject import Subject
+
+_MOST_RIVAL_KEYS = 72
+# Surcharges for each node, in microseconds. Each outweighs any difference in the costs below it.
+_OTHER_KERNELS = 1e3
+_DISFAVOURED = 1e5
+_UNMEASURED = 1e6
+_UNINVITED = 1e7
+
+
+class Planner:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self.catalog = Catalog(subject.graph, subject.target, subject.versions, subject.competitors)
+        self.baselines = [subject.baseline(name) for name in subject.competitors if is_runtime(name)]
+        self._kernel_backends = [name for name in subject.competitors if not is_runtime(name)]
+        self._conversion = cache(subject.conversion)
+
+    def keys(self) -> list[str]:
+        """Of all candidates, those that a backend refused included."""
+        invited = (entry.proposal.key for entry in self.catalog if entry.proposal.backend in self.catalog.competitors)
+        return list(dict.fromkeys([*(item.key for item in self.baselines), *invited, *self.catalog.refusals]))
+
+    def related_keys(self) -> list[str]:
+        """Of the conversions and the fallback nodes that a cover might need."""
+        conversions = (
+            self._conversion(tensor, *pair).key
+            for tensor, order in {item for entry in self.catalog for item in entry.layouts.items()}
+            for pair in ((None, order), (order, None))
+            if self._converts
+        )
+        return list({*conversions, *(entry.proposal.key for entry in self.catalog)})
+
+    def restore(self, merged: Iterable[Proposal]) -> None:
+        for proposal in merged:
+            self.catalog.add(proposal.backend, bits_of(proposal.nodes), proposal.rule_name)
+
+    @property
+    def _converts(self) -> bool:
+        return GENERATORS[self._subject.target.device.kind] in self._subject.versions
+
+    @cached_property
+    def first_covers(self) -> list[Finalist]:
+        def price(favourite: str) -> Callable[[Entry], float]:
+            def priced(entry: Entry) -> float:
+                backend, count = entry.proposal.backend, len(entry.proposal.nodes)
+                surcharge = (
+                    _OTHER_KERNELS if backend in self._kernel_backends else _DISFAVOURED * (1 + (backend != FALLBACK))
+                )
+                return entry.estimate_us + count * (0 if backend == favourite else surcharge)
+
+            return priced
+
+        covers = [self._cheapest(list(self.catalog), price(name), {}) for name in self._kernel_backends]
+        return [cover for cover in covers if cover]
+
+    @property
+    def _first_picks(self) -> list[Pick]:
+        return [pick for cover in self.first_covers for pick in cover.picks]
+
+    def first_wave(self, costs: Costs) -> Wave:
+        picks = _by_total(self._first_picks, lambda pick: pick.cost_us)
+        return self._wave([*self.baselines, *(pick.proposal for pick in picks)], costs)
+
+    def rival_wave(self, costs: Costs) -> Wave:
+        """Other layouts and backends for the same nodes come first, and then those nodes one by one."""
+        timed = [pick for pick in self._first_picks if pick.proposal.kind == "partition" and pick.proposal.key in costs]
+        dearest = [pick.proposal for pick in _by_total(timed, lambda pick: costs[pick.proposal.key].cost_us)]
+        rivals = [
+            entry.proposal
+            for proposal in dearest
+            for backend in self.catalog.competitors
+            for entry in self.catalog.at(backend, bits_of(proposal.nodes))
+        ]
+        rivals += [
+            e.proposal for item in dearest for node in item.nodes for e in self.catalog.at(item.backend, 1 << node)
+        ]
+        first = {pick.proposal.key for pick in self._first_picks}
+        distinct = {proposal.key: proposal for proposal in reversed(rivals) if proposal.key not in first}
+        ranked = [distinct[key] for key in dict.fromkeys(item.key for item in rivals) if key in distinct]
+        return self._wave(ranked[:_MOST_RIVAL_KEYS], costs)
+
+    def closing_wave(self, costs: Costs) -> tuple[Wave, list[Proposal]]:
+        """What the best covers still lack, and the merged spans that were added to the catalog."""
+        finalists = self.finalists(costs)
+        merged = [proposal for finalist in finalists for proposal in self._merged(finalist)]
+        return self._wave([*(pick.proposal for item in finalists for pick in item.picks), *merged], costs), merged
+
+    def _merged(self, finalist: Finalist) -> list[Proposal]:
+        graph = self._subject.graph
+
+        def group(proposal: Proposal) -> str | None:
+            lone = any(graph.nodes[index].random for index in proposal.nodes)
+            return proposal.backend if is_runtime(proposal.backend) and not lone else None
+
+        before = [(bits_of(pick.proposal.nodes), group(pick.proposal)) for pick in finalist.partitions]
+        spans = [(bits, str(name)) for bits, name in coalesce(graph, before) if (bits, name) not in before]
+        return [entry.proposal for bits, name in spans for entry in self.catalog.add(name, bits, f"{name}.merged")]
+
+    def _wave(self, proposals: Iterable[Proposal], costs: Costs) -> Wave:
+        missing: dict[str, Proposal] = {}
+        for proposal in proposals:
+            if proposal.key not in costs:
+                missing.setdefault(proposal.key, proposal)
+        tensors = [item.tensor for item in missing.values() if item.kind == "conversion"]
+        for proposal in (item for item in missing.values() if item.kind == "partition"):
+            tensors += [name for side in self._subject.graph.boundary(proposal.nodes) for name in side]
+        return Wave(proposals=list(missing.values()), tensors=list(dict.fromkeys(tensors)))
+
+    def finalists(self, costs: Costs, corrections: Mapping[str, float] | None = None) -> list[Finalist]:
+        """The cheapest cover, and the cheapest that avoids runtimes: their small partitions time better than they run."""
+        if not self._kernel_backends and self._subject.graph.nodes:
+            return []
+        stand_ins = {pick.proposal for pick in self._first_picks}
+        usable = [
+            entry
+            for entry in self.catalog
+            if (
+                costs[entry.proposal.key].outcome == Outcome.OK
+                if entry.proposal.key in costs
+                else len(entry.proposal.nodes) == 1 or entry.proposal in stand_ins
+            )
+        ]
+
+        def price(runtime_surcharge: float) -> Callable[[Entry], float]:
+            def priced(entry: Entry) -> float:
+                proposal = entry.proposal
+                surcharge = runtime_surcharge * is_runtime(proposal.backend)
+                surcharge += _UNINVITED * (proposal.backend not in self.catalog.competitors)
+                if proposal.key not in costs:
+                    return entry.estimate_us + (surcharge + _UNMEASURED) * len(proposal.nodes)
+                return (corrections or {}).get(proposal.key, costs[proposal.key].cost_us) + surcharge * len(
+                    proposal.nodes
+                )
+
+            return priced
+
+        found: list[Finalist] = []
+        for surcharge in (_DISFAVOURED, 0.0):
+            finalist = self._cheapest(usable, price(surcharge), costs)
+            if finalist and not any(map(finalist.same_as, found)):
+                found.append(finalist)
+        return found
+
+    def _cheapest(self, entries: Sequence[Entry], price: Callable[[Entry], float], costs: Costs) -> Finalist | None:
+        graph = self._subject.graph
+
+        def conversion(tensor: str, source: Hashable, target: Hashable) -> Pick | None:
+            estimate = copy_estimate(2 * graph.types[tensor].nbytes)
+            return pick_for(self._conversion(tensor, source, target), costs, estimate) if self._converts else None
+
+        def conversion_cost(tensor: str, source: Hashable, target: Hashable) -> float | None:
+            pick = conversion(tensor, source, target)
+            return pick.cost_us if pick else None
+
+        cover = solve(graph, [entry.choice(price(entry)) for entry in entries], conversion_cost)
+        if not isinstance(cover, Cover):
+            return None
+        partitions = [pick_for(entries[i].proposal, costs, entries[i].estimate_us) for i in cover.chosen]
+        conversions = [conversion(item.tensor, item.source, item.target) for item in cover.conversions]
+        return Finalist(partitions=tuple(filter(None, partitions)), conversions=tuple(filter(None, conversions)))
+
+
+def pick_for(proposal: Proposal, costs: Costs, estimate_us: float) -> Pick | None:
+    """The proposal at its best schedule, or None if it is known to fail."""
+    known = costs.get(proposal.key)
+    if known is None:
+        return Pick(proposal=proposal, schedule=None, cost_us=estimate_us, measured=False)
+    if known.outcome != Outcome.OK:
+        return None
+    return Pick(proposal=proposal, schedule=dict(known.schedule or {}), cost_us=known.cost_us, measured=True)
+
+
+def _by_total(picks: Sequence[Pick], cost: Callable[[Pick], float]) -> list[Pick]:
+    """The first pick with each key, in order of what all that key's picks cost together."""
+    totals: dict[str, float] = defaultdict(float)
+    first: dict[str, Pick] = {}
+    for pick in picks:
+        totals[pick.proposal.key] += cost(pick)
+        first.setdefault(pick.proposal.key, pick)
+    return sorted(first.values(), key=lambda pick: -totals[pick.proposal.key])
+
+
+@lru_cache(maxsize=1)
+def planner_of(subject: Subject) -> Planner:
+    return Planner(subject)

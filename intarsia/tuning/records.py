@@ -1,0 +1,106 @@
+"""What passes between a job's tasks and its child process. Nothing here holds a tensor, and all of it is JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from intarsia.devices.device import Device, Target
+from intarsia.jobs import JobOptions, Measurement, Outcome
+from intarsia.tuning.contract import JobFiles
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    options: JobOptions
+    device: Device
+    files: JobFiles
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Survey(Record):
+    """What import found out."""
+
+    target: Target
+    dims: dict[str, int]
+    nodes: int
+    verdict_key: str
+    notes: list[str]
+
+
+class Proposal(Record):
+    """Something with a cost key: a candidate in one backend and layout, a conversion, or a whole-model baseline."""
+
+    kind: Literal["partition", "conversion", "baseline"]
+    backend: str
+    rule_name: str
+    nodes: tuple[int, ...]
+    layouts: tuple[tuple[int, ...] | None, ...]  # of its inputs and then its outputs; None is row-major
+    key: str
+    tensor: str = ""  # the one that a conversion copies
+
+
+class Pick(Record):
+    proposal: Proposal
+    schedule: dict[str, Any] | None  # None: the default
+    cost_us: float
+    measured: bool
+
+
+class Finalist(Record):
+    """A plan, in terms that hold for any copy of the model."""
+
+    partitions: tuple[Pick, ...]  # in an order in which they can run
+    conversions: tuple[Pick, ...] = ()
+
+    @property
+    def picks(self) -> tuple[Pick, ...]:
+        return self.partitions + self.conversions
+
+    @property
+    def baseline(self) -> str | None:
+        first = self.partitions[0].proposal if self.partitions else None
+        return first.backend if first and first.kind == "baseline" else None
+
+    def same_as(self, other: Finalist) -> bool:
+        return {pick.proposal for pick in self.partitions} == {pick.proposal for pick in other.partitions}
+
+
+class Wave(Record):
+    """Proposals to measure, one for each key."""
+
+    proposals: list[Proposal]
+    tensors: list[str]  # whose reference values they need
+
+
+@dataclass(frozen=True)
+class Known:
+    """What the rows of one key come to."""
+
+    outcome: Outcome
+    cost_us: float = 0.0
+    schedule: Mapping[str, Any] | None = None
+
+    @staticmethod
+    def of(rows: Sequence[Measurement]) -> Known:
+        wrong = {row.schedule for row in rows if row.outcome == Outcome.WRONG}
+        good = [row for row in rows if row.outcome == Outcome.OK and row.schedule not in wrong]
+        if not good:
+            return Known(Outcome.WRONG if wrong else rows[0].outcome)
+        best = min(good, key=lambda row: (row.cost_us, row.schedule))
+        return Known(Outcome.OK, best.cost_us or 0.0, json.loads(best.schedule))
+
+
+Costs = Mapping[str, Known]
+
+
+def schedule_text(schedule: Mapping[str, Any]) -> str:
+    return json.dumps(schedule, sort_keys=True, separators=(",", ":"))

@@ -1,0 +1,93 @@
+"""ONNX's own operator test cases, for every op that a generated kernel claims."""
+
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case.node import collect_testcases
+
+from intarsia.errors import UnsupportedError
+from intarsia.graph.ir import Graph, ValueType, is_float
+from intarsia.graph.protos import node_from_proto, opsets_of
+from intarsia.kernels.lowering import LOWERERS
+from intarsia.kernels.printer import C_TYPES
+from tests.support.kernels import run_region
+
+# What the kernels leave to the fallback on purpose. Any other refusal fails the test.
+DECLINED = (
+    "training mode",
+    "optional results",
+    "on integers",
+    "mean of nothing",
+    "Mod on floats",
+    "negative or wider",
+    "disagree",
+)
+
+
+@cache
+def cases_by_op():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    by_op = {}
+    for case in cases:
+        if len(case.model.graph.node) == 1 and not case.model.graph.node[0].domain:
+            by_op.setdefault(case.model.graph.node[0].op_type, []).append(case)
+    return by_op
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def region_and_arrays(case):
+    """The cases feed shape parameters as inputs. Real models fix them, and only then does a kernel claim the node."""
+    graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
+    given = {value.name: as_array(array) for value, array in zip(graph.input, inputs, strict=True)}
+    expected = {value.name: as_array(array) for value, array in zip(graph.output, outputs, strict=True)}
+    arrays = {**given, **expected}
+    if not all(isinstance(array, np.ndarray | np.generic) and array.dtype in C_TYPES for array in arrays.values()):
+        return None
+    given = {name: np.asarray(array) for name, array in given.items()}
+    node = node_from_proto(graph.node[0], "node", opsets_of(case.model))
+    fixed = {
+        name: given[name]
+        for position, name in enumerate(node.inputs)
+        if name and (node.is_shape_parameter(position) or (position and node.op in ("Trilu", "Dropout")))
+    }
+    types = {name: ValueType.of(np.asarray(array)) for name, array in arrays.items()}
+    fed = tuple(name for name in given if name not in fixed)
+    return Graph((node,), fed, tuple(expected), types, fixed, opsets_of(case.model)), given, expected
+
+
+def passes(case):
+    prepared = region_and_arrays(case)
+    if prepared is None:
+        return False
+    region, feeds, expected = prepared
+    try:
+        results = run_region(region, feeds)
+    except UnsupportedError as error:
+        assert any(reason in str(error) for reason in DECLINED), f"{case.name}: {error}"
+        return False
+    for name, value in expected.items():
+        result = results[name]
+        assert (result.dtype, result.shape) == (value.dtype, value.shape), case.name
+        if not is_float(value.dtype):
+            np.testing.assert_array_equal(result, value, err_msg=case.name)
+            continue
+        # The cases' 16-bit answers were rounded at every step, and ours only at the end.
+        rtol = case.rtol if value.dtype.itemsize > 2 else 2**-6 if value.dtype.kind != "f" else 2**-9
+        np.testing.assert_allclose(result.astype(float), value.astype(float), rtol, case.atol, err_msg=case.name)
+    return True
+
+
+@pytest.mark.parametrize("op", sorted(LOWERERS))
+def test_operator_cases(op):
+    with ThreadPoolExecutor(2) as pool:
+        passed = list(pool.map(passes, cases_by_op()[op]))
+    assert any(passed)
