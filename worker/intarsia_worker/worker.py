@@ -68,6 +68,7 @@ def _consume(store: Store, queues: list[str], runner: TaskRunner) -> None:
         runner.run(task_id)
 
     app = store.broker.app
+    app.set_current()  # where the pool looks tasks up
     app.task(run, name=TASK_NAME, shared=False)
     # Not `app.Worker`, which takes over logging and signals, and re-executes the process on SIGHUP.
     app.WorkController(
