@@ -8,7 +8,9 @@ from http import HTTPStatus
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import MAX_BODY_SIZE_SCOPE_KEY
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from intarsia.api import FieldError, Problem
 from intarsia.errors import BadInputError
@@ -35,6 +37,29 @@ def problem(
 def answer_errors_with_problems(app: FastAPI) -> None:
     for kind in (*_STATUSES, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _answer)
+    app.add_middleware(_TooLargeAsProblem)
+
+
+class _TooLargeAsProblem:
+    """Starlette answers a body over its route's limit by itself, in plain text, past any exception handler."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        replaced = False
+
+        async def send_or_replace(message: Message) -> None:
+            nonlocal replaced
+            if message["type"] == "http.response.start" and message["status"] == 413:
+                replaced = True
+                limit = scope[MAX_BODY_SIZE_SCOPE_KEY] >> 20
+                detail = f"body: this route takes at most {limit} MiB; split the request, or use external weight files"
+                await problem(413, detail)(scope, receive, send)
+            elif not replaced:
+                await send(message)
+
+        await self._app(scope, receive, send_or_replace)
 
 
 def _answer(_: Request, error: Exception) -> Response:

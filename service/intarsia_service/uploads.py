@@ -7,14 +7,14 @@ import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
-from intarsia.graph.files import check_weight_files, weight_files
 
 from intarsia.api import Graph, GraphManifest
 from intarsia.errors import BadInputError
+from intarsia.graph.files import check_weight_files, weight_files
 from intarsia_service.state import ServiceState
 from intarsia_store.errors import NotFoundError
 from intarsia_store.graphs import graph_id
@@ -58,6 +58,9 @@ def admit_model(service: ServiceState, upload: Upload, name: str) -> Graph:
 
 
 def admit_manifest(service: ServiceState, manifest: GraphManifest) -> Graph:
+    # As `weight_files` spells them, since a model may say "./weights.bin".
+    weights = {str(PurePosixPath(location)): digest for location, digest in manifest.weights.items()}
+    manifest = manifest.model_copy(update={"weights": weights})
     model_size = blob_size(service, "model", manifest.model)
     sizes = {
         location: blob_size(service, f"weights[{location!r}]", each) for location, each in manifest.weights.items()

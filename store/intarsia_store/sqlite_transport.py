@@ -59,7 +59,7 @@ class Transport(virtual.Transport):  # type: ignore[misc]
     Channel = Channel
     driver_type = driver_name = "sqlite"
     polling_interval = 0.05
-    connection_errors = (*virtual.Transport.connection_errors, sqlite3.OperationalError)
+    connection_errors = (*virtual.Transport.connection_errors, sqlite3.DatabaseError)
 
     def drain_events(self, connection: Any, timeout: float | None = None) -> None:
         # Celery looks for a shutdown only between drains, and by default each lasts two seconds.

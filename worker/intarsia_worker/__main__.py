@@ -8,9 +8,8 @@ import signal
 import sys
 import threading
 
-from intarsia.tuning.tasks import run_task
-
 from intarsia.errors import BadInputError, IntarsiaError
+from intarsia.tuning.tasks import run_task
 from intarsia_store.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_worker.logs import log_to_stderr

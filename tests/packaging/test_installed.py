@@ -1,0 +1,67 @@
+"""Intarsia installed away from the checkout. The new environment borrows only third-party packages."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.packaging.checkout import ROOT
+from tests.service.models import dense_model
+
+
+def run(*command, cwd):
+    result = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """What a clone would hold if the work in hand were committed."""
+    folder = tmp_path_factory.mktemp("repository")
+    for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    run("git", "init", cwd=folder)
+    run("git", "add", ".", cwd=folder)
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    run("git", *identity, "commit", "--no-verify", "-m", "Copy", cwd=folder)
+    return folder
+
+
+def wheel(repository, folder):
+    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder, cwd=repository)
+    (built,) = folder.glob("*.whl")
+    return built
+
+
+def git_url(repository, folder):
+    return f"git+{repository.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_tune_works_from_an_installation(source, repository, tmp_path):
+    environment = tmp_path / "environment"
+    venv.create(environment, symlinks=True)
+    python = environment / "bin/python"
+    # Python does not read the .pth files of a folder named in one, so the editable checkout stays out of sight.
+    (site_packages,) = environment.glob("lib/*/site-packages")
+    (site_packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"]
+    run(python, "-m", "pip", "install", *offline, source(repository, tmp_path), cwd=tmp_path)
+
+    search_path = run(python, "-c", "import sys; print(*sys.path, sep='\\n')", cwd=tmp_path).splitlines()
+    assert not {ROOT, ROOT / "store", ROOT / "migrations"} & set(map(Path, search_path))
+
+    (tmp_path / "dense.onnx").write_bytes(dense_model())
+    tune = ["tune", "dense.onnx", "--device", "cpu", "--backend", "c", "--json"]
+    job = json.loads(run(environment / "bin/intarsia", *tune, cwd=tmp_path))
+    assert {partition["backend"] for partition in job["partitions"]} == {"c"}
+    assert (tmp_path / "dense.plan").exists()
+    run(python, "-c", "import intarsia_service.routes.home as h; h._TEMPLATES.get_template('home.html')", cwd=tmp_path)
