@@ -13,7 +13,7 @@ _HEAVY = sorted(set(LOWERERS) - {*_LIGHT, *_ROW_WISE})
 
 
 def fusion_rule() -> dict[str, Any]:
-    """Any one node; a product or a pool with the views before it and the light ops after it; or light ops and reductions.
+    """Any one node; a product or pool with the views before it and the light ops after; light ops and reductions.
 
     Runtimes use it too, to rival these partitions. Their longer spans come from merging those that are chosen.
     """

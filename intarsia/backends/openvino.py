@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import queue
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -77,7 +78,7 @@ class OpenVinoBackend:
             model = _core().read_model(kernel.binary)
             parameters = model.get_parameters()
             for parameter, value in zip(parameters[len(parameters) - len(weights) :], weights, strict=True):
-                parameter.output(0).replace(openvino.op.Constant(value, shared_memory=True).output(0))
+                parameter.output(0).replace(openvino.op.Constant(_writable_alias(value), shared_memory=True).output(0))
                 model.remove_parameter(parameter)
             model.validate_nodes_and_infer_types()
             return OpenVinoStep(_core().compile_model(model, "CPU", options), weights, kernel.settings["guards"])
@@ -99,6 +100,12 @@ class OpenVinoStep:
         results = request.infer(list(inputs), share_inputs=True).to_tuple()
         self._idle.put(request)
         return list(results)
+
+
+def _writable_alias(value: Array) -> Array:
+    """OpenVINO shares only arrays that are marked writable, though it never writes to a constant."""
+    content = (ctypes.c_byte * value.nbytes).from_address(value.ctypes.data)
+    return np.ctypeslib.as_array(content).view(value.dtype).reshape(value.shape)
 
 
 @cache

@@ -32,7 +32,7 @@ def conform(name: str, declared: ValueType, array: Any) -> Any:
         return array
     if array.dtype.kind == "V" and array.dtype.isbuiltin != 2 and array.dtype.itemsize == dtype.itemsize:
         return array.view(dtype)  # an .npz stores bfloat16 as raw bytes
-    if dtype == object and array.dtype.kind == "U":
+    if dtype.kind == "O" and array.dtype.kind == "U":
         return array.astype(object)
     if array.dtype.kind in "iub" and dtype.kind in "iub":
         converted = array.astype(dtype)

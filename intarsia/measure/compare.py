@@ -60,8 +60,8 @@ def _float_difference(result: Array, expected: Array) -> Difference:
         ours, theirs = (values[start : start + _CHUNK].astype(wide, copy=False) for values in (result, expected))
         ordinary = np.abs(theirs) < limit
         if not (ordinary.all() and (np.abs(ours) < limit).all()):
-            signs = [np.where(np.abs(values) < limit, 0, np.sign(values)) for values in (ours, theirs)]
-            if not np.array_equal(*signs, equal_nan=True):
+            our_signs, their_signs = (np.where(np.abs(side) < limit, 0, np.sign(side)) for side in (ours, theirs))
+            if not np.array_equal(our_signs, their_signs, equal_nan=True):
                 return Difference(math.inf, "has NaNs or infinities in other places")
             ours, theirs = ours[ordinary], theirs[ordinary]
         error = max(error, float(np.abs(ours - theirs).max(initial=0)))

@@ -14,6 +14,6 @@ KEY_RECIPE_VERSION = 1
 def cost_key(
     structure: str, layouts: Sequence[Order | None], backend: str, version: str, target: Target, whole: bool = False
 ) -> str:
-    """`layouts` go with the region's inputs and then its outputs. `whole` marks a runtime given the model as written."""
+    """`layouts` go with the region's inputs and then its outputs. `whole` marks a baseline."""
     device = [target.device.fingerprint, target.threads, target.precision]
     return digest([KEY_RECIPE_VERSION, structure, whole, layouts, backend, version, *device])

@@ -42,7 +42,7 @@ def _seeded(graph: Graph, name: str, random: np.random.Generator) -> Array:
     shape, dtype = graph.types[name].dims, graph.types[name].element
     if _is_mask(graph, name):
         return np.ones(shape, dtype)
-    if dtype == object:
+    if dtype.kind == "O":
         return np.asarray(random.choice(["the", "a", "tensor", "graph"], shape), object)
     if dtype.kind == "b":
         return np.asarray(random.random(shape) < 0.5)

@@ -55,6 +55,7 @@ class Executor:
         self._last_use = {value: number for number, step in enumerate(route.steps) for value in step.inputs}
         self._last_use |= dict.fromkeys(route.outputs, len(route.steps))
         self._views: dict[int, Any] = {}
+        self._stopwatch: Callable[[], float] | None = None
         runs = [
             (on_device, list(numbers))
             for on_device, numbers in itertools.groupby(range(len(loaded)), lambda n: isinstance(loaded[n], DeviceStep))
@@ -154,15 +155,14 @@ class Executor:
             return self._engine.clone(memory.view(0, ValueType.of(result)), on_device)
         return result
 
-    def stopwatch(self, inputs: Sequence[Any], model_bytes: int) -> Callable[[], float]:
-        """Times a route of one step as it would run inside a model. `run` must have been given the same inputs."""
+    def sample(self, inputs: Sequence[Any], model_bytes: int) -> float:
+        """Time a route of one step as it would run inside a model. `run` must have been given the same inputs."""
         (item,) = self._program
-        if isinstance(item, _Stretch):
-            return self._engine.stopwatch(item.launches[0], [self._views[v] for v in item.uploads], model_bytes)
-
-        def sample() -> float:
+        if not isinstance(item, _Stretch):
             times: list[float] = []
             self.run(inputs, times)
             return times[0]
-
-        return sample
+        if self._stopwatch is None:
+            warm = [self._views[value] for value in item.uploads]
+            self._stopwatch = self._engine.stopwatch(item.launches[0], warm, model_bytes)
+        return self._stopwatch()

@@ -16,7 +16,7 @@ from intarsia.errors import BadInputError, IntarsiaError, UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.graph.mapped import release_pages
 from intarsia.jobs import ConversionReport, Measurement, Outcome, PartitionReport, TensorLayout
-from intarsia.layout.order import Order, order_name, order_of, row_major
+from intarsia.layout.order import Layouts, Order, order_name, order_of, row_major
 from intarsia.plan.assembly import Compiled, assemble, single_step
 from intarsia.plan.model import PlanData
 from intarsia.plan.runtime import LoadedRoute
@@ -177,7 +177,7 @@ def partition_reports(graph: Graph, finalist: Finalist) -> list[PartitionReport]
 def tensor_layouts(subject: Subject, picks: Sequence[Pick]) -> list[TensorLayout]:
     """The order in which each tensor is made. Those inside a partition may never reach memory, and are left out."""
     graph = subject.graph
-    made = dict.fromkeys(graph.inputs, {})
+    made: dict[str, Layouts] = {name: {} for name in graph.inputs}
     for pick in picks:
         region, layouts = subject.region(pick.proposal)
         made |= dict.fromkeys(region.outputs, layouts)

@@ -179,7 +179,7 @@ class Judge:
             spread_us=verdict.timing.spread_us,
             predicted_us=sum(item.cost_us for item in saved.partitions)
             + sum(item.cost_us for item in saved.conversions),
-            baselines={name: timing and timing.median_us for name, timing in verdict.baselines.items()},
+            baselines={name: timing.median_us if timing else None for name, timing in verdict.baselines.items()},
             baseline_spreads_us={name: timing.spread_us for name, timing in verdict.baselines.items() if timing},
             max_error=check.error,
             tolerance=stage.call(calls.ready, []),

@@ -127,7 +127,7 @@ class Planner:
         return Wave(proposals=list(missing.values()), tensors=list(dict.fromkeys(tensors)))
 
     def finalists(self, costs: Costs, corrections: Mapping[str, float] | None = None) -> list[Finalist]:
-        """The cheapest cover, and the cheapest that avoids runtimes: their small partitions time better than they run."""
+        """The cheapest cover, and the cheapest that avoids runtimes: their partitions flatter when timed alone."""
         if not self._kernel_backends and self._subject.graph.nodes:
             return []
         stand_ins = {pick.proposal for pick in self._first_picks}

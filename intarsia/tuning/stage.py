@@ -66,8 +66,8 @@ class Stage:
                 f"did not end within {_loop_seconds():g} s" if error.outcome == Outcome.HUNG else f"failed ({error})"
             )
             raise BadInputError(
-                f"the model {cause} on the sample inputs; the Loop in node {', '.join(map(repr, loops))} may never end. "
-                "Give it a trip count, pass --inputs on which it ends, or raise the worker's INTARSIA_LOOP_TIMEOUT"
+                f"the model {cause} on the sample inputs; the Loop in node {', '.join(map(repr, loops))} may never "
+                "end. Give it a trip count, pass --inputs on which it ends, or raise INTARSIA_LOOP_TIMEOUT"
             ) from error
 
     def known(self, keys: Sequence[str]) -> Costs:

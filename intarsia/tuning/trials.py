@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -125,7 +126,7 @@ class Trial:
         return worst_difference(results, self.expected)
 
     def stopwatch(self, executor: Executor, on_device: bool) -> Callable[[], float]:
-        sample = executor.stopwatch(self.inputs, self.subject.weight_bytes)
+        sample = partial(executor.sample, self.inputs, self.subject.weight_bytes)
         if on_device or self.subject.target.device.kind == "cpu" or self.proposal.kind == "baseline":
             return sample
         copies = self._copy_time()

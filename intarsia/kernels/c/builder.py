@@ -101,9 +101,10 @@ class CpuBuilder(Builder):
         self, outer: Sequence[Axis], depth: Sequence[Axis], column: Axis, left: Expr, right: Expr, offset: Index
     ) -> Buffer:
         assert isinstance(left, Load)
+        distance = left.offset.factor
         batch = tuple(axis for axis in outer if axis in right.free)
         rows = tuple(axis for axis in outer if axis.extent > 1 and axis not in batch)
-        depth = tuple(sorted((a for a in depth if a.extent > 1), key=lambda a: -abs(left.offset.factor(a))))
+        depth = tuple(sorted((a for a in depth if a.extent > 1), key=lambda a: -abs(distance(a))))
         panel = new_axis(-(-column.extent // self.tiling.width))
         panels = self._panels(right, batch, depth, column, panel)
         while step := next_reshaping(rows, [left]):
@@ -119,7 +120,7 @@ class CpuBuilder(Builder):
         return target
 
     def _panels(self, right: Expr, batch: Sequence[Axis], depth: Sequence[Axis], column: Axis, panel: Axis) -> Load:
-        """The right operand, in panels as wide as a tile. One that changes in each run is read in place if it can be."""
+        """The right operand, in panels as wide as a tile. One that is not fixed is read in place if it can be."""
         width = self.tiling.width
         axes = (*batch, panel, *depth)
 

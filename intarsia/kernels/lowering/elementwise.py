@@ -86,7 +86,8 @@ def _is_infinite(node: Node, x: Expr) -> Expr:
 
 def power(base: Expr, exponent: Expr) -> Expr:
     if isinstance(exponent, Const) and exponent.value in range(1, _MAX_UNROLLED_POWER + 1):
-        return base if exponent.value == 1 else power(base, exponent.like(exponent.value - 1)) * base
+        lower = exponent.like(exponent.value - 1)
+        return base if exponent.value == 1 else apply("mul", power(base, lower), base)
     if base.dtype == exponent.dtype == FLOAT32:
         return apply("pow", base, exponent)
     return apply("pow", base.to(FLOAT64), exponent.to(FLOAT64)).to(base.dtype)
