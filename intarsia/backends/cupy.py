@@ -16,13 +16,14 @@ from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.devices.engine import Engine
 from intarsia.errors import UnavailableError
 from intarsia.graph.ir import Array, Graph
-from intarsia.kernels.cuda.emitter import VERSION, Calls, KernelCall, emit
+from intarsia.kernels.cuda.emitter import Calls, KernelCall, emit
 from intarsia.kernels.cuda.nvrtc import check_architecture, compile_cuda, nvrtc_version
 from intarsia.kernels.cuda.prelude import MAX_ACCESS_BYTES
 from intarsia.kernels.cuda.schedule import CudaSchedule, nests_of, schedule_space
 from intarsia.kernels.expr import Reduce
 from intarsia.kernels.lowering import lower
 from intarsia.kernels.terms import find
+from intarsia.kernels.version import generator_version
 from intarsia.layout.order import Layouts
 
 # A cubin outlives the compiler and the generator that made it, as long as it is launched in the same way.
@@ -37,7 +38,7 @@ class CupyBackend:
     def version(self, device: Device) -> str:
         cupy = import_cupy()
         check_architecture(device.isa)
-        return f"generator {VERSION}, NVRTC {nvrtc_version()}, CuPy {cupy.__version__}"
+        return f"generator {generator_version('cuda')}, NVRTC {nvrtc_version()}, CuPy {cupy.__version__}"
 
     def rule(self) -> Mapping[str, Any]:
         return fusion_rule()

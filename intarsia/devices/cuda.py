@@ -26,7 +26,13 @@ def import_cupy() -> Any:
     return cupy
 
 
-def count_devices() -> int:
+def current_device() -> int:
+    """This thread's device. It need not be a target's index, since a worker's child sees only its own card."""
+    _count_devices()
+    return int(import_cupy().cuda.runtime.getDevice())
+
+
+def _count_devices() -> int:
     """At least 1. Raises `UnavailableError` if there is no usable GPU."""
     runtime = import_cupy().cuda.runtime
     try:
@@ -51,7 +57,7 @@ def _no_card(cause: str) -> UnavailableError:
 
 
 def cuda_devices() -> list[Device]:
-    return [_describe(index) for index in range(count_devices())]
+    return [_describe(index) for index in range(_count_devices())]
 
 
 def architecture_of(properties: dict[str, Any]) -> str:

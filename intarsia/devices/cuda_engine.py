@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from intarsia.devices.cuda import architecture_of, count_devices, import_cupy
+from intarsia.devices.cuda import architecture_of, current_device, import_cupy
 from intarsia.errors import IntarsiaError
 from intarsia.graph.ir import Array, ValueType
 
@@ -52,19 +52,17 @@ class CudaMemory:
 
 
 class CudaEngine:
-    """On the device with this index, or else the current one. Its methods leave the current device as it was."""
+    """On the device that is current when it is made. It keeps to that one, whichever thread uses it later."""
 
-    def __init__(self, index: int | None = None) -> None:
-        count_devices()
+    def __init__(self) -> None:
+        self.index = current_device()
         self._cupy = import_cupy()
         self._runtime = self._cupy.cuda.runtime
-        self.index: int = self._runtime.getDevice() if index is None else index
         properties = self._runtime.getDeviceProperties(self.index)
         self.architecture = architecture_of(properties)
         self._cache_bytes: int = properties["l2CacheSize"]
         self._sweep: CudaMemory | None = None
-        with self.current():
-            self.stream = self._cupy.cuda.Stream(non_blocking=True)
+        self.stream = self._cupy.cuda.Stream(non_blocking=True)
 
     def current(self) -> Any:
         """A context in which this thread uses the engine's device."""
@@ -89,21 +87,21 @@ class CudaEngine:
         assert (array.shape, array.dtype) == (view.shape, view.dtype), "the copy is of raw bytes"
         with self.current():
             if self.owns(array):
-                caller = self._cupy.cuda.get_current_stream()
-                dense = self._cupy.asarray(array, order="C")
-                self.stream.wait_event(caller.record())
+                dense = self._borrow(array)
                 self._copy(_address(view), _address(dense), view.nbytes, self._runtime.memcpyDeviceToDevice)
                 # The caller may overwrite the array next, or its pool may reuse it.
-                caller.wait_event(self.stream.record())
+                self._cupy.cuda.get_current_stream().wait_event(self.stream.record())
             else:
                 dense = np.ascontiguousarray(array)
                 self._copy(_address(view), dense.ctypes.data, view.nbytes, self._runtime.memcpyHostToDevice)
                 self.stream.synchronize()  # a copy from pinned memory would still be reading it
 
     def read(self, view: Any) -> Array:
+        """It also takes a caller's array, which a step on the host may need."""
         result = np.empty(view.shape, view.dtype)
         with self.current():
-            self._copy(result.ctypes.data, _address(view), view.nbytes, self._runtime.memcpyDeviceToHost)
+            dense = self._borrow(view)
+            self._copy(result.ctypes.data, _address(dense), view.nbytes, self._runtime.memcpyDeviceToHost)
             self.stream.synchronize()
         return result
 
@@ -114,9 +112,8 @@ class CudaEngine:
         if not on_device:
             return self.read(view)
         with self.current():
-            result = self._cupy.empty(view.shape, view.dtype)
-            # The pool may have given a block that work queued on the caller's stream still uses.
-            self.stream.wait_event(self._cupy.cuda.get_current_stream().record())
+            # The pool may give a block that work queued on the caller's stream still uses.
+            result = self._borrow(self._cupy.empty(view.shape, view.dtype))
             self._copy(_address(result), _address(view), view.nbytes, self._runtime.memcpyDeviceToDevice)
             self.stream.synchronize()
         return result
@@ -189,6 +186,12 @@ class CudaEngine:
             stop.record(self.stream)
             stop.synchronize()
             return float(cuda.get_elapsed_time(start, stop)) * 1000
+
+    def _borrow(self, array: Any) -> Any:
+        """The array in row-major order, for use after all that the caller's stream has been given so far."""
+        dense = self._cupy.asarray(array, order="C")
+        self.stream.wait_event(self._cupy.cuda.get_current_stream().record())
+        return dense
 
     def _copy(self, target: int, source: int, nbytes: int, direction: int) -> None:
         if nbytes:

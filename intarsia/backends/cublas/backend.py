@@ -11,7 +11,7 @@ from intarsia.backends.cublas.patterns import product_patterns
 from intarsia.backends.cublas.product import Operands, Product
 from intarsia.backends.cuda_support import Operand, accepted, family_of, pattern_table, stamp, suited_engine
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
-from intarsia.devices.cuda import count_devices, import_cupy
+from intarsia.devices.cuda import current_device, import_cupy
 from intarsia.devices.cuda_engine import CudaEngine, CudaLaunch
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.devices.engine import Engine
@@ -37,13 +37,13 @@ class CublasBackend:
 
     def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
         product = match_product(region, layouts, target.precision).product
-        schedules = tuple(algorithm.model_dump() for algorithm in _algorithms(product, target.device))
+        schedules = tuple(algorithm.model_dump() for algorithm in _algorithms(product))
         # The heuristic sees everything but the factors, the epilogue included.
         return ScheduleSpace(schedules, family_of([self.name, product.model_dump(exclude={"alpha", "beta"})]))
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
         match = match_product(region, layouts, target.precision)
-        algorithm = Algorithm.model_validate(schedule) if schedule else _algorithms(match.product, target.device)[0]
+        algorithm = Algorithm.model_validate(schedule) if schedule else _algorithms(match.product)[0]
         settings = {
             **stamp(library_version(), target),
             "product": match.product.model_dump(mode="json"),
@@ -56,10 +56,8 @@ class CublasBackend:
         return CublasStep(kernel, constants, suited_engine(engine, kernel, library_version()))
 
 
-def _algorithms(product: Product, device: Device) -> list[Algorithm]:
-    count_devices()
-    with import_cupy().cuda.Device(device.index):
-        return Matmul(product).algorithms(handle_for(device.index))
+def _algorithms(product: Product) -> list[Algorithm]:
+    return Matmul(product).algorithms(handle_for(current_device()))
 
 
 class CublasStep:

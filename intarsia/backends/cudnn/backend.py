@@ -44,20 +44,20 @@ class CudnnBackend:
 
     def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
         convolution = match_convolution(region, layouts, target.precision).convolution
-        schedules = tuple({"plan": name} for name in plan_names(convolution, target.device.index))
+        schedules = tuple({"plan": name} for name in plan_names(convolution))
         shape = convolution.model_dump(exclude={"residual", "relu"})
         return ScheduleSpace(schedules, family_of([self.name, shape, schedules]))
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
-        match, index = match_convolution(region, layouts, target.precision), target.device.index
-        name = schedule["plan"] if schedule else plan_names(match.convolution, index)[0]
+        match = match_convolution(region, layouts, target.precision)
+        name = schedule["plan"] if schedule else plan_names(match.convolution)[0]
         settings = {
             **stamp(library_version(), target),
             "convolution": match.convolution.model_dump(mode="json"),
             "operands": {role: list(operand) for role, operand in match.operands.items()},
             "plan": name,
         }
-        workspace_bytes = build_plan(match.convolution, name, index).workspace_bytes
+        workspace_bytes = build_plan(match.convolution, name).workspace_bytes
         return Kernel(settings=settings, constants=match.constants, workspace_bytes=workspace_bytes)
 
     def load(self, kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> CudnnStep:
@@ -68,7 +68,8 @@ class CudnnStep:
     def __init__(self, kernel: Kernel, constants: Sequence[Array], engine: CudaEngine) -> None:
         convolution = Convolution.model_validate(kernel.settings["convolution"])
         try:
-            self._plan = build_plan(convolution, kernel.settings["plan"], engine.index)
+            with engine.current():
+                self._plan = build_plan(convolution, kernel.settings["plan"])
         except UnsupportedError as error:
             raise UnavailableError(f"{error}; tune the model again here") from error
         if self._plan.workspace_bytes > kernel.workspace_bytes:

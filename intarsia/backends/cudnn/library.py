@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from intarsia.backends.cudnn.matching import Convolution, Role, Stored
-from intarsia.devices.cuda import INSTALL_HINT, count_devices, import_cupy
+from intarsia.devices.cuda import INSTALL_HINT, current_device
 from intarsia.devices.cuda_engine import CudaEngine
 from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.layout.order import strides
@@ -69,11 +69,11 @@ def handle_for(engine: CudaEngine) -> int:
     return _engine_handles[engine]
 
 
-def plan_names(convolution: Convolution, device_index: int) -> list[str]:
-    """The plans that can be built, the heuristic's favourite first."""
+def plan_names(convolution: Convolution) -> list[str]:
+    """The plans that can be built on the current device, the heuristic's favourite first."""
     names: list[str] = []
-    with _planning, _device(device_index):
-        planner = _planner(convolution, device_index)
+    with _planning:
+        planner = _planner(convolution, current_device())
         for name in planner.positions:
             if len(names) < _MAX_PLANS:
                 with suppress(UnsupportedError):
@@ -84,14 +84,9 @@ def plan_names(convolution: Convolution, device_index: int) -> list[str]:
     return names
 
 
-def build_plan(convolution: Convolution, name: str, device_index: int) -> Plan:
-    with _planning, _device(device_index):
-        return _planner(convolution, device_index).build(name)
-
-
-def _device(index: int) -> Any:
-    count_devices()
-    return import_cupy().cuda.Device(index)
+def build_plan(convolution: Convolution, name: str) -> Plan:
+    with _planning:
+        return _planner(convolution, current_device()).build(name)
 
 
 @cache

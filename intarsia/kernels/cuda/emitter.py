@@ -14,8 +14,6 @@ from intarsia.kernels.cuda.schedule import CudaSchedule, nests_of, tiling
 from intarsia.kernels.expr import Buffer, Role
 from intarsia.kernels.nest import Nest, Program
 
-VERSION = 1  # raise it whenever the source for some region changes
-
 Argument = tuple[Role | Literal["status"], int]
 """A pointer: a buffer's place among those of its role. For scratch, the number is its offset in the workspace."""
 

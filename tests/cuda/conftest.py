@@ -1,0 +1,35 @@
+import pytest
+
+from intarsia.backends.cublas import library as cublas_library
+from intarsia.backends.cudnn import library as cudnn_library
+from intarsia.devices.cuda_engine import CudaEngine
+from tests.cuda.simulated import card, cublas, cudnn
+
+
+@pytest.fixture
+def simulated(monkeypatch):
+    """Replaces CuPy's device with host memory. Gives the simulation's state."""
+
+    def forget_handles():
+        for cached in (cublas_library.handle_for, cudnn_library._planning_handle, cudnn_library._planner):
+            cached.cache_clear()
+
+    forget_handles()
+    card.install(monkeypatch)
+    yield card.state
+    forget_handles()
+
+
+@pytest.fixture
+def engine(simulated):
+    return CudaEngine()
+
+
+@pytest.fixture
+def cublas_log(simulated, monkeypatch):
+    return cublas.install(monkeypatch)
+
+
+@pytest.fixture
+def cudnn_log(simulated, monkeypatch):
+    return cudnn.install(monkeypatch)

@@ -1,0 +1,119 @@
+"""Convolution graphs, planned by the real cuDNN with no driver and interpreted in NumPy."""
+
+from dataclasses import replace
+
+import pytest
+
+from intarsia.backends.cudnn import CudnnBackend
+from intarsia.devices.cuda_engine import CudaEngine
+from intarsia.errors import UnavailableError, UnsupportedError
+from intarsia.rules import enumerate_candidates, parse_spec
+from tests.cuda.cases import CONVOLUTIONS, case
+from tests.cuda.support import TARGET, check_backend, feeds_for, images_last, retyped, run_on_engine
+from tests.support.graphs import weights
+
+BACKEND = CudnnBackend()
+TF32 = TARGET.model_copy(update={"precision": "tf32"})
+
+
+def candidate_sets(graph):
+    spec = parse_spec({"name": "cudnn", "rule": BACKEND.rule()})
+    return [candidate.nodes for candidate in enumerate_candidates(graph, spec)]
+
+
+def plans(region, target=TARGET):
+    return [schedule["plan"] for schedule in BACKEND.schedules(region, images_last(region), target).schedules]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_each_graph_is_planned_and_matches_the_reference(engine, cudnn_log, name, dtype):
+    region = retyped(CONVOLUTIONS[name](), dtype)
+    for layouts in ({}, images_last(region, region.inputs + region.outputs)):
+        check_backend(engine, BACKEND, region, layouts, schedules=1)
+
+
+@pytest.mark.parametrize("name", ["x", "y"])
+def test_the_layout_may_change_across_a_convolution(engine, cudnn_log, name):
+    region = CONVOLUTIONS["bias, relu"]()
+    check_backend(engine, BACKEND, region, images_last(region, [name]), schedules=1)
+
+
+def test_each_schedule_runs_the_plan_that_it_names(engine, cudnn_log):
+    region = CONVOLUTIONS["residual"]()
+    check_backend(engine, BACKEND, region, images_last(region))
+    assert list(dict.fromkeys(call.plan for call in cudnn_log)) == plans(region)
+    assert len(plans(region)) > 1
+
+
+def test_constant_filters_follow_the_image(engine, cudnn_log):
+    region = CONVOLUTIONS["plain"]()
+    check_backend(engine, BACKEND, region, images_last(region), schedules=1)
+    assert {tensor["stride"][1] for tensor in cudnn_log[0].graph["tensors"].values()} == {1}
+
+
+def test_tensor_core_plans_are_barred_from_true_float32(cudnn_log):
+    region = CONVOLUTIONS["bias, relu"]()
+    favourite = plans(region, TF32)[0]
+    assert favourite not in plans(region)
+    with pytest.raises(UnsupportedError, match=f"cannot build the plan {favourite}"):
+        BACKEND.compile(region, images_last(region), {"plan": favourite}, TARGET)
+
+
+def test_engines_share_no_handle(cudnn_log):
+    region, engines = CONVOLUTIONS["plain"](), [CudaEngine(), CudaEngine()]
+    for engine in engines:
+        run_on_engine(engine, BACKEND, region, {}, {}, feeds_for(region))
+    assert len({call.handle for call in cudnn_log}) == 2
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_the_rule_finds_each_region_once(name):
+    region = CONVOLUTIONS[name]()
+    assert candidate_sets(region).count(2 ** len(region.nodes) - 1) == 1
+
+
+def test_either_of_two_convolutions_may_take_their_sum():
+    body = "a = Conv(x, w); b = Conv(z, w); s = Add(a, b); y = Relu(s)"
+    graph = case("float[1,4,5,5] x, float[1,4,5,5] z", body, w=weights(4, 4, 1, 1))()
+    assert sorted(candidate_sets(graph)) == [0b0001, 0b0010, 0b0101, 0b0110, 0b1101, 0b1110]
+
+
+def test_a_residual_must_lie_as_the_result_does():
+    region = CONVOLUTIONS["residual"]()
+    offered = [{}, images_last(region, ["z"]), images_last(region, ["x", "y"]), images_last(region)]
+    assert BACKEND.layouts(region, offered, TARGET) == [offered[0], offered[3]]
+    with pytest.raises(UnsupportedError, match="no other order"):
+        BACKEND.layouts(region, [{"x": (3, 2, 1, 0)}], TARGET)
+
+
+_IMAGE, _W = "float[1,4,5,5] x", weights(4, 4, 1, 1)
+REFUSALS = {
+    "not for float64": lambda: retyped(CONVOLUTIONS["plain"](), "float64"),
+    "not this Sigmoid": case(_IMAGE, "c = Conv(x, w); y = Sigmoid(c)", w=_W),
+    "not this Add": case(_IMAGE, "c = Conv(x, w); r = Relu(c); y = Add(r, x)", w=_W),
+    "one whole tensor at most": case(_IMAGE, "c = Conv(x, w); y = Add(c, b)", w=_W, b=weights(5)),
+    "operand with Relu": case(_IMAGE, "r = Relu(x); y = Conv(r, w)", w=_W),
+    "3 axes at most": case("float[1,1,2,2,2,2] x", "y = Conv(x, w)", w=weights(1, 1, 1, 1, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("reason", REFUSALS)
+def test_what_the_call_cannot_do_is_refused_without_a_device(reason):
+    with pytest.raises(UnsupportedError, match=reason):
+        BACKEND.layouts(REFUSALS[reason](), [{}], TARGET)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"library": "cuDNN 8"}, "made for cuDNN 8"),
+        ({"architecture": "sm_80"}, "made for sm_80"),
+        ({"plan": "eng999"}, "does not offer the plan eng999"),
+    ],
+)
+def test_a_kernel_that_does_not_suit_this_machine_is_unavailable(engine, cudnn_log, change, reason):
+    kernel = BACKEND.compile(CONVOLUTIONS["plain"](), {}, {}, TARGET)
+    assert kernel.settings["library"] in BACKEND.version(TARGET.device)
+    with pytest.raises(UnavailableError, match=reason):
+        BACKEND.load(replace(kernel, settings={**kernel.settings, **change}), [], TARGET, engine)

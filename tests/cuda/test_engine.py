@@ -1,0 +1,226 @@
+"""The CUDA engine, device discovery and the loading of generated kernels, on a simulated card."""
+
+import inspect
+import json
+import operator
+import os
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import cupy
+import numpy as np
+import pytest
+from cuda.pathfinder import find_nvidia_header_directory
+
+from intarsia.backends.cupy import CupyBackend
+from intarsia.devices.cuda import cuda_devices
+from intarsia.devices.cuda_engine import CudaEngine
+from intarsia.errors import UnavailableError
+from intarsia.graph.ir import BFLOAT16, ValueType
+from tests.cuda.cases import GENERATED
+from tests.cuda.simulated import card
+from tests.cuda.support import TARGET, check_backend, feeds_for, images_last, run_on_engine
+
+FOUR = ValueType(np.dtype(np.float32), (4,))
+
+
+def launch_of(work=lambda: None, microseconds=0):
+    def run():
+        work()
+        card.state.clock_us += microseconds
+
+    return lambda engine: engine.stream.enqueue(run)
+
+
+def counter(engine):
+    """A view of zeros, and a launch that adds 1 to it."""
+    view = engine.allocate(FOUR.nbytes).view(0, FOUR)
+    return view, launch_of(lambda: card.contents(view).__iadd__(1))
+
+
+def test_the_simulation_has_the_signatures_of_the_real_cupy():
+    pairs = [(operator.attrgetter(path)(cupy), fake) for path, fake in card.REPLACEMENTS.items()]
+    for real, fake in list(pairs):
+        if inspect.isclass(fake):
+            methods = vars(fake).keys() - {"enqueue", "run_until", "fire", "flags"}
+            pairs += [(getattr(real, name), getattr(fake, name)) for name in methods if not name.startswith("_")]
+    compared = 0
+    for real, fake in pairs:
+        # Cython puts a signature at the head of a docstring.
+        if declared := re.match(r"[\w.]+\(([^*]*?)\)", real.__doc__ or ""):
+            names = [part.split("=")[0].split()[-1] for part in declared[1].split(",") if part]
+            used = list(inspect.signature(fake).parameters)
+            assert used == names[: len(used)], real
+            compared += 1
+    assert compared >= 15
+
+
+def test_the_simulated_device_has_the_properties_of_a_real_one():
+    declarations = (Path(find_nvidia_header_directory("cudart")) / "driver_types.h").read_text()
+    fields = declarations.partition("struct __device_builtin__ cudaDeviceProp")[2].partition("};")[0]
+    for name in card.REPLACEMENTS["cuda.runtime.getDeviceProperties"](0):
+        assert re.search(rf" {name}[;\[]", fields), name
+
+
+@pytest.mark.parametrize(
+    ("before", "expected"), [("pass", "no GPU can be used"), ("sys.modules['cupy'] = None", "intarsia[cuda]")]
+)
+def test_without_a_card_the_error_gives_cause_and_remedy(before, expected):
+    script = f"import sys; {before}; from intarsia.devices.cuda import cuda_devices; cuda_devices()"
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    last = done.stderr.splitlines()[-1]
+    assert "UnavailableError" in last and expected in last and "--device cpu" in last
+
+
+def test_backends_import_and_name_their_rules_without_their_libraries():
+    script = """
+import json, sys
+sys.modules.update(cupy=None, cuda=None, cudnn=None)
+from intarsia.backends.registry import backend_statuses, get_backend
+from intarsia.devices.cuda import REFERENCE_GPU
+assert all(get_backend(name).rule() for name in ("cupy", "cublas", "cudnn"))
+print(json.dumps({status.name: status.unavailable for status in backend_statuses(REFERENCE_GPU)}))
+"""
+    reasons = json.loads(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
+    assert all("intarsia[cuda]" in reasons[name] for name in ("cupy", "cublas", "cudnn"))
+
+
+def test_devices_are_described_as_far_as_they_can_be_read(simulated, monkeypatch):
+    def power_limit(bus):
+        if bus == "0000:01:00.0":
+            raise LookupError
+        return 700_000
+
+    nvml = SimpleNamespace(
+        NVMLError=LookupError,
+        nvmlInit=lambda: None,
+        nvmlShutdown=lambda: None,
+        nvmlSystemGetDriverVersion=lambda: "580.1",
+        nvmlDeviceGetHandleByPciBusId=lambda bus: bus,
+        nvmlDeviceGetEnforcedPowerLimit=power_limit,
+    )
+    monkeypatch.setitem(sys.modules, "pynvml", nvml)
+    first, second = cuda_devices()
+    assert (first.model, first.isa, second.index) == ("Simulated", "sm_90", 1)
+    assert second.details == {"multiprocessors": "132", "driver": "CUDA 13.1", "driver_release": "580.1"}
+    assert first.details == {**second.details, "power_limit": "700 W"}
+    monkeypatch.setitem(sys.modules, "pynvml", None)
+    assert cuda_devices()[0].details == {"multiprocessors": "132", "driver": "CUDA 13.1"}
+
+
+@pytest.mark.parametrize(
+    "array",
+    [np.arange(12, dtype=np.int16).reshape(3, 4).T, np.array(2.5, BFLOAT16), np.zeros((0, 3), bool)],
+    ids=["strided", "scalar", "empty"],
+)
+def test_host_arrays_make_the_round_trip(engine, array):
+    written = engine.allocate(256 + array.nbytes).view(256, ValueType.of(array))
+    engine.write(written, array)
+    for view in (written, engine.upload(array).view(0, ValueType.of(array))):
+        result = engine.clone(view, on_device=False)
+        assert not engine.owns(result)
+        assert (result.shape, result.dtype, result.tobytes()) == (array.shape, array.dtype, array.tobytes())
+
+
+def test_a_write_waits_for_the_callers_work_and_holds_back_what_follows(engine, simulated):
+    view, array = counter(engine)[0], cupy.empty((4,), np.float32)
+    simulated.caller.enqueue(lambda: card.contents(array).fill(1))
+    engine.write(view, array)
+    assert (engine.read(view) == 1).all()
+    engine.write(view, array)
+    simulated.caller.enqueue(lambda: card.contents(array).fill(2))
+    simulated.caller.synchronize()
+    assert (engine.read(view) == 1).all()
+
+
+def test_reading_a_callers_array_waits_for_the_callers_work(engine, simulated):
+    array = cupy.empty((4,), np.float32)
+    simulated.caller.enqueue(lambda: card.contents(array).fill(1))
+    assert (engine.read(array) == 1).all()
+
+
+def test_a_clone_is_finished_and_follows_earlier_users_of_its_memory(engine, simulated, monkeypatch):
+    view, add = counter(engine)
+    reused = cupy.empty((4,), np.float32)
+    monkeypatch.setattr(cupy, "empty", lambda shape, dtype: reused)
+    simulated.caller.enqueue(lambda: card.contents(reused).fill(9))
+    segment = engine.segment([[add]])
+    segment.run()
+    segment.run()
+    clone = engine.clone(view, on_device=True)
+    assert engine.owns(clone) and (card.contents(clone) == 2).all()
+    simulated.caller.synchronize()
+    assert (card.contents(clone) == 2).all()
+
+
+def test_a_segment_is_captured_once_and_runs_once_each_time(engine, simulated):
+    view, add = counter(engine)
+    segment = engine.segment([[add, add], [], [add]])
+    for runs in (1, 2, 3):
+        segment.run()
+        assert (engine.read(view) == 3 * runs).all()
+    assert simulated.captures == 1
+
+
+def test_a_profile_runs_once_and_charges_each_step(engine):
+    view, add = counter(engine)
+    segment = engine.segment([[add, launch_of(microseconds=3)], [], [launch_of(microseconds=5)] * 2])
+    for runs in (1, 2):
+        assert segment.profile() == pytest.approx([3, 0, 10])
+        assert (engine.read(view) == runs).all()
+
+
+def test_the_stream_survives_a_failed_capture(engine):
+    view, add = counter(engine)
+    with pytest.raises(ZeroDivisionError):
+        engine.capture([add, lambda _: 1 / 0])
+    assert (engine.read(view) == 0).all()
+
+
+@pytest.mark.parametrize(("model_bytes", "cooled"), [(0, False), (100 * card.CACHE_BYTES, True)])
+def test_a_sample_is_of_one_repeat_without_the_sweep_of_the_cache(engine, simulated, model_bytes, cooled):
+    sample = engine.stopwatch([launch_of(microseconds=4)] * 2, [counter(engine)[0]], model_bytes)
+    simulated.fill_us = 1e6
+    assert sample() == pytest.approx(8)
+    assert (simulated.clock_us > simulated.fill_us) == cooled
+
+
+def test_an_engine_keeps_to_its_device(simulated):
+    with cupy.cuda.Device(1):
+        engine = CudaEngine()
+    view, add = counter(engine)
+    segment = engine.segment([[add]])
+    segment.run()
+    segment.run()
+    segment.profile()
+    assert (engine.read(view) == 3).all() and simulated.device == 0
+    engine.stopwatch([add], [view], 100 * card.CACHE_BYTES)()
+
+
+def test_a_full_card_is_a_memory_error(engine):
+    with pytest.raises(MemoryError, match="no room"):
+        engine.allocate(card.MEMORY_BYTES + 1)
+
+
+@pytest.mark.parametrize("name", ["batch norm", "group norm", "two results"])
+def test_generated_kernels_load_and_bind(engine, name):
+    region = GENERATED[name]()
+    check_backend(engine, CupyBackend(), region, images_last(region), schedules=1)
+
+
+def test_a_bound_kernel_reports_its_fault(engine):
+    region = GENERATED["embedding"]()
+    with pytest.raises(IndexError, match="tensor 'x' holds an index outside"):
+        run_on_engine(engine, CupyBackend(), region, {}, {}, feeds_for(region, x=np.full((2, 5), 100)))
+
+
+def test_a_kernel_for_another_card_is_unavailable(engine):
+    backend = CupyBackend()
+    kernel = backend.compile(GENERATED["scalar"](), {}, {}, TARGET)
+    with pytest.raises(UnavailableError, match="made for sm_80, and this machine has sm_90"):
+        backend.load(replace(kernel, settings={**kernel.settings, "architecture": "sm_80"}), [], TARGET, engine)

@@ -1,0 +1,88 @@
+"""The whole job on a real GPU: `intarsia tune`, and then the saved plan on NumPy and CuPy arrays."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cupy
+import numpy as np
+import onnx
+import pytest
+
+import intarsia
+from intarsia.errors import BadInputError
+from intarsia.measure.reference import evaluate
+from tests.cuda.models import small_cnn, small_transformer
+from tests.cuda.support import assert_matches, feeds_for
+from tests.support.graphs import HAZARDS, imported
+
+# A plan that fell back to ONNX Runtime would give the right outputs too.
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::intarsia.plan.runtime.FallbackWarning")]
+
+GPU_BACKENDS = ("cupy", "cublas", "cudnn")
+
+
+def tune(model, folder, *options, backends=()):
+    plan = folder / "tuned.plan"
+    command = [Path(sys.executable).with_name("intarsia"), "tune", model, "--device", "cuda", "--json", "-o", plan]
+    done = subprocess.run(
+        [*command, *options, *(f"--backend={name}" for name in backends)], capture_output=True, text=True, timeout=900
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout), intarsia.load_plan(plan)
+
+
+def run_both_ways(plan, feeds):
+    on_host = plan.run(feeds)
+    with cupy.cuda.Stream(non_blocking=True):
+        on_device = plan.run({name: cupy.asarray(value) for name, value in feeds.items()})
+        assert all(isinstance(value, cupy.ndarray) for value in on_device.values())
+        return on_host, {name: value.get() for name, value in on_device.items()}
+
+
+@pytest.mark.parametrize("backends", [(), GPU_BACKENDS, ("cupy",)], ids=["default", "gpu only", "generated"])
+@pytest.mark.parametrize("make", [small_cnn, small_transformer])
+def test_a_small_model_tunes_and_its_plan_runs(tmp_path, make, backends):
+    model, graph = tmp_path / "model.onnx", imported(make())
+    onnx.save(make(), model)
+    job, plan = tune(model, tmp_path, backends=backends)
+    assert job["device"]["kind"] == "cuda" and job["max_error"] <= 1e-4
+    assert not any(job["outcomes"].get(outcome) for outcome in ("crashed", "hung", "wrong"))
+    assert not backends or {partition["backend"] for partition in job["partitions"]} <= set(backends)
+
+    first = feeds_for(graph)
+    samples = [first, {name: value[..., ::-1].copy() for name, value in first.items()}] * 4
+    with ThreadPoolExecutor(4) as threads:
+        for feeds, results in zip(samples, threads.map(lambda feeds: run_both_ways(plan, feeds), samples), strict=True):
+            for outputs in results:
+                assert_matches(outputs, evaluate(graph, feeds), tolerance=1e-4)
+    assert tune(model, tmp_path, backends=backends)[0]["measured"] == 0
+
+
+def test_a_plan_survives_an_index_out_of_range(tmp_path):
+    onnx.save(small_transformer(), tmp_path / "model.onnx")
+    _, plan = tune(tmp_path / "model.onnx", tmp_path, backends=GPU_BACKENDS)
+    with pytest.raises(BadInputError, match="'tokens'"):
+        plan.run({"tokens": np.full((1, 6), 100)})
+    assert np.isfinite(plan.run({"tokens": np.full((1, 6), 99)})["hidden"]).all()
+
+
+@pytest.mark.parametrize("hazard", json.loads((HAZARDS / "cases.json").read_text()), ids=lambda hazard: hazard["name"])
+def test_a_hazard_model_gives_its_stored_outputs(tmp_path, gpu_service, hazard):
+    arrays = np.load(HAZARDS / f"{hazard['name']}.npz")
+    feeds, expected = (
+        {key.removeprefix(side): arrays[key] for key in arrays if key.startswith(side)} for side in ("in:", "out:")
+    )
+    dims = [f"--dim={name}={size}" for name, size in hazard.get("dims", {}).items()]
+    model = HAZARDS / f"{hazard['name']}.onnx"
+    _, plan = tune(model, tmp_path, "--server", gpu_service.url, *dims, backends=GPU_BACKENDS)
+    for outputs in run_both_ways(plan, feeds):
+        assert outputs.keys() == expected.keys()
+        for name, wanted in expected.items():
+            assert (outputs[name].shape, outputs[name].dtype) == (wanted.shape, wanted.dtype), name
+            if wanted.dtype.kind == "f":
+                np.testing.assert_allclose(outputs[name], wanted, hazard["rtol"], hazard["atol"], err_msg=name)
+            else:
+                np.testing.assert_array_equal(outputs[name], wanted, err_msg=name)
