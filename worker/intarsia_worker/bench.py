@@ -92,7 +92,7 @@ def _discover(child: Child) -> list[DeviceOffer]:
 
 
 def _offers() -> list[DeviceOffer]:
-    # Imported here, in the child, so that no runtime or driver is ever loaded into the worker itself.
+    # Imported here, in the child, so that no backend or driver is loaded into the worker itself.
     from intarsia.devices.discovery import discover
 
     found = discover().model_dump()
