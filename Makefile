@@ -48,7 +48,7 @@ $(BIN)/pip $(BENCH_VENV)/bin/pip:
 # pip compiles the dependencies to bytecode, but not an editable project.
 $(VENV)/.installed-%: pyproject.toml requirements.txt | $(BIN)/pip
 	@echo "Installing Intarsia with its $* extra into $(VENV)"
-	@$(BIN)/pip install --quiet --constraint requirements.txt --editable ".[$*]"
+	@$(BIN)/pip install -qq --constraint requirements.txt --editable ".[$*]"
 	@$(BIN)/python -m compileall -q intarsia cli migrations service store worker
 	@touch $@
 
@@ -56,6 +56,6 @@ $(VENV)/.installed-%: pyproject.toml requirements.txt | $(BIN)/pip
 $(BENCH_VENV)/.installed: pyproject.toml requirements.txt | $(BENCH_VENV)/bin/pip
 	@echo "Installing Intarsia and the model exporters into $(BENCH_VENV)"
 	@grep -v '^nvidia-' requirements.txt > $(BENCH_VENV)/pins.txt
-	@$(BENCH_VENV)/bin/pip install --quiet --constraint $(BENCH_VENV)/pins.txt \
+	@$(BENCH_VENV)/bin/pip install -qq --constraint $(BENCH_VENV)/pins.txt \
 		$(foreach extra,bench openvino $(GPU_EXTRA),--editable ".[$(extra)]")
 	@touch $@
