@@ -8,6 +8,8 @@ BIN := $(VENV)/bin
 GPU_EXTRA := $(if $(shell command -v nvidia-smi),cuda)
 # NVRTC needs no card, so the tests compile the CUDA kernels wherever its wheels exist.
 NVRTC_EXTRA := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),cuda)
+comma := ,
+BENCH_EXTRAS := bench,openvino$(if $(GPU_EXTRA),$(comma)cuda)
 installed = $(addprefix $(VENV)/.installed-,$(1))
 
 .PHONY: demo test gpu-test lint bench pins
@@ -56,6 +58,5 @@ $(VENV)/.installed-%: pyproject.toml requirements.txt | $(BIN)/pip
 $(BENCH_VENV)/.installed: pyproject.toml requirements.txt | $(BENCH_VENV)/bin/pip
 	@echo "Installing Intarsia and the model exporters into $(BENCH_VENV)"
 	@grep -v '^nvidia-' requirements.txt > $(BENCH_VENV)/pins.txt
-	@$(BENCH_VENV)/bin/pip install -qq --constraint $(BENCH_VENV)/pins.txt \
-		$(foreach extra,bench openvino $(GPU_EXTRA),--editable ".[$(extra)]")
+	@$(BENCH_VENV)/bin/pip install -qq --constraint $(BENCH_VENV)/pins.txt --editable ".[$(BENCH_EXTRAS)]"
 	@touch $@

@@ -26,9 +26,8 @@ def kernels(
     as_json: JsonOption = False,
 ) -> None:
     """Write a model's generated kernels as source files that compile alone."""
-    from intarsia.tuning.sources import write_kernel_sources
-
     from intarsia.tuning.contract import ChildFailedError
+    from intarsia.tuning.sources import write_kernel_sources
     from intarsia_worker.child import Child
     from intarsia_worker.memory import child_memory_limit
 

@@ -18,9 +18,8 @@ def run(
     inputs: Annotated[Path | None, typer.Option(metavar="IN.npz", help="The inputs, by tensor name.")] = None,
 ) -> None:
     """Run a plan once. This needs no service and no database."""
-    from intarsia.graph.files import read_arrays, write_arrays
-
     from intarsia import load_plan
+    from intarsia.graph.files import read_arrays, write_arrays
 
     readable_file(plan, "the plan")
     arrays = {} if inputs is None else read_arrays(readable_file(inputs, "--inputs"))

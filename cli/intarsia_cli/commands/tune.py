@@ -99,10 +99,9 @@ def _job_options(**fields: Any) -> JobOptions:
 
 
 def _tune(model: Path, inputs: Path | None, options: JobOptions, server: str | None, plan: Path) -> Job:
-    from intarsia.graph.files import read_arrays
-
     from intarsia.api import JobState
     from intarsia.client import Client
+    from intarsia.graph.files import read_arrays
 
     if inputs is not None:
         read_arrays(inputs)  # here, a complaint can name the user's own file

@@ -17,7 +17,6 @@ def worker(
 ) -> None:
     """Run one worker for one device, until Ctrl-C or SIGTERM."""
     from intarsia.tuning.tasks import run_task
-
     from intarsia_store.settings import Settings
     from intarsia_worker.logs import log_to_stderr
     from intarsia_worker.worker import WorkerSpec, run_worker
