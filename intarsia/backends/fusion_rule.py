@@ -8,6 +8,7 @@ from intarsia.kernels.lowering import LOWERERS, elementwise, movement, normaliza
 
 VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice")
 _LIGHT = sorted({*elementwise.LOWERERS, *movement.LOWERERS, "BatchNormalization"})
+_EPILOGUE = sorted({*elementwise.LOWERERS, *VIEWS, "BatchNormalization"} - {"Slice"})  # each reads a result once
 _ROW_WISE = sorted({*reductions.LOWERERS, *normalization.LOWERERS} - set(_LIGHT))
 _HEAVY = sorted(set(LOWERERS) - {*_LIGHT, *_ROW_WISE})
 
@@ -21,7 +22,7 @@ def fusion_rule() -> dict[str, Any]:
         "rule": "union",
         "subs": [
             {"rule": "pattern", "pattern": "*(...)"},
-            {"rule": "grow", "through": _LIGHT, "anchors": _HEAVY, "feeders": list(VIEWS)},
+            {"rule": "grow", "through": _EPILOGUE, "anchors": _HEAVY, "feeders": list(VIEWS)},
             {"rule": "grow", "through": _LIGHT + _ROW_WISE, "anchors": [], "feeders": []},
         ],
     }

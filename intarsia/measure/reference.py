@@ -15,8 +15,6 @@ from intarsia.graph.ir import Graph
 from intarsia.graph.mapped import release_pages
 from intarsia.graph.session import evaluate
 
-__all__ = ["ReferenceValues", "evaluate", "trace"]
-
 _CHUNK_BYTES = 1 << 26
 
 

@@ -21,6 +21,7 @@ from intarsia.tuning.records import Proposal
 
 # A rough machine, used only to choose what to measure first and to stand in for a cost that the budget left out.
 _LAUNCH_US = 2.0
+_EPILOGUE_BONUS_US = 0.05
 _BYTES_PER_US = 10_000
 _MULTIPLIES_PER_US = 50_000
 
@@ -117,7 +118,10 @@ def _estimate(region: Graph, layouts: Layouts, images: Layouts) -> float:
         # Convolutions usually favour channels last, by more than a conversion costs unless the channels are few.
         planar = [name for name in images if name not in layouts]
         traffic += sum(sizes[name] * (4 if region.types[name].dims[1] > 4 else 1) for name in planar)
-    return copy_estimate(traffic) + sum(_multiplies(region, node) for node in region.nodes) / _MULTIPLIES_PER_US
+    multiplies = [_multiplies(region, node) for node in region.nodes]
+    # Between covers that move as many bytes, prefer light ops done on a product's tiles, which hides their cost.
+    epilogue = next((len(multiplies) - position for position, count in enumerate(multiplies) if count), 0)
+    return copy_estimate(traffic) + sum(multiplies) / _MULTIPLIES_PER_US - _EPILOGUE_BONUS_US * epilogue
 
 
 def _multiplies(region: Graph, node: Node) -> int:

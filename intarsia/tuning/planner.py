@@ -20,6 +20,8 @@ from intarsia.tuning.records import Costs, Finalist, Pick, Proposal, Wave
 from intarsia.tuning.subject import Subject
 
 _MOST_RIVAL_KEYS = 72
+_WORTH_SPLITTING_US = 10
+_LAUNCH_PENALTY_US = 0.5  # so that noise does not split a fusion
 # Surcharges for each node, in microseconds. Each outweighs any difference in the costs below it.
 _OTHER_KERNELS = 1e3
 _DISFAVOURED = 1e5
@@ -91,9 +93,8 @@ class Planner:
             for backend in self.catalog.competitors
             for entry in self.catalog.at(backend, bits_of(proposal.nodes))
         ]
-        rivals += [
-            e.proposal for item in dearest for node in item.nodes for e in self.catalog.at(item.backend, 1 << node)
-        ]
+        divisible = [proposal for proposal in dearest if costs[proposal.key].cost_us >= _WORTH_SPLITTING_US]
+        rivals += [e.proposal for p in divisible for node in p.nodes for e in self.catalog.at(p.backend, 1 << node)]
         first = {pick.proposal.key for pick in self._first_picks}
         distinct = {proposal.key: proposal for proposal in reversed(rivals) if proposal.key not in first}
         ranked = [distinct[key] for key in dict.fromkeys(item.key for item in rivals) if key in distinct]
@@ -172,7 +173,7 @@ class Planner:
             pick = conversion(tensor, source, target)
             return pick.cost_us if pick else None
 
-        cover = solve(graph, [entry.choice(price(entry)) for entry in entries], conversion_cost)
+        cover = solve(graph, [entry.choice(price(entry) + _LAUNCH_PENALTY_US) for entry in entries], conversion_cost)
         if not isinstance(cover, Cover):
             return None
         partitions = [pick_for(entries[i].proposal, costs, entries[i].estimate_us) for i in cover.chosen]

@@ -10,7 +10,7 @@ from intarsia.kernels.cuda.emitter import emit
 from intarsia.kernels.cuda.nvrtc import compile_cuda
 from intarsia.kernels.cuda.schedule import CudaSchedule
 from intarsia.kernels.lowering import lower
-from intarsia.measure.reference import evaluate
+from intarsia.graph.session import evaluate
 from tests.cuda.emulator import Emulator, Launch
 from tests.cuda.support import UNWRITTEN, assert_matches, restored, stored
 

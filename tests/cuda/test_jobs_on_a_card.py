@@ -13,7 +13,7 @@ import pytest
 
 import intarsia
 from intarsia.errors import BadInputError
-from intarsia.measure.reference import evaluate
+from intarsia.graph.session import evaluate
 from tests.cuda.models import small_cnn, small_transformer
 from tests.cuda.support import assert_matches, feeds_for
 from tests.support.graphs import HAZARDS, imported

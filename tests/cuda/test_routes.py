@@ -4,7 +4,7 @@ import cupy
 import pytest
 
 from intarsia.backends.registry import get_backend
-from intarsia.measure.reference import evaluate
+from intarsia.graph.session import evaluate
 from intarsia.plan.assembly import Compiled, assemble, conversion_region
 from intarsia.plan.executor import Executor, load_steps
 from intarsia.rules import enumerate_candidates, members, parse_spec

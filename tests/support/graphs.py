@@ -43,3 +43,21 @@ def random_feeds(graph, seed=0):
         name: np.asarray(random.permutation(value.reshape(-1))).reshape(value.shape)
         for name, value in first_sample(graph, {}).items()
     }
+
+
+def saved(model, folder, external=False):
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / "model.onnx"
+    onnx.save(model, path, save_as_external_data=external, location="weights.bin", size_threshold=0)
+    return path
+
+
+def small_cnn(seed=0, prefix=""):
+    text = """g (float[1,3,24,24] image) => (float[1,10] logits) {
+        c1 = Conv <pads=[1,1,1,1]> (image, w1, b1)  r1 = Relu(c1)
+        p = MaxPool <kernel_shape=[2,2], strides=[2,2]> (r1)
+        c2 = Conv <pads=[1,1,1,1]> (p, w2, b2)  s = Add(c2, p)  r2 = Relu(s)
+        m = GlobalAveragePool(r2)  f = Flatten(m)  logits = Gemm(f, w3, b3) }"""
+    shapes = {"w1": (32, 3, 3, 3), "b1": (32,), "w2": (32, 32, 3, 3), "b2": (32,), "w3": (32, 10), "b3": (10,)}
+    model = model_of(text, **{name: weights(*shape, seed=seed + i) for i, (name, shape) in enumerate(shapes.items())})
+    return onnx.compose.add_prefix(model, prefix) if prefix else model

@@ -1,0 +1,88 @@
+"""Nothing is measured twice, and no plan borrows another model's weights."""
+
+import httpx
+import pytest
+
+import intarsia
+from intarsia.graph.importer import import_model
+from intarsia.graph.session import evaluate
+from intarsia.measure.compare import worst_difference
+from tests.support.graphs import random_feeds, saved, small_cnn
+from tests.support.jobs import Memory, tune_locally, tune_remotely
+
+
+def assert_gives_own_outputs(model, plan):
+    graph = import_model(model, {})
+    feeds = random_feeds(graph, seed=7)
+    assert worst_difference(intarsia.load_plan(plan).run(feeds), evaluate(graph, feeds)).error < 1e-5
+
+
+@pytest.fixture(scope="module")
+def first(service, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    model = saved(small_cnn(), folder, external=True)
+    return model, folder / "plan", tune_remotely(service, model, folder / "plan")
+
+
+def test_the_result_accounts_for_itself(service, first):
+    model, plan, job = first
+    assert_gives_own_outputs(model, plan)
+    assert job.measured > 0
+    assert job.candidates == job.measured + job.cached + job.unmeasured
+    assert job.latency_us <= min(job.baselines.values())
+    assert job.baselines.keys() == {"onnxruntime", "openvino"}
+    assert sorted(node for part in job.partitions for node in part.nodes) == sorted(
+        node.name for node in import_model(model, {}).nodes
+    )
+    assert job.predicted_us == pytest.approx(sum(item.cost_us for item in job.partitions + job.conversions))
+    keys = [part.cost_key for part in job.partitions]
+    stored = httpx.post(f"{service.url}/v1/costs/lookup", json={"keys": keys}).json()["results"]
+    assert [row["cost_us"] for row in stored] == pytest.approx([part.cost_us for part in job.partitions])
+
+
+def test_a_repeat_measures_nothing_and_gives_the_same_bytes(service, first, tmp_path):
+    model, plan, job = first
+    again = tune_remotely(service, model, tmp_path / "plan")
+    assert (again.measured, again.raced, again.cached) == (0, False, job.measured + job.cached)
+    assert (tmp_path / "plan").read_bytes() == plan.read_bytes()
+
+
+def test_a_copy_with_other_names_and_weights_measures_nothing(service, first, tmp_path):
+    copy = saved(small_cnn(seed=50, prefix="other/"), tmp_path)
+    assert tune_remotely(service, copy, tmp_path / "plan").measured == 0
+    assert_gives_own_outputs(copy, tmp_path / "plan")
+
+
+def test_a_copy_in_which_only_the_weight_file_differs(service, first, tmp_path):
+    copy = saved(small_cnn(seed=90), tmp_path, external=True)
+    assert copy.read_bytes() == first[0].read_bytes()
+    assert tune_remotely(service, copy, tmp_path / "plan").measured == 0
+    assert_gives_own_outputs(copy, tmp_path / "plan")
+
+
+def test_both_layouts_are_measured_and_the_chosen_ones_are_stored(service, first, tmp_path):
+    job = tune_remotely(service, first[0], tmp_path / "plan", backends=["c"])
+    rows = httpx.get(f"{service.url}/v1/costs", params={"backend": "c", "limit": 500}).json()["items"]
+    signatures = {
+        row["signature"] for row in rows if row["ops"] == "Conv+Add+Relu" and "[1,32,12,12]" in row["signature"]
+    }
+    assert {"channels_last" in signature for signature in signatures} == {True, False}
+    layouts = httpx.get(f"{service.url}/v1/layouts", params={"job_id": job.id}).json()["items"]
+    orders = {row["tensor"]: row["order"] for row in layouts}
+    assert (orders["image"], orders["logits"]) == ([0, 1, 2, 3], [0, 1])
+    assert len(orders) == len(job.partitions) + 1
+
+
+def test_a_spent_budget_gives_a_right_plan_and_the_next_job_carries_on(tmp_path):
+    model, memory = saved(small_cnn(), tmp_path), Memory()
+    for backends in ([], ["c"]):
+        cut_short = tune_locally(model, tmp_path, memory, budget=0, backends=backends)
+        assert cut_short.result.budget_exhausted
+        assert cut_short.result.outcomes.get("ok", 0) == 0
+        assert_gives_own_outputs(model, cut_short.plan)
+    assert {part.cost_source for part in cut_short.result.partitions} == {"modelled"}
+    finished = tune_locally(model, tmp_path, memory, backends=["c"]).result
+    assert (finished.raced, finished.budget_exhausted) == (True, False)
+    assert {part.cost_source for part in finished.partitions} == {"measured"}
+    memory.verdicts.clear()
+    assert tune_locally(model, tmp_path, memory, backends=["c"]).result.measured == 0
