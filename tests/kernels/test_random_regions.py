@@ -12,7 +12,7 @@ from tests.support.random_graphs import random_model
 RUNNABLE = [isa for isa in INSTRUCTION_SETS if supports(isa)]
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", [*range(48), 246])  # 246 pads a product's result back to its own size
 def test_random_region(seed):
     random = np.random.default_rng(seed)
     graph = imported(random_model(seed))

@@ -77,6 +77,8 @@ def _fuse(product: Product, nest: Nest) -> Product | None:
     if len(reads) != 1 or nest.size != product.target.size or find(Reduce, nest.value):
         return None
     (read,) = reads
+    if read.offset.offset or not read.offset.linear:
+        return None
     # The read is one to one if its factors are the place values of a mixed-radix number, and then it inverts.
     digits: dict[Axis, Index] = {}
     place = 1
