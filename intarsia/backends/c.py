@@ -48,7 +48,7 @@ class CBackend:
 
     def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
         isa = INSTRUCTION_SETS[target.device.isa]
-        schedules, family = schedule_space(_program(region, layouts, {}, target), isa, target.threads)
+        schedules, family = schedule_space(partial(_program, region, layouts, target=target), isa, target.threads)
         return ScheduleSpace(tuple(schedules), family)
 
     def source(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:

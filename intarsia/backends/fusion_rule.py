@@ -12,9 +12,14 @@ _EPILOGUE = sorted({*elementwise.LOWERERS, *VIEWS, "BatchNormalization"} - {"Sli
 _ROW_WISE = sorted({*reductions.LOWERERS, *normalization.LOWERERS} - set(_LIGHT))
 _HEAVY = sorted(set(LOWERERS) - {*_LIGHT, *_ROW_WISE})
 
+_SCORES = "Add?(Div?(Mul?(MatMul(_, _), const), const), _)"
+# PyTorch's exporter zeroes the rows that a mask has hidden whole.
+_WEIGHTS = f"Where(IsNaN($s), const, $s:Softmax({_SCORES})) | Softmax({_SCORES})"
+_ATTENTION = f"Reshape?(Transpose?(Reshape?(MatMul({_WEIGHTS}, _), const)), const)"
+
 
 def fusion_rule() -> dict[str, Any]:
-    """Any one node; a product or pool with the views before it and the light ops after; light ops and reductions.
+    """Any one node, attention, light ops with reductions, and a product or pool with its views and its epilogue.
 
     Runtimes use it too, to rival these partitions. Their longer spans come from merging those that are chosen.
     """
@@ -23,6 +28,11 @@ def fusion_rule() -> dict[str, Any]:
         "subs": [
             {"rule": "pattern", "pattern": "*(...)"},
             {"rule": "grow", "through": _EPILOGUE, "anchors": _HEAVY, "feeders": list(VIEWS)},
+            {
+                "rule": "only_valid",
+                "max_exits": 1,
+                "sub": {"rule": "pattern", "name": "attention", "pattern": _ATTENTION},
+            },
             {"rule": "grow", "through": _LIGHT + _ROW_WISE, "anchors": [], "feeders": []},
         ],
     }

@@ -54,7 +54,7 @@ class Nest:
         """Each after those that it uses. One that spans the rest of the nest's axes binds those very axes."""
         if self.rows is None:
             return []
-        return [item for item in find(Reduce, self.value) if item.free <= set(self.axes[: self.rows])]
+        return [item for item in find(Reduce, self.value) if item.free.isdisjoint(self.axes[self.rows :])]
 
     @property
     def element_reductions(self) -> list[Reduce]:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from intarsia.graph.ir import Graph
-from intarsia.kernels.c.product import Product, Tiling, fuse_epilogues, placeholder
+from intarsia.kernels.c import winograd
+from intarsia.kernels.c.fusion import form_pipeline, fuse_epilogues
+from intarsia.kernels.c.product import Product, Tiling, placeholder
+from intarsia.kernels.c.transform import Transform
 from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Load, Within, branch, compute_type, literal, load
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.index import Axis, Index, constant, dot, flatten, indices_of, new_axes, new_axis
@@ -28,7 +33,7 @@ class CpuBuilder(Builder):
 
     def build(self, lowerers: Mapping[str, Lowerer]) -> Program:
         program = super().build(lowerers)
-        return replace(program, stages=tuple(fuse_epilogues(program.stages)))
+        return replace(program, stages=tuple(form_pipeline(fuse_epilogues(program.stages), self.tiling.strip)))
 
     def matrix_product(self, left: Tensor, right: Tensor) -> Tensor:
         if not _tileable(left, right):
@@ -57,6 +62,8 @@ class CpuBuilder(Builder):
             if order != row_major(rank) and self.is_fixed(filters):
                 filters = self._copy(filters, (*range(1, rank), 0))
             return super().convolution(image, filters, window, groups)
+        if self.tiling.winograd and winograd.suits(window, groups):
+            return self._winograd(winograd.VARIANTS[self.tiling.winograd], image, filters, window)
         item, group, channel, column = new_axes((image.shape[0], groups, depth, outputs // groups))
         place, taps = new_axes(window.result), new_axes(window.kernel)
         position = window.position(indices_of(place), indices_of(taps))
@@ -73,6 +80,47 @@ class CpuBuilder(Builder):
             dot((item.index, output, *indices_of(place)), strides(shape, channels_last(rank))),
         )
         return stored_tensor(target, shape, channels_last(rank))
+
+    def _winograd(self, variant: winograd.Winograd, image: Tensor, filters: Tensor, window: Window) -> Tensor:
+        side, step = variant.side, variant.outputs
+        grid = new_axes((image.shape[0], *(-(-extent // step) for extent in window.result)))
+        item, down, across = indices_of(grid)
+        top, left = down * step - window.before[0], across * step - window.before[1]
+        channel, column, point, slot = new_axes((filters.shape[1], filters.shape[0], side * side, step * step))
+        image = self._padded(image, (top + new_axis(side).index, left + new_axis(side).index), channels_last(4))
+
+        def place(position: Index, lane: Axis) -> Index:
+            """In a buffer of patches, then points, then channels."""
+            extents = [axis.extent for axis in (*grid, point, lane)]
+            return flatten((item, down, across, position, lane.index), extents)
+
+        pixels = [[image.at(item, channel.index, top + i, left + j) for j in range(side)] for i in range(side)]
+        patches = Buffer("scratch", FLOAT32, math.prod(axis.extent for axis in (*grid, point, channel)))
+        results, total = winograd.both_ways(variant.to_space, pixels), placeholder()
+        self.stages.append(
+            Transform((*grid, channel), results, point, (), total, patches, place(point.index, channel), total)
+        )
+        weight = functools.reduce(
+            operator.add,
+            (
+                filters.at(column.index, channel.index, constant(i), constant(j))
+                * (variant.filter_factor(point.index // side, i) * variant.filter_factor(point.index % side, j))
+                for i in range(3)
+                for j in range(3)
+            ),
+        )
+        operand = load(patches, place(point.index, channel))
+        sums = self._product([*grid, point], [channel], column, operand, weight, place(point.index, column))
+
+        square = [[load(sums, place(constant(i * side + j), column)) for j in range(side)] for i in range(side)]
+        pixel = (down * step + slot.index // step, across * step + slot.index % step)
+        tests = tuple(Within(index, 0, extent) for index, extent in zip(pixel, window.result, strict=True))
+        shape = (image.shape[0], column.extent, *window.result)
+        target = Buffer("scratch", FLOAT32, math.prod(shape))
+        offset = dot((item, column.index, *pixel), strides(shape, channels_last(4)))
+        results = winograd.both_ways(variant.from_space, square)
+        self.stages.append(Transform((*grid, column), results, slot, tests, total, target, offset, total))
+        return stored_tensor(target, shape, channels_last(4))
 
     def _image_order(self, image: Tensor) -> Order:
         """The order in which the image already lies, so that copying it transposes nothing."""
@@ -112,7 +160,7 @@ class CpuBuilder(Builder):
         while step := next_reshaping(depth, [left, panels]):
             depth, left, panels = tuple(step[0]), substitute(left, step[1]), substitute(panels, step[1])
         target = Buffer("scratch", FLOAT32, math.prod(axis.extent for axis in (*outer, column)))
-        total = placeholder(target)
+        total = placeholder()
         rows, depth = rows or (new_axis(1),), depth or (new_axis(1),)
         self.stages.append(
             Product(batch, rows, depth, column, panel, left, panels, self.tiling, total, target, offset, total)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 
+from intarsia.kernels.c.fusion import Pipeline
 from intarsia.kernels.c.loops import LoopSchedule, emit_nest
 from intarsia.kernels.c.product import Product
 from intarsia.kernels.c.tiles import emit_product
+from intarsia.kernels.c.transform import Transform, emit_transform
 from intarsia.kernels.expr import Buffer
 from intarsia.kernels.nest import Nest, Program, Stage
 from intarsia.kernels.printer import C_TYPES, Dialect, Printer
@@ -33,18 +35,35 @@ def emit(program: Program, schedule: LoopSchedule, lanes: int, threads: int) -> 
     slots = {buffer: slot for slot, buffer in enumerate(arguments(program), 1)}
     parts = [_prelude(), f"typedef float ix_vector __attribute__((vector_size({lanes * 4}), aligned(4), may_alias));"]
 
+    def body(printer: Printer, name: str, stage: Stage, loops: LoopSchedule, team: int) -> int:
+        if isinstance(stage, Product):
+            helpers, tasks = emit_product(printer, stage, name, team)
+            parts.extend(helpers)
+            return tasks
+        if isinstance(stage, Transform):
+            return emit_transform(printer, stage, loops)
+        if isinstance(stage, Nest):
+            return emit_nest(printer, stage, loops)
+        assert isinstance(stage, Pipeline)
+        for buffer in stage.own_buffers:
+            printer.line(
+                f"{C_TYPES[buffer.dtype]} {printer.buffers[buffer]}[{buffer.size}] __attribute__((aligned(64)));"
+            )
+        printer.define(stage.strip, "task")
+        for number, link in enumerate(stage.stages):
+            with printer.block():
+                printer.line("const long task = 0;")
+                body(printer, f"{name}_{number}", link, replace(loops, tasks=1), 1)
+        return stage.strip.extent
+
     def function(name: str, stage: Stage) -> int:
-        printer = Printer(_DIALECT, {buffer: f"p{slot}" for buffer, slot in slots.items()})
+        own = {buffer: f"own{i}" for i, buffer in enumerate(stage.own_buffers if isinstance(stage, Pipeline) else ())}
+        printer = Printer(_DIALECT, {buffer: f"p{slot}" for buffer, slot in slots.items()} | own)
         printer.line("int *const status __attribute__((unused)) = args[0];")
         for position, buffer in enumerate(stage.buffers):
             pointer = f"{'const ' * (position > 0)}{C_TYPES[buffer.dtype]} *restrict const"
             printer.line(f"{pointer} {printer.buffers[buffer]} = args[{slots[buffer]}];")
-        if isinstance(stage, Product):
-            helpers, tasks = emit_product(printer, stage, name, threads)
-            parts.extend(helpers)
-        else:
-            assert isinstance(stage, Nest)
-            tasks = emit_nest(printer, stage, schedule)
+        tasks = body(printer, name, stage, schedule, threads)
         parts.append(f"/* {tasks} task(s) */\nvoid {name}(void *const *args, long task) {{\n{printer.text}\n}}")
         return tasks
 

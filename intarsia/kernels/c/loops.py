@@ -80,11 +80,11 @@ def _emit_tiles(printer: Printer, nest: Nest, schedule: LoopSchedule) -> int:
     tasks = _task_count(nest, outer, schedule)
     with task_loop(printer, outer, tasks):
         start = printer.declare("long", printer.index(piece.index * width), "i")
-        _whole_or_tail(printer, start, lane.extent, width, lambda count: _emit_tile(printer, nest, start, count))
+        whole_or_tail(printer, start, lane.extent, width, lambda count: _emit_tile(printer, nest, start, count))
     return tasks
 
 
-def _whole_or_tail(printer: Printer, start: str, extent: int, width: int, emit: Callable[[int], None]) -> None:
+def whole_or_tail(printer: Printer, start: str, extent: int, width: int, emit: Callable[[int], None]) -> None:
     """Both loops get a constant length, so that neither needs code for leftovers at run time."""
     if extent % width == 0:
         emit(width)

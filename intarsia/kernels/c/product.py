@@ -7,13 +7,11 @@ place, or a padded copy of it, and never builds a patch matrix.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from intarsia.kernels.expr import Buffer, Expr, Load, Reduce, load
+from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Load, load
 from intarsia.kernels.index import Axis, Index, constant
-from intarsia.kernels.nest import Nest, Stage
-from intarsia.kernels.terms import find, substitute
+from intarsia.kernels.terms import find
 
 
 @dataclass(frozen=True)
@@ -22,6 +20,8 @@ class Tiling:
     vectors: int  # its width
     block_bytes: int  # of the left operand, kept in cache while the panels of columns pass
     lanes: int
+    winograd: int = 0  # outputs along one side of a patch; 0 convolves directly
+    strip: int = 0  # rows that pass through a pipeline together; 0 runs each stage whole
 
     @property
     def width(self) -> int:
@@ -57,35 +57,6 @@ class Product:
         return batch, rows, depth, self.column.extent
 
 
-def placeholder(target: Buffer) -> Load:
-    """A term for a product's sum that no other expression can equal."""
-    return load(Buffer("scratch", target.dtype, 1), constant(0))
-
-
-def fuse_epilogues(stages: Sequence[Stage]) -> list[Stage]:
-    """Where one nest reads a product's result once a point, let the product do that nest's work on each tile."""
-    result = list(stages)
-    for product in [stage for stage in stages if isinstance(stage, Product)]:
-        readers = [stage for stage in result if stage is not product and product.target in stage.buffers]
-        if len(readers) == 1 and isinstance(nest := readers[0], Nest) and (fused := _fuse(product, nest)):
-            result = [fused if stage is nest else stage for stage in result if stage is not product]
-    return result
-
-
-def _fuse(product: Product, nest: Nest) -> Product | None:
-    reads = [item for item in find(Load, nest.value) if item.buffer is product.target]
-    if len(reads) != 1 or nest.size != product.target.size or find(Reduce, nest.value):
-        return None
-    (read,) = reads
-    if read.offset.offset or not read.offset.linear:
-        return None
-    # The read is one to one if its factors are the place values of a mixed-radix number, and then it inverts.
-    digits: dict[Axis, Index] = {}
-    place = 1
-    for axis in sorted(nest.axes, key=read.offset.factor):
-        if read.offset.stride(axis) != place:
-            return None
-        digits[axis] = product.offset // place % axis.extent
-        place *= axis.extent
-    value = substitute(substitute(nest.value, {read: product.total}), digits)
-    return replace(product, target=nest.target, offset=substitute(nest.offset, digits), value=value)
+def placeholder() -> Load:
+    """A term for a stage's own result that no other expression can equal."""
+    return load(Buffer("scratch", FLOAT32, 1), constant(0))

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from intarsia.devices.cpu import InstructionSet
+from intarsia.kernels.c.fusion import Link, chain_of, row_count, strip_heights
 from intarsia.kernels.c.loops import LoopSchedule, uses_tile
 from intarsia.kernels.c.product import Product, Tiling
+from intarsia.kernels.c.transform import Transform
+from intarsia.kernels.index import new_axis
 from intarsia.kernels.nest import Nest, Program
+
+Options = dict[str, Any]
 
 _L1_BLOCK_KB = 16
 _L2_BLOCK_KB = 256
 _TASKS_PER_THREAD = 4
+_BESIDE_BETTER = 2  # plain schedules that are still tried where a better sort applies
+_MIN_WINOGRAD_CHANNELS = 16
+_STRIP_ROWS = (16, 64)
 _MAX_ROWS = 16  # more streams than a prefetcher follows
 
 
@@ -26,9 +35,16 @@ class CSchedule:
     def of(schedule: Mapping[str, Any], isa: InstructionSet, threads: int) -> CSchedule:
         vectors = schedule.get("vectors", 2)
         rows = schedule.get("rows", _most_rows(isa, vectors))
-        tiling = Tiling(rows, vectors, schedule.get("block_kb", _L2_BLOCK_KB) << 10, isa.lanes)
-        tasks = 1 if threads == 1 or schedule.get("serial") else threads * _TASKS_PER_THREAD
-        return CSchedule(tiling, LoopSchedule(schedule.get("tile", 4 * isa.lanes), tasks))
+        tiling = Tiling(
+            rows,
+            vectors,
+            schedule.get("block_kb", _L2_BLOCK_KB) << 10,
+            isa.lanes,
+            schedule.get("winograd", 0),
+            schedule.get("strip", 0),
+        )
+        tasks = 1 if threads == 1 else threads * _TASKS_PER_THREAD
+        return CSchedule(tiling, LoopSchedule(schedule.get("tile", 2 * isa.lanes), tasks))
 
 
 def _most_rows(isa: InstructionSet, vectors: int) -> int:
@@ -36,23 +52,54 @@ def _most_rows(isa: InstructionSet, vectors: int) -> int:
     return min((isa.registers - vectors - 1) // vectors, _MAX_ROWS)
 
 
-def schedule_space(program: Program, isa: InstructionSet, threads: int) -> tuple[list[dict[str, Any]], str]:
-    """The schedules, and a name for the programs that share them."""
-    products = [stage for stage in program.stages if isinstance(stage, Product)]
-    if products:
-        product = max(products, key=lambda item: item.sizes[1] * item.sizes[2] * item.sizes[3])
+def schedule_space(lower: Callable[[Options], Program], isa: InstructionSet, threads: int) -> tuple[list[Options], str]:
+    """The schedules of the region that `lower` gives, and a name for the regions that share them."""
+    program = lower({})
+    if products := _products(program):
+        product = products[-1]
         extents = [[axis.extent for axis in axes] for axes in (product.batch, product.rows, product.depth)]
-        return _product_schedules(product, isa), repr((extents, product.column.extent, product.right.buffer.fixed))
+        direct, winograd = _product_schedules(product, isa), _winograd_schedules(lower, product, isa, threads)
+        strips = _attention_schedules(program, isa, threads)
+        family = (extents, product.column.extent, product.right.buffer.fixed, len(products), len(winograd), len(strips))
+        return strips + direct[: _BESIDE_BETTER if winograd or strips else None] + winograd, repr(family)
     nests = [stage for stage in program.stages if isinstance(stage, Nest)]
-    schedules: list[dict[str, Any]] = [{}]
-    if any(map(uses_tile, nests)):
-        schedules = [{"tile": vectors * isa.lanes} for vectors in (4, 2, 1)]
-    if threads > 1 and 1 << 13 <= sum(nest.size for nest in nests) <= 1 << 14:
-        schedules.append({**schedules[0], "serial": True})
-    return schedules, ""
+    return [{"tile": vectors * isa.lanes} for vectors in (2, 4, 1)] if any(map(uses_tile, nests)) else [{}], ""
 
 
-def _product_schedules(product: Product, isa: InstructionSet) -> list[dict[str, Any]]:
+def _products(program: Program) -> list[Product]:
+    return [stage for stage in program.stages if isinstance(stage, Product)]
+
+
+def _strips(chain: list[Link], product: Product, isa: InstructionSet, threads: int) -> list[Options]:
+    """A low strip stays nearer the core; a high one reads the right operand less often."""
+    heights = [n for n in strip_heights(chain) if n >= 6 and row_count(chain) // n >= 2 * threads - 1] if chain else []
+    nearest = dict.fromkeys(min(heights, key=lambda n: abs(math.log(n / aim))) for aim in _STRIP_ROWS if heights)
+    return [{**_product_schedules(replace(product, rows=(new_axis(n),)), isa)[0], "strip": n} for n in nearest]
+
+
+def _attention_schedules(program: Program, isa: InstructionSet, threads: int) -> list[Options]:
+    strips = _strips(chain_of(program.stages), _products(program)[-1], isa, threads)
+    return [{**schedule, "tile": isa.lanes} for schedule in strips]
+
+
+def _winograd_schedules(
+    lower: Callable[[Options], Program], direct: Product, isa: InstructionSet, threads: int
+) -> list[Options]:
+    _, pixels, depth, columns = direct.sizes
+    if depth % 9 or min(depth // 9, columns) < _MIN_WINOGRAD_CHANNELS or not direct.right.buffer.fixed:
+        return []
+    schedules = []
+    # Transformed filters are larger, and a small image has too few patches to pay for reading them.
+    for outputs in (4,) * (pixels > 100) + (2,) * (pixels < 400):
+        program = lower({"winograd": outputs})
+        if any(isinstance(stage, Transform) for stage in program.stages):
+            product = _products(program)[-1]
+            options = _product_schedules(product, isa)[:1] + _strips(chain_of(program.stages), product, isa, threads)
+            schedules += [{**schedule, "winograd": outputs} for schedule in options]
+    return schedules
+
+
+def _product_schedules(product: Product, isa: InstructionSet) -> list[Options]:
     _, rows, depth, columns = product.sizes
     extent, all_vectors = product.rows[-1].extent, -(-columns // isa.lanes)
 
@@ -64,7 +111,8 @@ def _product_schedules(product: Product, isa: InstructionSet) -> list[dict[str, 
         panels, tiles = -(-all_vectors // vectors), -(-extent // height)
         # Fewer than eight sums leave the multipliers waiting for their own results.
         stall = max(8 * panels * tiles / (extent * all_vectors), 1)
-        return (panels / all_vectors + tiles / extent) * stall
+        # A vector of the right operand comes from further away than a broadcast value, so it counts twice.
+        return (panels / all_vectors + 2 * tiles / extent) * stall
 
     widths = [vectors for vectors in (8, 6, 4, 3, 2, 1) if _most_rows(isa, vectors) >= min(extent, 4)]
     tiles = dict.fromkeys(shape(vectors, _most_rows(isa, vectors)) for vectors in widths)

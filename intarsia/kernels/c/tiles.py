@@ -68,7 +68,7 @@ def emit_product(printer: Printer, product: Product, name: str, threads: int) ->
         printer.line(f"const float *const right = &{printer.element(right.buffer, right.offset)};")
         is_last = f"{printer.index(product.panel.index)} == {product.panel.extent - 1}"
         printer.line(f"const long columns = {is_last} ? {last_columns} : {tiling.width};")
-        printer.line(f"const char *next = (const char *)(right + {product.right.offset.factor(product.panel)});")
+        printer.line(f"const char *next = (const char *)(right + {product.sizes[2] * tiling.width});")
         first, stop = (f"({printer.index(block.index + end)}) * {grid.tiles} / {grid.blocks}" for end in (0, 1))
         with printer.loop(new_axis(grid.tiles), first, stop) as number:
             printer.define_all([*outer_rows, across], number)
@@ -92,7 +92,8 @@ def emit_product(printer: Printer, product: Product, name: str, threads: int) ->
 
 def _prefetch_bytes(product: Product, grid: Grid) -> int:
     """How much of the next panel to fetch in each step, so that it has arrived when this block is through."""
-    if not product.right.buffer.fixed or product.right.buffer.nbytes <= _CACHED_WEIGHT_BYTES:
+    packed, panels = product.right.buffer, product.sizes[0] * product.panel.extent
+    if not packed.fixed or packed.nbytes <= _CACHED_WEIGHT_BYTES or panels == 1:
         return 0
     return _ceil(product.tiling.width * 4, grid.tiles // grid.blocks)
 
