@@ -61,6 +61,10 @@ class JobContext(Protocol):
     def measuring_seconds(self) -> float:
         """The total duration of the job's finished `measure` tasks."""
 
+    @property
+    def working_seconds(self) -> float:
+        """This task's duration so far. Like `measuring_seconds`, it leaves out waits for the timing lock."""
+
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
         """Run a module-level function in the child, holding the device's timing lock.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -28,7 +27,7 @@ class Batch(BaseModel):
 
 
 def measure_batch(stage: Stage, batch: Batch) -> None:
-    context, started = stage.context, time.monotonic()
+    context = stage.context
     settled = set(context.costs(stage.state.wave_keys))
     if stage.over_budget():
         return
@@ -43,7 +42,7 @@ def measure_batch(stage: Stage, batch: Batch) -> None:
             stage.attempt(calls.compile_ahead, work, timeout=kernel_seconds() * max(len(leaders), 1))
     winners: dict[str, list[Schedule]] = {}
     for proposal, space in spaces.items():
-        if stage.over_budget(time.monotonic() - started):
+        if stage.over_budget(context.working_seconds):
             return
         if not context.costs([proposal.key]):  # another job may have measured it meanwhile
             rows = _measure(stage, proposal, winners.get(space.family) or space.schedules[: batch.most_schedules])

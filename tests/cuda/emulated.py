@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from intarsia.graph.ir import Graph
+from intarsia.graph.session import evaluate
 from intarsia.kernels.cuda.emitter import emit
 from intarsia.kernels.cuda.nvrtc import compile_cuda
 from intarsia.kernels.cuda.schedule import CudaSchedule
 from intarsia.kernels.lowering import lower
-from intarsia.graph.session import evaluate
 from tests.cuda.emulator import Emulator, Launch
 from tests.cuda.support import UNWRITTEN, assert_matches, restored, stored
 

@@ -8,8 +8,8 @@ import numpy as np
 from intarsia.devices.cuda import REFERENCE_GPU
 from intarsia.devices.device import Target
 from intarsia.graph.ir import BFLOAT16, ValueType, is_float
-from intarsia.layout.order import channels_last, order_of
 from intarsia.graph.session import evaluate
+from intarsia.layout.order import channels_last, order_of
 
 TARGET = Target(device=REFERENCE_GPU)
 UNWRITTEN = b"\xff"  # repeated, it is a NaN in every float type

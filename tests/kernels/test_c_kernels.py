@@ -64,7 +64,8 @@ def convolution():
 
 
 def pool():
-    text = "g (float[1,70,15,15] x) => (float[1,70,8,8] y) { y = MaxPool <kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]> (x) }"
+    text = """g (float[1,70,15,15] x) => (float[1,70,8,8] y) {
+        y = MaxPool <kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]> (x) }"""
     return graph_of(text), dict.fromkeys("xy", channels_last(4))
 
 

@@ -27,7 +27,7 @@ class LocalContext:
         self.files = JobFiles(Path(model), inputs, Path(scratch) / self.job_id)
         self.files.scratch.mkdir(parents=True)
         self.state = {}
-        self.measuring_seconds = 0.0
+        self.measuring_seconds = self.working_seconds = 0.0
         self.memory = memory
         self.recorded = set()
 

@@ -75,7 +75,7 @@ def _gelu(node: Node, x: Expr) -> Expr:
 
 def _selu(node: Node, x: Expr) -> Expr:
     below = (apply("exp", x) - 1) * node.attr("alpha", 1.67326319217681884765625)
-    return where(x > 0, x, below) * node.attr("gamma", 1.05070102214813232421875)
+    return where(x > 0, x, below) * float(node.attr("gamma", 1.05070102214813232421875))
 
 
 def _is_infinite(node: Node, x: Expr) -> Expr:
