@@ -13,5 +13,9 @@ class UnsupportedError(IntarsiaError):
     """A backend cannot run a region. The message is kept as the reason for the refusal."""
 
 
+class UnsuitedInputError(BadInputError):
+    """The inputs are valid, but a step might get them wrong. A plan then runs the model in the fallback."""
+
+
 class UnavailableError(IntarsiaError):
     """A backend or device is missing from this machine, or does not suit a compiled kernel."""

@@ -29,7 +29,7 @@ class Outcome(StrEnum):
     OK = "ok"
     UNSUPPORTED = "unsupported"
     WRONG = "wrong"  # binds one graph only, since it may depend on the weights
-    CRASHED = "crashed"
+    CRASHED = "crashed"  # expires, since the machine may have been at fault
     HUNG = "hung"  # expires
     OUT_OF_MEMORY = "out_of_memory"  # expires
 
@@ -44,6 +44,7 @@ class Measurement(BaseModel):
     spread_us: float | None = None  # the interquartile range
     samples: int = 0
     detail: str = ""  # why it failed
+    tolerance: float = 0  # the largest error that was allowed
     backend: str
     backend_version: str
     ops: str  # op types joined by "+"

@@ -17,12 +17,15 @@ from intarsia.backends.fusion_rule import fusion_rule
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.devices.engine import Engine
-from intarsia.errors import UnavailableError, UnsupportedError
+from intarsia.errors import UnavailableError, UnsuitedInputError, UnsupportedError
 from intarsia.graph.export import to_model
 from intarsia.graph.ir import BFLOAT16, Array, Graph, is_float
 from intarsia.layout.order import Layouts
 
 _MISSING = "OpenVINO is not installed; install Intarsia's `openvino` extra"
+_WIDE_INTEGERS = (np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.uint32))
+_SMALL_INTEGER = 1 << 24  # leaves room for sums
+_GROWING_OPS = ("Mul", "Pow", "BitShift", "ReduceProd", "MatMul")
 _MIXING_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
@@ -83,7 +86,7 @@ class OpenVinoBackend:
             model.validate_nodes_and_infer_types()
             return OpenVinoStep(_core().compile_model(model, "CPU", options), weights, kernel.settings["guards"])
         except Exception as error:  # its errors have no common base
-            raise UnsupportedError(" ".join(str(error).split())[-400:]) from error
+            raise UnsupportedError(_brief(error)) from error
 
 
 class OpenVinoStep:
@@ -93,13 +96,29 @@ class OpenVinoStep:
 
     def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
         index_guards.enforce(self._guards, inputs)
+        for array in inputs:
+            _require_ordinary(array)
         try:
             request = self._idle.get_nowait()
         except queue.Empty:
             request = self._model.create_infer_request()
-        results = request.infer(list(inputs), share_inputs=True).to_tuple()
+        try:
+            results = request.infer(list(inputs), share_inputs=True).to_tuple()
+        except RuntimeError as error:
+            raise UnsuitedInputError(f"OpenVINO failed on these inputs: {_brief(error)}") from error
         self._idle.put(request)
         return list(results)
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[-400:]
+
+
+def _require_ordinary(array: Array) -> None:
+    if array.size and array.dtype.kind == "f" and np.isnan(array.min()):
+        raise UnsuitedInputError("an input holds NaN, which OpenVINO may drop")
+    if array.size and array.dtype in _WIDE_INTEGERS and max(-int(array.min()), int(array.max())) > _SMALL_INTEGER:
+        raise UnsuitedInputError("an input holds large integers, which OpenVINO computes in 32 bits")
 
 
 def _writable_alias(value: Array) -> Array:
@@ -125,9 +144,15 @@ def _refuse_silent_errors(region: Graph) -> None:
         dtype = region.types[node.writes[0]].dtype
         if node.random or not region.is_static(node) or dtype is None:
             raise UnsupportedError(f"{node.kind} is random, or has shapes that are known only at run time")
-        if dtype.kind in "iu" and dtype.itemsize == 8 and node.kind in ("Mul", "Pow", "Mod", "BitShift"):
+        operands = [region.types[name].element for name in node.reads]
+        from_float = node.kind == "Cast" and is_float(operands[0])
+        if np.dtype(np.float64) in (dtype, *operands) or (
+            dtype in _WIDE_INTEGERS and (node.kind in _GROWING_OPS or from_float)
+        ):
             raise UnsupportedError(f"OpenVINO computes a 64-bit {node.kind} in 32 bits")
+        if node.kind in ("Div", "Mod") and not is_float(dtype) and node.inputs[1] not in region.constants:
+            raise UnsupportedError("OpenVINO does not report an integer divided by zero")
         if node.kind not in _MIXING_OPS and not unmixed.isdisjoint(node.reads):
             unmixed.update(node.writes)
             if node.kind in ("Max", "Min", "Clip") and is_float(dtype):
-                raise UnsupportedError(f"OpenVINO's {node.kind} would drop a NaN that came from an input")
+                raise UnsupportedError(f"OpenVINO's {node.kind} would drop a NaN that was computed from an input")

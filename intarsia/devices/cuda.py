@@ -9,7 +9,7 @@ from typing import Any
 from intarsia.devices.device import Device
 from intarsia.errors import UnavailableError
 
-INSTALL_HINT = "install the GPU libraries with `pip install 'intarsia[cuda]'`"
+INSTALL_HINT = "install Intarsia's `cuda` extra (in a clone: pip install '.[cuda]')"
 
 REFERENCE_GPU = Device(kind="cuda", model="reference GPU", isa="sm_90", details={"multiprocessors": "132"})
 """What source is generated for when there is no card. Nothing is ever measured on it."""

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from intarsia.graph.ir import HALF_TYPES, Array, DType, Graph, Node, nested_graphs
+from intarsia.graph.ir import HALF_TYPES, Array, DType, Graph, Node, ValueType, nested_graphs
 from intarsia.graph.protos import node_to_proto, type_to_proto
 
 _INLINE_BYTES = 1024  # shape inference reads small constants, and cannot see external ones
@@ -53,16 +53,34 @@ def widen_array(array: Array) -> Array:
 
 
 def widen(graph: Graph) -> Graph:
-    """The same graph with float32 in place of every 16-bit float."""
+    """The same graph with float32 in place of every 16-bit float. An explicit Cast to one still rounds."""
     return replace(
         graph,
-        nodes=tuple(map(_widen_node, graph.nodes)),
-        types={name: replace(old, dtype=wide_type(old.dtype)) for name, old in graph.types.items()},
+        nodes=tuple(wide for node in graph.nodes for wide in _widen_node(node)),
+        types={name: _widen_type(old) for name, old in graph.types.items()},
         constants={name: widen_array(value) for name, value in graph.constants.items()},
     )
 
 
-def _widen_node(node: Node) -> Node:
+def _widen_type(value_type: ValueType) -> ValueType:
+    if value_type.container is None:
+        return replace(value_type, dtype=wide_type(value_type.dtype))
+    proto = type_to_proto(value_type)
+    _widen_type_proto(proto)
+    return replace(value_type, container=proto.SerializeToString())
+
+
+def _widen_type_proto(proto: onnx.TypeProto) -> None:
+    if (kind := proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        _widen_type_proto(getattr(proto, str(kind)).elem_type)
+    elif proto.tensor_type.elem_type in _HALF_CODES:
+        proto.tensor_type.elem_type = onnx.TensorProto.FLOAT
+
+
+def _widen_node(node: Node) -> list[Node]:
+    if node.kind == "Cast" and node.attr("to") in _HALF_CODES:
+        rounded, back = (f"{node.outputs[0]} (rounded)",), {"to": helper.make_attribute("to", onnx.TensorProto.FLOAT)}
+        return [replace(node, outputs=rounded), Node(f"{node.name} (widened)", "Cast", rounded, node.outputs, back)]
     holder = onnx.GraphProto(node=[node_to_proto(node)])
     for graph in nested_graphs([holder]):
         attributes = [attribute for inner in graph.node for attribute in inner.attribute]
@@ -73,6 +91,5 @@ def _widen_node(node: Node) -> Node:
             if tensor.data_type in _HALF_CODES:
                 tensor.CopyFrom(numpy_helper.from_array(widen_array(numpy_helper.to_array(tensor)), tensor.name))
         for value in (*graph.input, *graph.output, *graph.value_info):
-            if value.type.tensor_type.elem_type in _HALF_CODES:
-                value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
-    return replace(node, attributes={attribute.name: attribute for attribute in holder.node[0].attribute})
+            _widen_type_proto(value.type)
+    return [replace(node, attributes={attribute.name: attribute for attribute in holder.node[0].attribute})]

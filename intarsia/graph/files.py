@@ -42,8 +42,9 @@ def read_model(path: Path) -> onnx.ModelProto:
 
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    functions = [onnx.GraphProto(node=function.node) for function in model.functions]
-    for graph in nested_graphs([model.graph, *functions]):
+    attributes = [attribute for function in model.functions for node in function.node for attribute in node.attribute]
+    yield from (attribute.t for attribute in attributes if attribute.HasField("t"))
+    for graph in nested_graphs([model.graph, *(attribute.g for attribute in attributes if attribute.HasField("g"))]):
         yield from graph.initializer
         yield from (attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t"))
 

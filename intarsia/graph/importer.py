@@ -137,7 +137,7 @@ def _fold(single: Graph) -> dict[str, Array] | None:
         return {node.outputs[0]: np.array(sizes if node.op == "Shape" else math.prod(sizes), np.int64)}
     if single.inputs or node.bodies or node.random or node.op == "DequantizeLinear":
         return None
-    if any(result.dtype is None for result in results):
+    if any(result.dtype is None or not result.exchangeable for result in results):
         return None
     limit = max(_MAX_FOLDED_BYTES, 2 * sum(value.nbytes for value in single.constants.values()))
     if sum(result.nbytes for result in results if result.static) > limit:

@@ -56,6 +56,11 @@ class ValueType:
         return self.dtype is not None and self.shape is not None and all(isinstance(n, int) for n in self.shape)
 
     @property
+    def exchangeable(self) -> bool:
+        """Whether runtimes can take and give it as a NumPy value. Four-bit integers and 8-bit floats they cannot."""
+        return self.dtype is None or self.dtype.isbuiltin != 2 or self.dtype == BFLOAT16
+
+    @property
     def dims(self) -> Shape:
         """The shape of a static tensor."""
         assert self.static, self

@@ -67,7 +67,12 @@ class Session:
 
 
 def widen_feeds(feeds: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: widen_array(value) if isinstance(value, np.ndarray) else value for name, value in feeds.items()}
+    def widened(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(widened, value))
+        return widen_array(value) if isinstance(value, np.ndarray) else value
+
+    return {name: widened(value) for name, value in feeds.items()}
 
 
 def evaluate(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:

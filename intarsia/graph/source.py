@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 
 from intarsia.errors import BadInputError
 from intarsia.graph.files import all_tensors, check_range, external_range, read_model
-from intarsia.graph.ir import Array, Graph, Node, ValueType
+from intarsia.graph.ir import Array, Graph, Node, ValueType, nested_graphs
 from intarsia.graph.mapped import map_file, spill
 from intarsia.graph.protos import constant_value, node_from_proto, opsets_of, report_names, type_from_proto
 
@@ -107,6 +107,12 @@ def _assemble(model: onnx.ModelProto, initializers: dict[str, Array]) -> Source:
     defaults = {name: value for name, value in initializers.items() if name in overridable}
     constants = {name: value for name, value in initializers.items() if name not in overridable}
     inputs = tuple(name for name in declared if name not in constants)
+    for body in nested_graphs([model.graph])[1:]:
+        # Declared shapes are often those of the exporter's example.
+        del body.value_info[:]
+        for output in body.output:
+            if output.type.HasField("tensor_type"):
+                output.type.tensor_type.ClearField("shape")
     nodes = []
     for proto in model.graph.node:
         # A copy, since any part of the parsed file keeps all of it in memory.
@@ -118,7 +124,6 @@ def _assemble(model: onnx.ModelProto, initializers: dict[str, Array]) -> Source:
     types = {name: _UNKNOWN for node in nodes for name in node.writes}
     outputs = {value.name: type_from_proto(value.type) for value in model.graph.output}
     _check_wiring(nodes, {*inputs, *constants}, outputs)
-    # Declared output shapes are often those of the exporter's example.
     types |= {name: ValueType(declared.dtype, None, declared.container) for name, declared in outputs.items()}
     types |= {name: declared[name] for name in inputs} | {
         name: ValueType.of(value) for name, value in constants.items()

@@ -52,7 +52,9 @@ C_TYPES: dict[DType, str] = {
 FUNCTIONS = ("exp", "log", "log1p", "sqrt", "erf", "tanh", "sin", "cos", "floor", "ceil", "rint", "pow", "fmod", "fabs")
 
 _HALF_NAMES: dict[DType, str] = {np.dtype(np.float16): "f16", BFLOAT16: "bf16"}
+ROUNDINGS = {dtype: f"round_{name}" for dtype, name in _HALF_NAMES.items()}
 _TEMPLATES = {
+    **{f"round_{name}": f"ix_from_{name}(ix_to_{name}({{0}}))" for name in _HALF_NAMES.values()},
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",

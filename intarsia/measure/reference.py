@@ -30,7 +30,9 @@ def trace(graph: Graph, feeds: Mapping[str, Any], wanted: Collection[str]) -> It
         if held < _CHUNK_BYTES and index < last:
             continue
         piece = graph.extract(range(start, index + 1))
-        outputs = tuple(name for name in piece.producer if name in wanted or name in piece.outputs)
+        outputs = tuple(n for n in piece.producer if n in wanted or (n in piece.outputs and index < last))
+        if not all(graph.types[name].exchangeable for name in outputs):
+            continue
         live.update(evaluate(replace(piece, outputs=outputs), live) if outputs else {})
         yield from ((name, live[name]) for name in outputs if name in wanted)
         live = {name: value for name, value in live.items() if graph.consumers.get(name, [-1])[-1] > index}

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import struct
 import zipfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -100,7 +101,11 @@ def _mapped_array(archive: zipfile.ZipFile, content: Array, item: dict[str, Any]
     if value_type.dtype == object:
         return numpy_helper.to_array(onnx.TensorProto.FromString(archive.read(entry)))
     start = entry.header_offset + _HEADER.size + sum(_HEADER.unpack_from(content.data, entry.header_offset))
-    return content[start : start + entry.file_size].view(value_type.element).reshape(value_type.dims)
+    raw = content[start : start + entry.file_size]
+    if zlib.crc32(raw.data) != entry.CRC:
+        raise zipfile.BadZipFile(entry.filename)
+    release_pages()
+    return raw.view(value_type.element).reshape(value_type.dims)
 
 
 def _type_to_json(value_type: ValueType) -> list[Any]:

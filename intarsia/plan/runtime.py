@@ -14,7 +14,7 @@ import numpy as np
 
 from intarsia.devices.device import Target
 from intarsia.devices.engines import open_engine
-from intarsia.errors import BadInputError, UnavailableError, UnsupportedError
+from intarsia.errors import BadInputError, UnavailableError, UnsuitedInputError, UnsupportedError
 from intarsia.graph.dims import check_names, conform
 from intarsia.plan.executor import Executor, load_steps
 from intarsia.plan.file import read_plan
@@ -66,13 +66,18 @@ class Plan:
         """The model's outputs by name, as arrays that the caller owns. Safe to call from several threads at once."""
         arrays = self._arrays(inputs)
         shapes = [array.shape for array in arrays]
-        if self._tuned and shapes == self._shapes:
-            return dict(zip(self._data.outputs, self._tuned.run(arrays), strict=True))
-        for name, shape, tuned in zip(self._data.inputs, shapes, self._shapes, strict=True):
-            if shape != tuned:
-                message = f"input {name!r} has shape {list(shape)}, and the plan was tuned for {list(tuned or ())}"
-                warnings.warn(f"{message}; it runs in ONNX Runtime", FallbackWarning, stacklevel=2)
-                break
+        reasons = [
+            f"input {name!r} has shape {list(shape)}, and the plan was tuned for {list(tuned or ())}"
+            for name, shape, tuned in zip(self._data.inputs, shapes, self._shapes, strict=True)
+            if shape != tuned
+        ]
+        if self._tuned and not reasons:
+            try:
+                return dict(zip(self._data.outputs, self._tuned.run(arrays), strict=True))
+            except UnsuitedInputError as error:
+                reasons.append(str(error))
+        if reasons:
+            warnings.warn(f"{reasons[0]}; the model runs in ONNX Runtime", FallbackWarning, stacklevel=2)
         return dict(zip(self._data.outputs, self._fallback_route().run(arrays), strict=True))
 
     def _arrays(self, inputs: Mapping[str, Any]) -> list[Any]:

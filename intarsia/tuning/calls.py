@@ -10,6 +10,7 @@ from pathlib import Path
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses
 from intarsia.errors import IntarsiaError
+from intarsia.graph.session import RuntimeRefusalError
 from intarsia.graph.structure import digest
 from intarsia.jobs import ConversionReport, Measurement, Outcome, PartitionReport, TensorLayout
 from intarsia.measure.timing import Timing, race
@@ -32,21 +33,30 @@ def open_model(job: Job) -> list[str]:
 def survey(job: Job) -> Survey:
     subject = subject_of(job)
     target, notes = subject.target, []
+    if not subject.answers.optimised_fallback_is_right:
+        notes.append("Optimised ONNX Runtime misses the tolerance, so sizes that were not tuned run unoptimised.")
     generator = next(item for item in backend_statuses(job.device) if item.name == GENERATORS[job.device.kind])
     if generator.unavailable:
         notes.append(f"No kernels were generated: {generator.unavailable}.")
     if job.device.kind == "cuda":
         notes.append("No GPU runtime was raced: ONNX Runtime ran on the host's CPU.")
-    if len(subject.cases) == 1:
+    if len(subject.answers.cases) == 1:
         notes.append("The plan was checked on one input only, since a second could not safely be made from it.")
-    if subject.random_outputs:
+    if subject.answers.random_outputs:
         notes.append(
-            f"Random outputs were checked for shape and type only: {', '.join(sorted(subject.random_outputs))}."
+            f"Random outputs were checked for shape and type only: {', '.join(sorted(subject.answers.random_outputs))}."
         )
     versions = {name: subject.versions.get(name) for name in {*subject.competitors, FALLBACK, generator.name}}
     device = [target.device.fingerprint, target.threads, target.precision]
     key = digest([VERDICT_VERSION, subject.structure, subject.competitors, versions, job.options.tolerance, device])
-    return Survey(target=target, dims=subject.dims, nodes=len(subject.graph.nodes), verdict_key=key, notes=notes)
+    return Survey(
+        target=target,
+        dims=subject.dims,
+        nodes=len(subject.graph.nodes),
+        tolerance=subject.answers.tolerance,
+        verdict_key=key,
+        notes=notes,
+    )
 
 
 def _planner(job: Job, merged: Sequence[Proposal]) -> Planner:
@@ -83,12 +93,15 @@ def families(job: Job, proposals: Sequence[Proposal]) -> list[str]:
     return [trials.schedule_space(subject, p).family if p.backend == generator else "" for p in proposals]
 
 
-def ready(job: Job, tensors: Sequence[str]) -> float:
-    """Do whatever slow work a new child needs before it measures. Returns the tolerance."""
+def ready(job: Job, tensors: Sequence[str]) -> bool:
+    """Do whatever slow work a new child needs before it measures. False if the tensors' values cannot be had."""
     subject = subject_of(job)
-    subject.values.ensure(tensors)
-    assert subject.cases
-    return subject.tolerance
+    assert subject.answers.cases
+    try:
+        subject.values.ensure(tensors)
+    except RuntimeRefusalError:
+        return False
+    return True
 
 
 def schedule_space(job: Job, proposal: Proposal) -> ScheduleSpace:

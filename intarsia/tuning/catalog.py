@@ -15,7 +15,7 @@ from intarsia.graph.structure import structure_digest
 from intarsia.layout.images import Images
 from intarsia.layout.order import Layouts, Order
 from intarsia.measure.keys import cost_key
-from intarsia.rules import enumerate_candidates, members, parse_spec
+from intarsia.rules import bits_of, enumerate_candidates, members, parse_spec
 from intarsia.search import Choice
 from intarsia.tuning.records import Proposal
 
@@ -66,6 +66,8 @@ class Catalog:
                 self.add(backend, bits, f"{backend}.{name}")
         for index, node in enumerate(graph.nodes):
             self.add(FALLBACK, 1 << index, f"{FALLBACK}.{node.op}")
+        for bits in _inseparable(graph):
+            self.add(FALLBACK, bits, f"{FALLBACK}.merged")
 
     def __iter__(self) -> Iterator[Entry]:
         return (entry for entries in self._listed.values() for entry in entries)
@@ -84,6 +86,8 @@ class Catalog:
             region = self._graph.extract(nodes)
             self._regions[bits] = region, structure_digest(region)
         region, structure = self._regions[bits]
+        if not all(region.types[name].exchangeable for name in region.inputs + region.outputs):
+            return []
         if any(node.random for node in region.nodes) and (backend != FALLBACK or len(nodes) > 1):
             return []
 
@@ -109,6 +113,17 @@ class Catalog:
             return []
         images = max(offered, key=len)
         return [Entry(propose(orders[i]), bits, offered[i], _estimate(region, offered[i], images)) for i in answer]
+
+
+def _inseparable(graph: Graph) -> list[int]:
+    """The sets of nodes that are tied together by tensors that cannot leave a runtime."""
+    groups: list[int] = []
+    for name, index in graph.producer.items():
+        if not graph.types[name].exchangeable:
+            bits = bits_of([index, *graph.consumers.get(name, ())])
+            joined = bits | sum(group for group in groups if group & bits)
+            groups = [*(group for group in groups if not group & bits), joined]
+    return groups
 
 
 def _estimate(region: Graph, layouts: Layouts, images: Layouts) -> float:

@@ -45,6 +45,9 @@ class JobContext(Protocol):
     def job_id(self) -> str: ...
 
     @property
+    def graph_id(self) -> str: ...
+
+    @property
     def options(self) -> JobOptions: ...
 
     @property
@@ -78,7 +81,8 @@ class JobContext(Protocol):
     def record(self, measurements: Sequence[Measurement]) -> None:
         """Commit at once. A row replaces an expired one for its key and schedule, and otherwise the first stays.
 
-        A WRONG row is kept apart, for this job's graph alone, so it can stand beside an OK row.
+        A WRONG row is kept apart, for this job's graph alone, so it can stand beside an OK row. It replaces
+        one that was wrong by a stricter tolerance.
         """
 
     def measured_keys(self) -> set[str]:

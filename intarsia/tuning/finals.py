@@ -21,7 +21,7 @@ from intarsia.plan.assembly import Compiled, assemble, single_step
 from intarsia.plan.model import PlanData
 from intarsia.plan.runtime import LoadedRoute
 from intarsia.tuning.catalog import is_runtime
-from intarsia.tuning.records import Finalist, Pick
+from intarsia.tuning.records import Finalist, Pick, Proposal
 from intarsia.tuning.subject import Subject
 from intarsia.tuning.trials import Trial, compile_all, describe, schedule_space
 
@@ -43,16 +43,24 @@ class Check:
     in_context_us: dict[str, float]  # by key
 
 
+def _kernel_name(pick: Pick) -> tuple[Proposal, str]:
+    return pick.proposal, repr(pick.schedule)
+
+
 def build(subject: Subject, finalist: Finalist) -> Built:
     graph = subject.graph
     conversions: list[ConversionReport] = []
     keys: dict[int, str] = {}
-    # One pick for each key goes first, so that the rest find their binaries in the compiler's cache.
-    compile_all(subject, [(p.proposal, p.schedule) for p in {p.proposal.key: p for p in finalist.partitions}.values()])
+    kernels = subject.plan_kernels
+    missing = [pick for pick in finalist.partitions if _kernel_name(pick) not in kernels]
+    # One pick for each key goes first, on all cores, so that the rest find their binaries in the compiler's cache.
+    compile_all(subject, [(p.proposal, p.schedule) for p in {p.proposal.key: p for p in missing}.values()])
 
     def compiled(pick: Pick) -> Compiled:
         region, layouts = subject.region(pick.proposal)
-        kernel = subject.compile(pick.proposal, pick.schedule)
+        if _kernel_name(pick) not in kernels:
+            kernels[_kernel_name(pick)] = subject.compile(pick.proposal, pick.schedule)
+        kernel = kernels[_kernel_name(pick)]
         keys[id(kernel)] = pick.proposal.key
         return Compiled(pick.proposal.backend, kernel, region.inputs, region.outputs, layouts)
 
@@ -75,7 +83,8 @@ def build(subject: Subject, finalist: Finalist) -> Built:
     )
     source, runtime = subject.source.graph, get_backend(FALLBACK)
     assert isinstance(runtime, Runtime)
-    fallback = single_step(source, FALLBACK, runtime.compile_model(source, graph, {}, subject.target), {})
+    schedule = {"optimize": subject.answers.optimised_fallback_is_right}
+    fallback = single_step(source, FALLBACK, runtime.compile_model(source, graph, schedule, subject.target), {})
     needed = [name for step in tuned.steps + fallback.steps for name in step.kernel.constants]
     native = subject.target.device.kind == "cpu" and not all(is_runtime(step.backend) for step in tuned.steps)
     data = PlanData(
@@ -110,10 +119,10 @@ def check(subject: Subject, finalist: Finalist, profile: bool) -> Check:
     route = load(subject, built)
     try:
         found = [
-            subject.compare(
+            subject.answers.compare(
                 dict(zip(graph.outputs, route.run([sample[n] for n in graph.inputs]), strict=True)), expected
             )
-            for sample, expected in subject.cases
+            for sample, expected in subject.answers.cases
         ]
     except BadInputError as error:
         return Check(math.inf, False, str(error), {})
@@ -125,7 +134,7 @@ def check(subject: Subject, finalist: Finalist, profile: bool) -> Check:
         for key, taken in zip(built.keys, times, strict=True):
             samples[key].append(taken)
     medians = {key: float(np.median(taken)) for key, taken in samples.items()}
-    return Check(worst.error, worst.error <= subject.tolerance, worst.detail, medians)
+    return Check(worst.error, worst.error <= subject.answers.tolerance, worst.detail, medians)
 
 
 def unfit_reason(subject: Subject, backend: str) -> str | None:
@@ -142,7 +151,7 @@ def blame(subject: Subject, finalist: Finalist) -> list[Measurement]:
     graph = subject.graph
     worst: list[tuple[float, str, Pick]] = []
     tensors = {name for pick in finalist.partitions for side in graph.boundary(pick.proposal.nodes) for name in side}
-    for sample, _ in subject.cases:
+    for sample, _ in subject.answers.cases:
         values = subject.values_for(sample, "blame")
         values.ensure(tensors)
         for pick in finalist.partitions:
@@ -151,7 +160,9 @@ def blame(subject: Subject, finalist: Finalist) -> list[Measurement]:
                 worst.append((found.error, found.detail, pick))
             except IntarsiaError as error:
                 worst.append((math.inf, str(error), pick))
-    guilty = [item for item in worst if item[0] > subject.tolerance] or sorted(worst, key=lambda item: -item[0])[:1]
+    guilty = [item for item in worst if item[0] > subject.answers.tolerance] or sorted(
+        worst, key=lambda item: -item[0]
+    )[:1]
     return [
         describe(subject, pick.proposal, schedule, Outcome.WRONG, f"the plan was wrong, and here {detail}")
         for _, detail, pick in guilty

@@ -8,16 +8,19 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from intarsia.errors import IntarsiaError
+from intarsia.graph.structure import digest
 from intarsia.jobs import JobResult, Outcome, Progress
 from intarsia.measure.timing import Timing
 from intarsia.tuning import calls
-from intarsia.tuning.contract import ChildFailedError, Finish
+from intarsia.tuning.contract import Finish
 from intarsia.tuning.finals import Check
 from intarsia.tuning.planner import pick_for
 from intarsia.tuning.records import Costs, Finalist, Pick
 from intarsia.tuning.stage import Stage
 
 _MOST_REPAIRS = 3
+_CLEAR_GAIN = 0.97  # a plan that mixes in runtimes must be this much faster, so that noise does not choose it
+_PASSING_FAILURES = (Outcome.CRASHED, Outcome.HUNG, Outcome.OUT_OF_MEMORY)
 _MOST_UNMEASURED_KEYS = 8  # with more, compiling them would overrun a budget, and a baseline is the safer bet
 
 
@@ -36,12 +39,15 @@ class Judge:
     def __init__(self, stage: Stage) -> None:
         assert stage.state.survey is not None
         self._stage, self._survey = stage, stage.state.survey
+        # For a model on whose weights the shared verdict's plan is wrong. It must not displace that verdict.
+        self._own_key = digest([self._survey.verdict_key, stage.context.graph_id])
         self._notes: list[str] = []
         self._checked: list[tuple[Finalist, Check]] = []
 
     def repeat(self) -> Finish | None:
         """Rebuild the plan of an earlier job on the same structure, if there was one and its plan is right here too."""
-        stored = self._stage.context.verdict(self._survey.verdict_key)
+        context = self._stage.context
+        stored = context.verdict(self._own_key) or context.verdict(self._survey.verdict_key)
         if stored is None:
             return None
         verdict = Verdict.model_validate(stored)
@@ -130,7 +136,7 @@ class Judge:
                 break
             try:
                 stage.context.record(stage.attempt(calls.blame, finalists[0]))
-            except ChildFailedError:
+            except IntarsiaError:
                 break
         if not passed:
             if finalists:
@@ -143,7 +149,9 @@ class Judge:
         best = passed[0]
         # Two at a time, since each holds its own copy of the weights.
         for challenger in passed[1:]:
-            best = min(self._race([best, challenger]), key=lambda pair: pair[1].median_us, default=(best,))[0]
+            timed = self._race([best, challenger])
+            scores = [(timing.median_us * (_CLEAR_GAIN if plan is best else 1), plan) for plan, timing in timed]
+            best = min(scores, key=lambda score: score[0], default=(0, best))[1]
         return [best]
 
     def _finalists(self, corrections: dict[str, float], has_baseline: bool) -> list[Finalist]:
@@ -182,7 +190,7 @@ class Judge:
             baselines={name: timing.median_us if timing else None for name, timing in verdict.baselines.items()},
             baseline_spreads_us={name: timing.spread_us for name, timing in verdict.baselines.items() if timing},
             max_error=check.error,
-            tolerance=stage.call(calls.ready, []),
+            tolerance=survey.tolerance,
             candidates=verdict.candidates,
             measured=measured,
             cached=max(settled - measured, 0),
@@ -198,5 +206,7 @@ class Judge:
             budget_exhausted=cut_short,
             notes=survey.notes + verdict.notes,
         )
-        stored = (survey.verdict_key, verdict.model_dump(mode="json")) if raced and not cut_short else None
+        key = self._own_key if stage.context.verdict(survey.verdict_key) else survey.verdict_key
+        final = raced and not cut_short and not any(outcome in verdict.outcomes for outcome in _PASSING_FAILURES)
+        stored = (key, verdict.model_dump(mode="json")) if final else None
         return Finish(result, saved.path, saved.layouts, stored)

@@ -28,11 +28,13 @@ class Batch(BaseModel):
 
 def measure_batch(stage: Stage, batch: Batch) -> None:
     context = stage.context
-    settled = set(context.costs(stage.state.wave_keys))
+    settled = set(stage.known(stage.state.wave_keys))
     if stage.over_budget():
         return
-    stage.call(calls.ready, stage.state.tensors)
-    spaces = {item: space for item in batch.proposals if item.key not in settled and (space := _space(stage, item))}
+    # Without values for its operands a partition stays unmeasured. The end-to-end check still covers it.
+    has_values = stage.call(calls.ready, stage.state.tensors)
+    proposals = [item for item in batch.proposals if has_values or item.kind == "baseline"]
+    spaces = {item: space for item in proposals if item.key not in settled and (space := _space(stage, item))}
     leaders = {space.family or item.key: item for item, space in reversed(spaces.items())}
     if context.options.budget is None:  # under a budget, this might spend it all before anything is timed
         work = [
@@ -44,7 +46,7 @@ def measure_batch(stage: Stage, batch: Batch) -> None:
     for proposal, space in spaces.items():
         if stage.over_budget(context.working_seconds):
             return
-        if not context.costs([proposal.key]):  # another job may have measured it meanwhile
+        if not stage.known([proposal.key]):  # another job may have measured it meanwhile
             rows = _measure(stage, proposal, winners.get(space.family) or space.schedules[: batch.most_schedules])
             context.record(rows)
             timed = sorted((row.cost_us, row.schedule) for row in rows if row.cost_us is not None)

@@ -32,6 +32,7 @@ class Survey(Record):
     target: Target
     dims: dict[str, int]
     nodes: int
+    tolerance: float
     verdict_key: str
     notes: list[str]
 

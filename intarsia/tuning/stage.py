@@ -71,7 +71,14 @@ class Stage:
             ) from error
 
     def known(self, keys: Sequence[str]) -> Costs:
-        return {key: Known.of(rows) for key, rows in self.context.costs(keys).items()}
+        """A result that was wrong only by a stricter tolerance than this job's says nothing here."""
+        assert self.state.survey is not None
+        tolerance = self.state.survey.tolerance
+        holding = {
+            key: [row for row in rows if row.outcome != Outcome.WRONG or row.tolerance >= tolerance]
+            for key, rows in self.context.costs(keys).items()
+        }
+        return {key: Known.of(rows) for key, rows in holding.items() if rows}
 
     def all_costs(self) -> tuple[list[str], Costs]:
         """The candidates' keys, and every cost that a search may use."""

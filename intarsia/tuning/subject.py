@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import shutil
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from intarsia.backends.protocol import Backend, Kernel, Runtime, Schedule
+from intarsia.backends.protocol import Backend, HostStep, Kernel, Runtime, Schedule
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses, get_backend
 from intarsia.devices.device import Precision, Target
 from intarsia.devices.engine import Engine
@@ -19,21 +18,17 @@ from intarsia.errors import BadInputError, UnsupportedError
 from intarsia.graph.dims import bind_dims
 from intarsia.graph.files import read_arrays
 from intarsia.graph.importer import specialize
-from intarsia.graph.ir import BFLOAT16, Array, Graph, is_float, nested_nodes
-from intarsia.graph.mapped import release_pages
-from intarsia.graph.session import RuntimeRefusalError
+from intarsia.graph.ir import BFLOAT16, Array, Graph, nested_nodes
 from intarsia.graph.source import read_source
 from intarsia.graph.structure import structure_digest
 from intarsia.layout.order import Layouts
-from intarsia.measure.compare import DEFAULT_TOLERANCES, Difference, difference, worst_difference
+from intarsia.measure.compare import DEFAULT_TOLERANCES
 from intarsia.measure.keys import cost_key
-from intarsia.measure.reference import ReferenceValues, trace
+from intarsia.measure.reference import ReferenceValues
 from intarsia.measure.samples import first_sample, second_sample
 from intarsia.plan.assembly import conversion_region
+from intarsia.tuning.answers import Answers
 from intarsia.tuning.records import Job, Proposal
-
-_QUANTISED_MARKS = ("Quantize", "QLinear", "Integer", "NBits")
-_RANDOM_DRAWS = 4
 
 
 class Subject:
@@ -48,6 +43,7 @@ class Subject:
         )
         self.versions = self._versions()
         self.competitors = sorted(set(job.options.backends) or self.versions)
+        self.plan_kernels: dict[tuple[Proposal, str], Kernel] = {}  # finalists share most, and are built many times
         self.weight_bytes = sum(value.nbytes for value in self.graph.constants.values())
 
     @property
@@ -106,66 +102,24 @@ class Subject:
         return ReferenceValues(self.graph, sample, folder)
 
     @cached_property
-    def cases(self) -> list[tuple[dict[str, Array], dict[str, Any]]]:
-        """Inputs with their reference outputs."""
-        remedy = "check the arrays given with --inputs" if self._given else "pass real ones with --inputs FILE.npz"
-        try:
-            first = self._reference(self.sample)
-        except RuntimeRefusalError as error:
-            raise BadInputError(f"the model fails on the sample inputs: {error}; {remedy}") from error
-        floats = [value for value in first.values() if isinstance(value, np.ndarray) and is_float(value.dtype)]
-        if any(value.size for value in floats) and all(np.isnan(value).all() for value in floats):
-            raise BadInputError(f"the model gives only NaN on the sample inputs, so nothing can be checked; {remedy}")
-        other = second_sample(self.graph, self.sample, self.source.defaults)
-        try:
-            # Moving a loop's inputs about might keep it from ending.
-            return [(self.sample, first)] + ([] if self.loops else [(other, self._reference(other))])
-        except RuntimeRefusalError:
-            return [(self.sample, first)]
+    def answers(self) -> Answers:
+        # Moving a loop's inputs about might keep it from ending.
+        others = [] if self.loops else [second_sample(self.graph, self.sample, self.source.defaults)]
+        asked = self.job.options.tolerance
+        return Answers(
+            self.bound_source,
+            self.graph,
+            [self.sample, *others],
+            bool(self._given),
+            self._open_fallback,
+            asked or DEFAULT_TOLERANCES[self.target.precision],
+            tolerance_is_fixed=asked is not None,
+        )
 
-    def _reference(self, sample: Mapping[str, Array]) -> dict[str, Any]:
-        return dict(trace(self.graph, sample, self.graph.outputs))
-
-    @cached_property
-    def random_outputs(self) -> set[str]:
-        """The outputs that change from one draw to the next. Others may pass through random ops and still be fixed."""
-        if not any(node.random for node in self.graph.nodes):
-            return set()
-        sample, expected = self.cases[0]
-        found: set[str] = set()
-        for _ in range(_RANDOM_DRAWS):
-            results = self._run_fallback(sample, optimize=False)
-            limit = DEFAULT_TOLERANCES[self.target.precision] / 10
-            found |= {name for name, value in expected.items() if difference(results[name], value).error > limit}
-        return found
-
-    def _run_fallback(self, sample: Mapping[str, Array], optimize: bool) -> dict[str, Any]:
+    def _open_fallback(self, optimize: bool) -> HostStep:
         kernel = self.compile(self.baseline(FALLBACK), {"optimize": optimize})
         constants = [self.constants[name] for name in kernel.constants]
-        step: Any = get_backend(FALLBACK).load(kernel, constants, self.target, self.engine)
-        results = step.run([sample[name] for name in self.graph.inputs])
-        release_pages()
-        return dict(zip(self.graph.outputs, results, strict=True))
-
-    @cached_property
-    def tolerance(self) -> float:
-        if self.job.options.tolerance:
-            return self.job.options.tolerance
-        default = DEFAULT_TOLERANCES[self.target.precision]
-        if not any(mark in node.op for node in self.graph.nodes for mark in _QUANTISED_MARKS):
-            return default
-        errors = [self.compare(self._run_fallback(sample, True), expected).error for sample, expected in self.cases]
-        return max([default, *(2 * error for error in errors if math.isfinite(error))])
-
-    def compare(self, results: Mapping[str, Any], expected: Mapping[str, Any]) -> Difference:
-        """For the whole model's outputs. A random one is checked only for its type and rank."""
-        for name in self.random_outputs:
-            known, result = self.graph.types[name], results[name]
-            if known.dtype is not None and (
-                result.dtype != known.dtype or (known.static and result.shape != known.dims)
-            ):
-                return Difference(math.inf, f"{name!r} is not {known}")
-        return worst_difference(results, {n: value for n, value in expected.items() if n not in self.random_outputs})
+        return cast(HostStep, get_backend(FALLBACK).load(kernel, constants, self.target, self.engine))
 
     @cached_property
     def constants(self) -> dict[str, Array]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from intarsia.backends.protocol import DeviceStep, Kernel, Schedule, ScheduleSpace
 from intarsia.backends.registry import get_backend
-from intarsia.errors import BadInputError, IntarsiaError, UnavailableError, UnsupportedError
+from intarsia.errors import BadInputError, IntarsiaError, UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.graph.mapped import release_pages
 from intarsia.jobs import Measurement, Outcome
@@ -70,6 +70,7 @@ def describe(
         spread_us=timing.spread_us if timing else None,
         samples=timing.samples if timing else 0,
         detail=detail,
+        tolerance=subject.answers.tolerance,
         backend=proposal.backend,
         backend_version=subject.versions[proposal.backend],
         ops="+".join(ops) if len(ops) <= _LONGEST_LABEL else f"{'+'.join(ops[:3])}+...({len(ops)} nodes)",
@@ -95,7 +96,7 @@ class Trial:
     def of(subject: Subject, proposal: Proposal, values: ReferenceValues) -> Trial:
         region, layouts = subject.region(proposal)
         if proposal.kind == "baseline":
-            sample, expected = subject.cases[0]
+            sample, expected = subject.answers.cases[0]
             return Trial(subject, proposal, region, layouts, [sample[name] for name in region.inputs], expected)
 
         def arranged(name: str, value: Any) -> Any:
@@ -119,7 +120,7 @@ class Trial:
 
     def _compare(self, results: Mapping[str, Any]) -> Difference:
         if self.proposal.kind == "baseline":
-            return self.subject.compare(results, self.expected)
+            return self.subject.answers.compare(results, self.expected)
         if any(node.random for node in self.region.nodes):
             fits = all(not t.static or results[n].shape == t.dims for n in results for t in [self.region.types[n]])
             return Difference(0) if fits else Difference(math.inf, "a random result has the wrong shape")
@@ -179,7 +180,7 @@ def _measure_together(trial: Trial, work: Sequence[tuple[Schedule, Kernel | Inta
         except IntarsiaError as error:
             rows.append(describe(subject, proposal, schedule, outcome_of(error), str(error)))
             continue
-        if found.error <= subject.tolerance:
+        if found.error <= subject.answers.tolerance:
             passed.append(schedule)
             stopwatches.append(trial.stopwatch(executor, on_device))
         else:
@@ -189,4 +190,4 @@ def _measure_together(trial: Trial, work: Sequence[tuple[Schedule, Kernel | Inta
 
 
 def outcome_of(error: IntarsiaError) -> Outcome:
-    return Outcome.UNSUPPORTED if isinstance(error, UnsupportedError | UnavailableError) else Outcome.CRASHED
+    return Outcome.UNSUPPORTED if isinstance(error, UnsupportedError) else Outcome.CRASHED

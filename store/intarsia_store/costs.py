@@ -20,7 +20,7 @@ from intarsia_store.paging import PageQuery, equal_where_given, newest_first
 from intarsia_store.tables import costs
 
 _EVERY_GRAPH = ""
-_EXPIRING = (Outcome.HUNG, Outcome.OUT_OF_MEMORY)
+_EXPIRING = (Outcome.CRASHED, Outcome.HUNG, Outcome.OUT_OF_MEMORY)
 _LIFETIME_MS = 24 * 3600 * 1000
 _KEYS_PER_STATEMENT = 5000  # both databases limit a statement's parameters
 _CURRENT = costs.c.expires_ms.is_(None) | (costs.c.expires_ms > Now())
@@ -50,7 +50,8 @@ class Costs:
                     statement.on_conflict_do_update(
                         index_elements=["key", "schedule", "graph_id"],
                         set_={name: statement.excluded[name] for name in row},
-                        where=costs.c.expires_ms <= Now(),
+                        where=(costs.c.expires_ms <= Now())
+                        | ((costs.c.outcome == Outcome.WRONG) & (costs.c.tolerance < statement.excluded.tolerance)),
                     )
                 )
 

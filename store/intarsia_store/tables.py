@@ -163,6 +163,7 @@ costs = Table(
     Column("outcome", AnyText, nullable=False),
     Column("cost_ns", BigInteger),
     Column("spread_ns", BigInteger),
+    Column("tolerance", Double, nullable=False),
     Column("samples", Integer, nullable=False),
     Column("detail", AnyText, nullable=False),
     Column("backend", AnyText, nullable=False),

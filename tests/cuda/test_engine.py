@@ -67,7 +67,7 @@ def test_the_simulated_device_has_the_properties_of_a_real_one():
 
 
 @pytest.mark.parametrize(
-    ("before", "expected"), [("pass", "no GPU can be used"), ("sys.modules['cupy'] = None", "intarsia[cuda]")]
+    ("before", "expected"), [("pass", "no GPU can be used"), ("sys.modules['cupy'] = None", "`cuda` extra")]
 )
 def test_without_a_card_the_error_gives_cause_and_remedy(before, expected):
     script = f"import sys; {before}; from intarsia.devices.cuda import cuda_devices; cuda_devices()"
@@ -87,7 +87,7 @@ assert all(get_backend(name).rule() for name in ("cupy", "cublas", "cudnn"))
 print(json.dumps({status.name: status.unavailable for status in backend_statuses(REFERENCE_GPU)}))
 """
     reasons = json.loads(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
-    assert all("intarsia[cuda]" in reasons[name] for name in ("cupy", "cublas", "cudnn"))
+    assert all("`cuda` extra" in reasons[name] for name in ("cupy", "cublas", "cudnn"))
 
 
 def test_devices_are_described_as_far_as_they_can_be_read(simulated, monkeypatch):

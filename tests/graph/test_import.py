@@ -116,3 +116,17 @@ def test_the_digest_sees_everything_else():
         digest("y = Slice(x, a, b)", a=[1], b=[3]),
     ]
     assert len(set(digests)) == len(digests)
+
+
+def test_an_external_tensor_inside_a_local_function(tmp_path):
+    text = """<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+    g (float[2] x) => (float[2] y) { y = local.shift(x) }
+    <domain: "local", opset_import: ["" : 21]> shift (a) => (b) { c = Constant <value_int=0> ()  b = Add(a, c) }"""
+    model, shift = model_of(text), weights(2)
+    model.functions[0].node[0].attribute[0].CopyFrom(
+        onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(shift))
+    )
+    path = tmp_path / "model.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="w", size_threshold=0, convert_attribute=True)
+    assert (tmp_path / "w").stat().st_size
+    np.testing.assert_array_equal(*import_model(path, {}).constants.values(), shift)

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnxruntime.quantization import CalibrationDataReader, quantize_dynamic, quantize_static
 
@@ -106,3 +107,61 @@ def test_opsets(tmp_path, opset):
     onnx.checker.check_model(model)
     result, error = tuned_error(saved(model, tmp_path), tmp_path, backends=["c"])
     assert ({part.backend for part in result.partitions}, error < 1e-6) == ({"c"}, True)
+
+
+def outputs_beside_plain_runtime(model, folder, feeds, **options):
+    path = saved(model, folder)
+    finish = tune_locally(path, folder, **options)
+    (expected,) = onnxruntime.InferenceSession(path).run(None, feeds)
+    return intarsia.load_plan(finish.plan).run(feeds)["y"], expected, finish.result
+
+
+def test_stale_shapes_in_a_body_are_not_believed(tmp_path):
+    text = """g (float[n] x, bool flag) => (int64[1] y) {
+        r = If(flag) <then_branch = a () => (float[3] p) { p = Relu(x) },
+                      else_branch = b () => (float[3] q) { q = Neg(x) }>
+        y = Shape(r) }"""
+    finish = tune_locally(saved(model_of(text), tmp_path), tmp_path, dims={"n": 8}, backends=["c"])
+    assert intarsia.load_plan(finish.plan).run({"x": np.ones(8, np.float32), "flag": True})["y"].tolist() == [8]
+
+
+def test_an_explicit_cast_to_half_rounds(tmp_path):
+    model = model_of("g (float[999] x) => (int32[999] y) { h = Cast <to=10> (x)  y = Cast <to=6> (h) }")
+    feeds = {"x": np.linspace(2000, 9000, 999, dtype=np.float32)}
+    result, expected, _ = outputs_beside_plain_runtime(model, tmp_path, feeds, backends=["c"])
+    np.testing.assert_array_equal(result, expected)
+
+
+def test_four_bit_tensors_stay_inside_the_runtime(tmp_path):
+    text = """g (float[4,8] x) => (float[4,8] y) {
+        a = Abs(x)  q = QuantizeLinear(a, scale, zero)  d = DequantizeLinear(q, scale, zero)  y = Neg(d) }"""
+    model = model_of(text, scale=np.float32(0.5), zero=np.zeros((), ml_dtypes.int4))
+    result, expected, job = outputs_beside_plain_runtime(model, tmp_path, {"x": weights(4, 8) * 4}, backends=["c"])
+    np.testing.assert_array_equal(result, expected)
+    assert [part.backend for part in job.partitions] == ["c", "onnxruntime", "c"]
+
+
+def test_a_sequence_of_halves(tmp_path):
+    text = "g (float16[4,8] x) => (float16[4,8] y) { s = SplitToSequence(x)  y = ConcatFromSequence <axis=0> (s) }"
+    result, expected, _ = outputs_beside_plain_runtime(model_of(text), tmp_path, {"x": weights(4, 8, dtype=np.float16)})
+    np.testing.assert_array_equal(result, expected)
+
+
+def test_a_seeded_random_op(tmp_path):
+    text = "g (float[64] x) => (float[64] y) { r = RandomNormalLike <seed=3.0> (x)  y = Add(r, x) }"
+    result, expected, _ = outputs_beside_plain_runtime(model_of(text), tmp_path, {"x": weights(64)}, backends=["c"])
+    np.testing.assert_allclose(result, expected)
+
+
+def test_openvino_is_kept_from_what_it_would_get_wrong(tmp_path):
+    doubles = saved(model_of("g (double[4] x) => (double[4] y) { y = Tanh(x) }"), tmp_path / "doubles")
+    assert {part.backend for part in tune_locally(doubles, tmp_path, backends=["openvino"]).result.partitions} == {
+        "onnxruntime"
+    }
+    text = "g (int64[2] n, float[2] x) => (int64[2] m, float[2] y) { m = Add(n, n)  y = Relu(x) }"
+    finish = tune_locally(saved(model_of(text), tmp_path), tmp_path, backends=["openvino"])
+    plan = intarsia.load_plan(finish.plan)
+    with pytest.warns(intarsia.FallbackWarning, match="32 bits"):
+        assert plan.run({"n": [2**40, 1], "x": [1.0, 2.0]})["m"].tolist() == [2**41, 2]
+    with pytest.warns(intarsia.FallbackWarning, match="NaN"):
+        assert np.isnan(plan.run({"n": [1, 1], "x": [np.nan, 2.0]})["y"][0])

@@ -42,7 +42,9 @@ def test_hazard(service, tmp_path, case, backends):
     plan = intarsia.load_plan(tmp_path / "plan")
     runs = [plan.run(inputs), plan.run(inputs)]
 
-    other = {name: (-np.flip(x) if x.dtype.kind == "f" and x.ndim else np.flip(x)).copy() for name, x in inputs.items()}
+    other = {
+        name: np.array(-np.flip(x) if x.dtype.kind == "f" and x.ndim else np.flip(x)) for name, x in inputs.items()
+    }
     expected = evaluate(import_model(model, dims), {**read_source(model).defaults, **other})
     assert worst_difference(plan.run(other), expected).error <= job.tolerance
 

@@ -60,6 +60,7 @@ def test_a_cached_kernel_that_is_wrong_for_other_weights_is_found_and_replaced(t
 
     assert backends(positive) == ["faulty", "faulty"]
     assert backends(mixed) == ["faulty", "onnxruntime"]
+    assert backends(positive) == ["faulty", "faulty"]
 
 
 def test_a_loop_that_never_ends_is_bad_input(tmp_path, monkeypatch):

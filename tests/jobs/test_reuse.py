@@ -7,7 +7,7 @@ import intarsia
 from intarsia.graph.importer import import_model
 from intarsia.graph.session import evaluate
 from intarsia.measure.compare import worst_difference
-from tests.support.graphs import random_feeds, saved, small_cnn
+from tests.support.graphs import model_of, random_feeds, saved, small_cnn
 from tests.support.jobs import Memory, tune_locally, tune_remotely
 
 
@@ -86,3 +86,10 @@ def test_a_spent_budget_gives_a_right_plan_and_the_next_job_carries_on(tmp_path)
     assert {part.cost_source for part in finished.partitions} == {"measured"}
     memory.verdicts.clear()
     assert tune_locally(model, tmp_path, memory, backends=["c"]).result.measured == 0
+
+
+def test_a_strict_tolerance_does_not_spoil_later_jobs(service, tmp_path):
+    model = saved(model_of("g (float[3,77] x) => (float[3,77] y) { y = Erf(x) }"), tmp_path)
+    strict = tune_remotely(service, model, tmp_path / "plan", backends=["c"], tolerance=1e-12)
+    usual = tune_remotely(service, model, tmp_path / "plan", backends=["c"])
+    assert [job.partitions[0].backend for job in (strict, usual)] == ["onnxruntime", "c"]

@@ -32,8 +32,8 @@ def test_winograd(seed):
 
 
 def attention(heads, queries, keys, size):
-    text = f"""g (float[1,{heads},{queries},{size}] q, float[1,{heads},{size},{keys}] k, float[1,{heads},{keys},{size}] v,
-                  float[1,1,{queries},{keys}] bias) => (float[] y) {{
+    text = f"""g (float[1,{heads},{queries},{size}] q, float[1,{heads},{size},{keys}] k,
+                  float[1,{heads},{keys},{size}] v, float[1,1,{queries},{keys}] bias) => (float[] y) {{
         s = MatMul(q, k)  scaled = Div(s, root)  masked = Add(scaled, bias)  p = Softmax(masked)
         bad = IsNaN(p)  clean = Where(bad, zero, p)  o = MatMul(clean, v)
         t = Transpose <perm=[0,2,1,3]> (o)  y = Reshape(t, flat) }}"""

@@ -91,10 +91,12 @@ def test_a_cpu_without_the_instructions_uses_the_fallback(path, monkeypatch):
 @pytest.mark.parametrize("path", ["c"], indirect=True)
 def test_files_that_are_not_whole_plans(path, tmp_path):
     (tmp_path / "cut").write_bytes(path.read_bytes()[:-100])
+    (tmp_path / "spoilt").write_bytes(path.read_bytes().replace(TABLE[9].tobytes(), TABLE[8].tobytes()))
     with zipfile.ZipFile(tmp_path / "newer", "w") as archive:
         archive.writestr("plan.json", json.dumps({"format": 99}))
     for name, message in (
         ("cut", "not a plan, or is damaged"),
+        ("spoilt", "damaged"),
         ("newer", "upgrade Intarsia"),
         ("absent", "cannot read"),
     ):

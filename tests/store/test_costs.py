@@ -34,12 +34,18 @@ def test_only_hangs_and_lack_of_memory_expire_and_are_then_replaced(store):
     assert store.costs.for_graph(list(Outcome), "graph").keys() == set(Outcome)
     with store.database.write() as connection:
         connection.execute(update(costs).values(expires_ms=costs.c.expires_ms - 48 * 3_600_000))
-    expired = {Outcome.HUNG, Outcome.OUT_OF_MEMORY}
+    expired = {Outcome.CRASHED, Outcome.HUNG, Outcome.OUT_OF_MEMORY}
     assert store.costs.for_graph(list(Outcome), "graph").keys() == set(Outcome) - expired
 
-    store.costs.record([measurement(Outcome.HUNG), measurement(Outcome.CRASHED)], "new", "graph")
-    revived, crashed = store.costs.best([Outcome.HUNG, Outcome.CRASHED])
-    assert (revived.job_id, revived.expires_at, crashed) == ("new", None, None)
+    store.costs.record([measurement(Outcome.HUNG), measurement(Outcome.UNSUPPORTED)], "new", "graph")
+    revived, refused = store.costs.best([Outcome.HUNG, Outcome.UNSUPPORTED])
+    assert (revived.job_id, revived.expires_at, refused) == ("new", None, None)
+
+
+def test_a_wrong_row_keeps_the_loosest_tolerance_that_it_missed(store):
+    for tolerance in (1e-9, 1e-4, 1e-6):
+        store.costs.record([measurement(outcome=Outcome.WRONG, tolerance=tolerance)], "job", "graph")
+    assert [row.tolerance for row in store.costs.for_graph(["k"], "graph")["k"]] == [1e-4]
 
 
 def test_a_keys_cost_is_its_fastest_correct_schedule(store):

@@ -1,5 +1,6 @@
 """Runs jobs: through a service, or in this process with the costs in memory."""
 
+import hashlib
 import uuid
 from collections import defaultdict
 from pathlib import Path
@@ -22,6 +23,7 @@ class Memory:
 class LocalContext:
     def __init__(self, model, scratch, options, memory, inputs=None):
         self.job_id = uuid.uuid4().hex
+        self.graph_id = hashlib.sha256(Path(model).read_bytes()).hexdigest()
         self.options = options
         self.device = cpu_device()
         self.files = JobFiles(Path(model), inputs, Path(scratch) / self.job_id)

@@ -26,6 +26,7 @@ class WorkerStopping(BaseException):
 class TaskContext:
     def __init__(self, store: Store, bench: Bench, claim: Claim, files: JobFiles, stopping: Callable[[], bool]) -> None:
         self.job_id = claim.job_id
+        self.graph_id = claim.graph_id
         self.options = claim.options
         self.device = bench.offer.device
         self.files = files

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node
 from intarsia.kernels.expr import BOOL, FLOAT32, FLOAT64, Const, Expr, Op, apply, literal, where
-from intarsia.kernels.lowering.builder import Builder, Lowerer, Tensor
+from intarsia.kernels.lowering.builder import Builder, Lowerer, Point, Tensor
+from intarsia.kernels.printer import ROUNDINGS
 
 _MAX_UNROLLED_POWER = 8
 
@@ -32,8 +33,14 @@ def _direct(name: str) -> Lowerer:
     return _pointwise(lambda _, *values: apply(name, *values))
 
 
+def _fold(name: str, values: Sequence[Expr]) -> Expr:
+    """As a balanced tree, since expressions are walked by recursion."""
+    half = len(values) // 2
+    return apply(name, _fold(name, values[:half]), _fold(name, values[half:])) if half else values[0]
+
+
 def _variadic(name: str) -> Lowerer:
-    return _pointwise(lambda _, *values: functools.reduce(lambda a, b: apply(name, a, b), values))
+    return _pointwise(lambda _, *values: _fold(name, values))
 
 
 def _real(function: Callable[[Expr], Expr]) -> Lowerer:
@@ -140,7 +147,13 @@ def _lower_clip(builder: Builder, node: Node) -> Tensor:
 def _cast(builder: Builder, node: Node) -> Tensor:
     source = builder.tensor(node.inputs[0])
     dtype = builder.region.types[node.outputs[0]].element
-    return builder.result(node, lambda point: source.at(*point).to(dtype))
+    rounding = ROUNDINGS.get(dtype) if node.op == "Cast" else None
+
+    def element(point: Point) -> Expr:
+        value = source.at(*point).to(dtype)
+        return apply(rounding, value) if rounding else value
+
+    return builder.result(node, element)
 
 
 def _dropout(builder: Builder, node: Node) -> Tensor:
@@ -178,7 +191,7 @@ LOWERERS: dict[str, Lowerer] = {
     "Sum": _variadic("add"),
     "Max": _variadic("max"),
     "Min": _variadic("min"),
-    "Mean": _pointwise(lambda _, *values: functools.reduce(lambda a, b: a + b, values) / len(values)),
+    "Mean": _pointwise(lambda _, *values: _fold("add", values) / len(values)),
     "Equal": _direct("eq"),
     "Less": _direct("lt"),
     "LessOrEqual": _direct("le"),

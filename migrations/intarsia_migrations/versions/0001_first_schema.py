@@ -117,6 +117,7 @@ def upgrade() -> None:
         sa.Column("outcome", sa.Text, nullable=False),
         sa.Column("cost_ns", sa.BigInteger),
         sa.Column("spread_ns", sa.BigInteger),
+        sa.Column("tolerance", sa.Double, nullable=False),
         sa.Column("samples", sa.Integer, nullable=False),
         sa.Column("detail", sa.Text, nullable=False),
         sa.Column("backend", sa.Text, nullable=False),
