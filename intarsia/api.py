@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from intarsia.devices.device import Device
+from intarsia.devices.device import Device, Precision
 from intarsia.jobs import JobOptions, JobResult, Measurement, Progress, TensorLayout
 
 DIGEST_PATTERN = "^[0-9a-f]{64}$"
@@ -39,6 +39,9 @@ class GraphManifest(BaseModel):
         default={}, description="External weight files, by the location that the model gives"
     )
     name: str = Field(default="", max_length=MAX_NAME_LENGTH)
+    weights_omitted: bool = Field(
+        default=False, description="Admit the model without its weight files. It can be partitioned, but not tuned."
+    )
 
 
 class Graph(BaseModel):
@@ -115,6 +118,88 @@ class CostLookup(BaseModel):
 
 class CostLookupResults(BaseModel):
     results: list[Cost | None] = Field(description="Each key's fastest correct schedule, in the order asked")
+
+
+class StoredSpec(BaseModel):
+    name: str
+    version: int
+    spec: dict[str, Any]
+    created_at: datetime
+
+
+Dims = Annotated[dict[str, Annotated[int, Field(ge=0, lt=2**31)]], Field(description="Sizes of symbolic dimensions")]
+# Near 1e20 the solver takes a cost for infinity, and the database stores nanoseconds in 64 bits.
+CostValue = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
+
+
+class CompilerTarget(BaseModel):
+    """What a compiler declares that its costs hold for."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    device: Device
+    backend_version: str
+    threads: int = Field(default=1, ge=1, lt=2**31)
+    precision: Precision = "fp32"
+
+
+class CandidateRequest(CompilerTarget):
+    spec: str | dict[str, Any] = Field(description="In full, or a stored one as NAME or NAME@VERSION")
+    dims: Dims = {}
+
+
+class ListedCandidate(BaseModel):
+    id: str
+    spec: str
+    rule_name: str
+    nodes: list[str]
+    ops: str
+    cost_key: str
+    refused: str | None = Field(description="The reason, if the spec's validation refuses it")
+
+
+class RegionRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    nodes: list[str] = Field(min_length=1)
+    dims: Dims = {}
+
+
+class ReportedCost(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    key: Digest
+    cost_us: CostValue
+    ops: str = Field(default="", description="For people who browse the costs")
+
+
+class CostReport(CompilerTarget):
+    backend: str
+    costs: list[ReportedCost] = Field(max_length=MAX_LOOKUP_KEYS)
+
+
+class CostReceipt(BaseModel):
+    stored: int
+
+
+class SolveCandidate(BaseModel):
+    """A listed candidate can be sent back as it came. One with no cost, given or stored, is left out."""
+
+    id: str
+    spec: str
+    nodes: list[str] = Field(min_length=1)
+    cost: CostValue | None = None
+    cost_key: str | None = Field(default=None, description="Used where `cost` is null")
+    refused: str | None = None
+
+
+class SolveRequest(BaseModel):
+    graph_id: str
+    candidates: list[SolveCandidate]
+    launch_penalty: CostValue = 0
+    time_limit: float = Field(
+        default=60, ge=0, le=600, description="Seconds, after which `gap` says what might be left"
+    )
 
 
 class TunedLayout(TensorLayout):

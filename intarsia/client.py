@@ -32,6 +32,7 @@ from intarsia.api import (
     Worker,
 )
 from intarsia.errors import BadInputError, IntarsiaError
+from intarsia.explanation import PartitionExplanation
 from intarsia.graph.files import weight_files
 from intarsia.jobs import JobOptions, Progress
 
@@ -137,6 +138,11 @@ class Client:
             partial.replace(file)
         finally:
             partial.unlink(missing_ok=True)
+
+    def explain(self, job_id: str, node: str | None = None) -> list[PartitionExplanation]:
+        """Each partition of a job's plan with its rivals, or only the one that holds `node`."""
+        filters = {} if node is None else {"node": node}
+        return list(self._items(Page[PartitionExplanation], _job_path(job_id, "/candidates"), filters))
 
     def lookup_costs(self, keys: Sequence[str]) -> list[Cost | None]:
         """Each key's fastest correct schedule, or None, in the order of the keys."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -23,6 +23,13 @@ class JobOptions(BaseModel):
     tolerance: float | None = Field(None, gt=0, description="The largest `max_error` allowed")
     budget: float | None = Field(None, ge=0, description="Seconds of measuring; default: no limit")
     backends: list[str] = Field([], description="Only these compete; default: all")
+    specs: list[str | dict[str, Any]] = Field(
+        [],
+        max_length=64,
+        description="Each in full, or a stored one as NAME or NAME@VERSION. It replaces its backend's rule.",
+    )
+    pins: dict[str, str] = Field({}, description="The backend for the nodes that a name, a glob or `op:TYPE` selects")
+    excludes: dict[str, list[str]] = Field({}, description="The backends that must not run the selected nodes")
 
 
 class Outcome(StrEnum):

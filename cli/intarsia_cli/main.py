@@ -11,6 +11,8 @@ from intarsia.errors import BadInputError, IntarsiaError
 from intarsia_cli.commands import db
 from intarsia_cli.commands.candidates import candidates
 from intarsia_cli.commands.doctor import doctor
+from intarsia_cli.commands.explain import explain
+from intarsia_cli.commands.export import export
 from intarsia_cli.commands.kernels import kernels
 from intarsia_cli.commands.run import run
 from intarsia_cli.commands.serve import serve
@@ -26,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (tune, run, kernels, candidates, solve, serve, worker, doctor):
+for command in (tune, run, explain, export, kernels, candidates, solve, serve, worker, doctor):
     app.command()(command)
 app.add_typer(db.app, name="db")
 

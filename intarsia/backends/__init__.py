@@ -1,1 +1,6 @@
-"""What can run a partition, and how each is found."""
+"""What can run a partition, and how each is found. The names here are the interface for plug-in backends."""
+
+from intarsia.backends.protocol import Backend, HostStep, Kernel, ScheduleSpace
+from intarsia.errors import UnavailableError, UnsupportedError
+
+__all__ = ["Backend", "HostStep", "Kernel", "ScheduleSpace", "UnavailableError", "UnsupportedError"]

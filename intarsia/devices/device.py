@@ -25,7 +25,7 @@ class Device(BaseModel):
     @property
     def fingerprint(self) -> str:
         facts = [self.kind, self.model, self.isa, sorted(self.details.items())]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+        return hashlib.sha256(json.dumps(facts, separators=(",", ":")).encode()).hexdigest()[:16]
 
 
 class Target(BaseModel):

@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from intarsia.graph.ir import Array, Node, ValueType
+from intarsia.errors import BadInputError
+from intarsia.graph.ir import Array, Node, ValueType, is_float
 
 
 def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
@@ -77,7 +78,7 @@ def constant_value(node: Node) -> Array | None:
         return None
     (name,) = node.attributes
     if name == "value":
-        return numpy_helper.to_array(node.attr(name))
+        return dense_value(node.attr(name))
     if name in ("value_float", "value_floats"):
         return np.array(node.attr(name), np.float32)
     if name in ("value_int", "value_ints"):
@@ -103,3 +104,18 @@ def type_to_proto(value_type: ValueType) -> onnx.TypeProto:
     if value_type.dtype is None:
         return onnx.TypeProto.FromString(value_type.container or b"")
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value_type.dtype), value_type.shape)
+
+
+def dense_value(tensor: onnx.TensorProto) -> Array:
+    try:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            return placeholder(tensor, tensor.dims)
+        return numpy_helper.to_array(tensor)
+    except (KeyError, TypeError, ValueError) as error:
+        raise BadInputError(f"the constant {tensor.name!r} is damaged: {error}; export the model again") from error
+
+
+def placeholder(tensor: onnx.TensorProto, dims: Sequence[int]) -> Array:
+    """Takes no memory. NaN fails every test on a value."""
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    return np.broadcast_to(np.array(np.nan if is_float(dtype) else 0, dtype), tuple(dims))

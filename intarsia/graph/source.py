@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import heapq
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +13,10 @@ from onnx import helper, numpy_helper
 
 from intarsia.errors import BadInputError
 from intarsia.graph.files import all_tensors, check_range, external_range, read_model
-from intarsia.graph.ir import Array, Graph, Node, ValueType, nested_graphs
+from intarsia.graph.ir import Array, Graph, ValueType, nested_graphs
 from intarsia.graph.mapped import map_file, spill
 from intarsia.graph.protos import constant_value, node_from_proto, opsets_of, report_names, type_from_proto
+from intarsia.graph.wiring import check_wiring, topological_order
 
 _UNKNOWN = ValueType(None, None)
 
@@ -37,7 +35,7 @@ def read_source(path: Path) -> Source:
             proto.name = name
         if model.functions:
             model = _inline(model)
-        return _assemble(model, initializers)
+        return source_of(model, initializers)
     except BadInputError:
         raise
     except (ValueError, KeyError, TypeError) as error:
@@ -100,7 +98,7 @@ def _inline(model: onnx.ModelProto) -> onnx.ModelProto:
     return inlined
 
 
-def _assemble(model: onnx.ModelProto, initializers: dict[str, Array]) -> Source:
+def source_of(model: onnx.ModelProto, initializers: dict[str, Array]) -> Source:
     opsets = opsets_of(model)
     declared = {value.name: type_from_proto(value.type) for value in model.graph.input}
     overridable = set(declared) if model.ir_version >= 4 else set()
@@ -123,45 +121,12 @@ def _assemble(model: onnx.ModelProto, initializers: dict[str, Array]) -> Source:
             constants[node.outputs[0]] = value
     types = {name: _UNKNOWN for node in nodes for name in node.writes}
     outputs = {value.name: type_from_proto(value.type) for value in model.graph.output}
-    _check_wiring(nodes, {*inputs, *constants}, outputs)
+    check_wiring(nodes, {*inputs, *constants}, outputs)
     types |= {name: ValueType(declared.dtype, None, declared.container) for name, declared in outputs.items()}
     types |= {name: declared[name] for name in inputs} | {
         name: ValueType.of(value) for name, value in constants.items()
     }
-    graph = Graph(_sorted(nodes), inputs, tuple(outputs), types, constants, opsets)
-    return Source(graph.without_dead_nodes(), defaults)
-
-
-def _check_wiring(nodes: Sequence[Node], given: set[str], outputs: Sequence[str] | dict[str, ValueType]) -> None:
-    defined = set(given)
-    for node in nodes:
-        for name in node.writes:
-            if name in defined:
-                raise BadInputError(f"node {node.name!r} defines tensor {name!r} again; give it a name of its own")
-            defined.add(name)
-    readers = [(f"node {node.name!r} reads", name) for node in nodes for name in node.reads]
-    for reader, name in readers + [("the model returns", name) for name in outputs]:
-        if name not in defined:
-            raise BadInputError(f"{reader} tensor {name!r}, which nothing defines; export the model again")
-
-
-def _sorted(nodes: Sequence[Node]) -> tuple[Node, ...]:
-    """Topological order, as close to the file's as can be."""
-    producer = {name: index for index, node in enumerate(nodes) for name in node.writes}
-    sorter = TopologicalSorter(
-        {index: {producer[name] for name in node.reads if name in producer} for index, node in enumerate(nodes)}
+    graph = Graph(
+        tuple(nodes[index] for index in topological_order(nodes)), inputs, tuple(outputs), types, constants, opsets
     )
-    try:
-        sorter.prepare()
-    except CycleError as error:
-        names = ", ".join(repr(nodes[index].name) for index in error.args[1][1:])
-        raise BadInputError(f"the nodes {names} form a cycle; a loop must be written as a Loop node") from error
-    ready: list[int] = []
-    ordered = []
-    while sorter.is_active():
-        for index in sorter.get_ready():
-            heapq.heappush(ready, index)
-        index = heapq.heappop(ready)
-        ordered.append(nodes[index])
-        sorter.done(index)
-    return tuple(ordered)
+    return Source(graph.without_dead_nodes(), defaults)

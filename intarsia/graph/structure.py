@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import struct
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,7 +13,7 @@ import onnx
 from onnx import numpy_helper
 
 from intarsia.graph.ir import Array, Graph, Node
-from intarsia.graph.protos import constant_value, node_from_proto
+from intarsia.graph.protos import constant_value, dense_value, node_from_proto
 
 
 def digest(value: Any) -> str:
@@ -42,7 +43,9 @@ def _describe(node: Node, constants: Mapping[str, Array], numbers: dict[str, int
         else:
             operands.append(["weight", _number(name, numbers), str(value.dtype), value.shape])
     attributes = {
-        name: _describe_body(attribute.g, constants, numbers, opsets) if attribute.HasField("g") else _plain(attribute)
+        name: _describe_body(attribute.g, constants, numbers, opsets)
+        if attribute.HasField("g")
+        else _plain(onnx.helper.get_attribute_value(attribute))
         for name, attribute in sorted(node.attributes.items())
     }
     return [node.kind, node.version, attributes, operands, [_number(name, numbers) for name in node.outputs]]
@@ -54,7 +57,7 @@ def _describe_body(
     def declared(values: Iterable[onnx.ValueInfoProto]) -> list[int | None]:
         return [_number(value.name, numbers) for value in values]
 
-    constants = ChainMap({tensor.name: numpy_helper.to_array(tensor) for tensor in body.initializer}, dict(outer))
+    constants = ChainMap({tensor.name: dense_value(tensor) for tensor in body.initializer}, dict(outer))
     inputs, nodes = declared(body.input), []
     for node in (node_from_proto(proto, "", opsets) for proto in body.node):
         if (value := constant_value(node)) is None:
@@ -65,10 +68,18 @@ def _describe_body(
 
 
 def _contents(value: Array) -> Any:
-    return [str(value.dtype), value.shape, repr(value.tolist())]
+    content = [str(item) for item in value.flat] if value.dtype.kind == "O" else value.tobytes().hex()
+    return [str(value.dtype), value.shape, content]
 
 
-def _plain(attribute: onnx.AttributeProto) -> Any:
-    if attribute.HasField("t"):
-        return _contents(numpy_helper.to_array(attribute.t))
-    return repr(onnx.helper.get_attribute_value(attribute))
+def _plain(value: Any) -> Any:
+    """An attribute in a form that any language can reproduce: no float is printed as decimals."""
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, int):
+        return value
+    if isinstance(value, float):
+        return struct.pack("<f", value).hex()
+    if isinstance(value, onnx.TensorProto) and not value.external_data:
+        return _contents(numpy_helper.to_array(value))
+    return (value if isinstance(value, bytes) else value.SerializeToString(deterministic=True)).hex()

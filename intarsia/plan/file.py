@@ -22,7 +22,7 @@ from intarsia.devices.device import Target
 from intarsia.errors import BadInputError
 from intarsia.graph.ir import Array, ValueType
 from intarsia.graph.mapped import as_bytes, map_file, release_pages
-from intarsia.plan.model import PlanData, Route, Step
+from intarsia.plan.model import Decision, PlanData, Route, Step
 
 FORMAT_VERSION = 1
 _MANIFEST = "plan.json"
@@ -64,6 +64,8 @@ def write_plan(plan: PlanData, path: Path) -> None:
             "outputs": plan.outputs,
             "optional": plan.optional,
             "team_library": add_binary(plan.team_library),
+            "model": add_binary(plan.model),
+            "decisions": list(map(vars, plan.decisions)),
             "tuned": _route_to_json(plan.tuned, add_binary),
             "fallback": _route_to_json(plan.fallback, add_binary),
             "constants": {name: add_array(array) for name, array in plan.constants.items()},
@@ -86,6 +88,8 @@ def read_plan(path: Path) -> PlanData:
                 constants={name: _mapped_array(archive, content, item) for name, item in manifest["constants"].items()},
                 tuned=_route_from_json(manifest["tuned"], archive),
                 fallback=_route_from_json(manifest["fallback"], archive),
+                model=archive.read(manifest["model"]),
+                decisions=[Decision(**entry) for entry in manifest["decisions"]],
                 team_library=archive.read(manifest["team_library"]),
             )
     except BadInputError:

@@ -30,6 +30,16 @@ class Route:
 
 
 @dataclass(frozen=True)
+class Decision:
+    """One partition, for export."""
+
+    backend: str
+    rule_name: str
+    nodes: Sequence[str]
+    layouts: Mapping[str, Sequence[int]]  # of the boundary tensors that are not row-major
+
+
+@dataclass(frozen=True)
 class PlanData:
     target: Target
     inputs: Mapping[str, ValueType]  # as the model declares them, symbols and all
@@ -38,4 +48,6 @@ class PlanData:
     constants: Mapping[str, Array]
     tuned: Route
     fallback: Route  # the model as written, in ONNX Runtime
+    model: bytes  # as written, with its large weights left in `constants`
+    decisions: Sequence[Decision]
     team_library: bytes = b""

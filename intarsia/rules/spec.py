@@ -53,6 +53,9 @@ class Spec(Frozen):
     validation: Validation | None = Field(default=None, alias="validate")
     backend: str | None = Field(default=None, description="The backend that runs the candidates; by default, the name")
     device: Literal["cpu", "cuda"] | None = None
+    costs: Literal["measured", "reported"] | None = Field(
+        default=None, description="`reported` if the client times the candidates itself, and no installed backend does"
+    )
 
     @property
     def backend_name(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses
-from intarsia.errors import IntarsiaError
+from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.graph.session import RuntimeRefusalError
 from intarsia.graph.structure import digest
 from intarsia.jobs import ConversionReport, Measurement, Outcome, PartitionReport, TensorLayout
@@ -17,6 +18,8 @@ from intarsia.measure.timing import Timing, race
 from intarsia.plan.file import write_plan
 from intarsia.tuning import finals, trials
 from intarsia.tuning.catalog import is_runtime
+from intarsia.tuning.constraints import listed
+from intarsia.tuning.explaining import explain
 from intarsia.tuning.planner import Planner, planner_of
 from intarsia.tuning.records import Costs, Finalist, Job, Proposal, Survey, Wave, schedule_text
 from intarsia.tuning.subject import subject_of
@@ -46,9 +49,11 @@ def survey(job: Job) -> Survey:
         notes.append(
             f"Random outputs were checked for shape and type only: {', '.join(sorted(subject.answers.random_outputs))}."
         )
+    notes += [f"The spec {spec.name!r} is for {spec.device}, and was not used." for spec in subject.ignored_specs]
+    choices = [subject.competitors, [spec.to_data() for spec in subject.specs], subject.constraints.describe()]
     versions = {name: subject.versions.get(name) for name in {*subject.competitors, FALLBACK, generator.name}}
     device = [target.device.fingerprint, target.threads, target.precision]
-    key = digest([VERDICT_VERSION, subject.structure, subject.competitors, versions, job.options.tolerance, device])
+    key = digest([VERDICT_VERSION, subject.structure, choices, versions, job.options.tolerance, device])
     return Survey(
         target=target,
         dims=subject.dims,
@@ -138,11 +143,24 @@ def baselines(job: Job) -> list[tuple[Proposal, str | None]]:
 
 
 def last_resort(job: Job) -> Proposal:
-    return subject_of(job).baseline(FALLBACK)
+    subject = subject_of(job)
+    if subject.constraints and finals.unfit_reason(subject, FALLBACK):
+        nodes = listed(subject.graph, subject.constraints.nodes)
+        raise BadInputError(
+            f"no plan that obeys the pins and exclusions on {nodes} gives the right outputs; relax them"
+        )
+    return subject.baseline(FALLBACK)
+
+
+def _free_memory() -> None:
+    """Whole plans are the peak of a job's memory, and glibc would keep what earlier work freed."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def check(job: Job, finalist: Finalist, profile: bool) -> finals.Check:
-    gc.collect()
+    _free_memory()
     return finals.check(subject_of(job), finalist, profile)
 
 
@@ -151,7 +169,7 @@ def blame(job: Job, finalist: Finalist) -> list[Measurement]:
 
 
 def time_plans(job: Job, plans: Sequence[Finalist]) -> list[Timing]:
-    gc.collect()
+    _free_memory()
     subject = subject_of(job)
     routes = [finals.load(subject, finals.build(subject, plan)) for plan in plans]
     return list(race({str(number): finals.runner(subject, route) for number, route in enumerate(routes)}).values())
@@ -160,14 +178,18 @@ def time_plans(job: Job, plans: Sequence[Finalist]) -> list[Timing]:
 @dataclass(frozen=True)
 class Saved:
     path: Path
+    explanation: Path
     partitions: list[PartitionReport]
     conversions: list[ConversionReport]
     layouts: list[TensorLayout]
 
 
-def save(job: Job, finalist: Finalist) -> Saved:
+def save(job: Job, finalist: Finalist, merged: Sequence[Proposal], costs: Costs) -> Saved:
     subject = subject_of(job)
     built, path = finals.build(subject, finalist), job.files.scratch / "result.plan"
     write_plan(built.data, path)
     partitions = finals.partition_reports(subject.graph, finalist)
-    return Saved(path, partitions, built.conversions, finals.tensor_layouts(subject, finalist.partitions))
+    explanation = explain(subject.graph, _planner(job, merged).catalog, costs, finalist, partitions, built.conversions)
+    explained = path.with_suffix(".json")
+    explained.write_text(explanation.model_dump_json(), encoding="utf-8")
+    return Saved(path, explained, partitions, built.conversions, finals.tensor_layouts(subject, finalist.partitions))

@@ -15,8 +15,9 @@ from intarsia.graph.structure import structure_digest
 from intarsia.layout.images import Images
 from intarsia.layout.order import Layouts, Order
 from intarsia.measure.keys import cost_key
-from intarsia.rules import bits_of, enumerate_candidates, members, parse_spec
+from intarsia.rules import Candidate, Spec, bits_of, enumerate_candidates, members, parse_spec
 from intarsia.search import Choice
+from intarsia.tuning.constraints import Constraints
 from intarsia.tuning.records import Proposal
 
 # A rough machine, used only to choose what to measure first and to stand in for a cost that the budget left out.
@@ -46,24 +47,39 @@ def copy_estimate(nbytes: int) -> float:
 
 
 class Catalog:
-    """`versions` has every usable backend. The fallback's single nodes are always listed, competitor or not."""
+    """`versions` has every usable backend. The fallback's single nodes are always listed, competitor or not.
 
-    def __init__(self, graph: Graph, target: Target, versions: Mapping[str, str], competitors: Sequence[str]) -> None:
+    A backend that has `specs` proposes their candidates in place of its own rule's.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        target: Target,
+        versions: Mapping[str, str],
+        competitors: Sequence[str],
+        specs: Sequence[Spec] = (),
+        constraints: Constraints | None = None,
+    ) -> None:
         self._graph, self._target, self._versions = graph, target, versions
+        self._specs, self._constraints = specs, constraints
         self._images = Images(graph)
         self._regions: dict[int, tuple[Graph, str]] = {}
         self._answers: dict[object, list[int] | str] = {}
         self._listed: dict[tuple[str, int], list[Entry]] = {}
-        self.refusals: dict[str, tuple[Proposal, str]] = {}  # by key
+        self.refusals: dict[str, tuple[Proposal, str]] = {}  # a backend's own, by key; they hold for any job
+        self.rejected: list[tuple[Proposal, str]] = []  # by a backend, a spec or a constraint
         self.competitors = competitors
-        found: dict[str, list[tuple[int, str]]] = {}
-        for backend in competitors:
+        for spec in specs:
+            for candidate in enumerate_candidates(graph, spec):
+                self.add(spec.backend_name, candidate.nodes, candidate.rule_name, candidate.refused)
+        found: dict[str, list[Candidate]] = {}
+        for backend in (name for name in competitors if all(spec.backend_name != name for spec in specs)):
             rule = get_backend(backend).rule()
             if repr(rule) not in found:
-                candidates = enumerate_candidates(graph, parse_spec({"name": "spec", "rule": rule}))
-                found[repr(rule)] = [(c.nodes, c.rule_name.removeprefix("spec.")) for c in candidates if not c.refused]
-            for bits, name in found[repr(rule)]:
-                self.add(backend, bits, f"{backend}.{name}")
+                found[repr(rule)] = enumerate_candidates(graph, parse_spec({"name": "_", "rule": rule}))
+            for candidate in found[repr(rule)]:
+                self.add(backend, candidate.nodes, backend + candidate.rule_name.removeprefix("_"))
         for index, node in enumerate(graph.nodes):
             self.add(FALLBACK, 1 << index, f"{FALLBACK}.{node.op}")
         for bits in _inseparable(graph):
@@ -75,12 +91,19 @@ class Catalog:
     def at(self, backend: str, bits: int) -> list[Entry]:
         return self._listed.get((backend, bits), [])
 
-    def add(self, backend: str, bits: int, rule_name: str) -> list[Entry]:
+    def add(self, backend: str, bits: int, rule_name: str, refusal: str | None = None) -> list[Entry]:
+        if refusal:  # another spec of the backend may still take these nodes
+            return self._entries(backend, bits, rule_name, refusal)
         if (backend, bits) not in self._listed:
-            self._listed[backend, bits] = self._entries(backend, bits, rule_name)
+            objection = self._constraints.objection(backend, bits) if self._constraints else None
+            self._listed[backend, bits] = self._entries(backend, bits, rule_name, objection)
         return self._listed[backend, bits]
 
-    def _entries(self, backend: str, bits: int, rule_name: str) -> list[Entry]:
+    def may_merge(self, bits: int, backend: object) -> bool:
+        checks = [spec.validation for spec in self._specs if spec.backend_name == backend]
+        return not checks or any(check is None or not check.refusal(self._graph, bits) for check in checks)
+
+    def _entries(self, backend: str, bits: int, rule_name: str, refusal: str | None) -> list[Entry]:
         nodes = tuple(members(bits))
         if bits not in self._regions:
             region = self._graph.extract(nodes)
@@ -99,6 +122,9 @@ class Catalog:
 
         offered = self._images.offers(region)
         orders = tuple(tuple(layouts.get(name) for name in region.inputs + region.outputs) for layouts in offered)
+        if refusal:
+            self.rejected.append((propose(orders[0]), refusal))
+            return []
         question = (backend, structure, orders)
         if question not in self._answers:
             try:
@@ -110,6 +136,7 @@ class Catalog:
         if isinstance(answer, str):
             refused = propose(orders[0])
             self.refusals.setdefault(refused.key, (refused, answer))
+            self.rejected.append((refused, answer))
             return []
         images = max(offered, key=len)
         return [Entry(propose(orders[i]), bits, offered[i], _estimate(region, offered[i], images)) for i in answer]

@@ -104,9 +104,10 @@ class Advance:
 
 @dataclass(frozen=True)
 class Finish:
-    """The job succeeded. All of this is stored in one transaction, after the plan has reached the blob store."""
+    """The job succeeded. All of this is stored in one transaction, after its files have reached the blob store."""
 
     result: JobResult
     plan: Path
+    explanation: Path  # an `Explanation`, as JSON
     layouts: Sequence[TensorLayout]
     verdict: tuple[str, Json] | None  # replaces any other under its key

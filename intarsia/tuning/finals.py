@@ -13,14 +13,16 @@ from intarsia.backends.protocol import Kernel, Runtime
 from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.devices.cpu_engine import build_team_library
 from intarsia.errors import BadInputError, IntarsiaError, UnsupportedError
+from intarsia.graph.export import to_model
 from intarsia.graph.ir import Graph
 from intarsia.graph.mapped import release_pages
 from intarsia.jobs import ConversionReport, Measurement, Outcome, PartitionReport, TensorLayout
 from intarsia.layout.order import Layouts, Order, order_name, order_of, row_major
 from intarsia.plan.assembly import Compiled, assemble, single_step
-from intarsia.plan.model import PlanData
+from intarsia.plan.model import Decision, PlanData
 from intarsia.plan.runtime import LoadedRoute
 from intarsia.tuning.catalog import is_runtime
+from intarsia.tuning.explaining import named_layouts
 from intarsia.tuning.records import Finalist, Pick, Proposal
 from intarsia.tuning.subject import Subject
 from intarsia.tuning.trials import Trial, compile_all, describe, schedule_space
@@ -85,7 +87,13 @@ def build(subject: Subject, finalist: Finalist) -> Built:
     assert isinstance(runtime, Runtime)
     schedule = {"optimize": subject.answers.optimised_fallback_is_right}
     fallback = single_step(source, FALLBACK, runtime.compile_model(source, graph, schedule, subject.target), {})
-    needed = [name for step in tuned.steps + fallback.steps for name in step.kernel.constants]
+    model, external = to_model(source)
+    needed = [*external, *(name for step in tuned.steps + fallback.steps for name in step.kernel.constants)]
+    decisions = [
+        Decision(p.backend, p.rule_name, [graph.nodes[index].name for index in p.nodes], named_layouts(graph, p))
+        for p in (pick.proposal for pick in finalist.partitions)
+        if p.nodes
+    ]
     native = subject.target.device.kind == "cpu" and not all(is_runtime(step.backend) for step in tuned.steps)
     data = PlanData(
         target=subject.target,
@@ -97,6 +105,8 @@ def build(subject: Subject, finalist: Finalist) -> Built:
         },
         tuned=tuned,
         fallback=fallback,
+        model=model.SerializeToString(),
+        decisions=decisions,
         team_library=build_team_library() if native and "c" in subject.versions else b"",
     )
     return Built(data, [keys[id(step.kernel)] for step in tuned.steps], conversions)
@@ -139,6 +149,8 @@ def check(subject: Subject, finalist: Finalist, profile: bool) -> Check:
 
 def unfit_reason(subject: Subject, backend: str) -> str | None:
     """Why a baseline may be timed but must not be the plan."""
+    if objection := subject.constraints.objection(backend, (1 << len(subject.graph.nodes)) - 1):
+        return objection
     try:
         get_backend(backend).layouts(subject.graph, [{}], subject.target)
     except UnsupportedError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -19,7 +20,8 @@ from intarsia.tuning.records import Costs, Finalist, Pick
 from intarsia.tuning.stage import Stage
 
 _MOST_REPAIRS = 3
-_CLEAR_GAIN = 0.97  # a plan that mixes in runtimes must be this much faster, so that noise does not choose it
+_HOPELESS = 2  # times a baseline's cost; such a plan is not worth building
+_CLEAR_GAIN = 0.97  # a less cautious plan must be this much faster, so that noise does not choose it
 _PASSING_FAILURES = (Outcome.CRASHED, Outcome.HUNG, Outcome.OUT_OF_MEMORY)
 _MOST_UNMEASURED_KEYS = 8  # with more, compiling them would overrun a budget, and a baseline is the safer bet
 
@@ -59,7 +61,8 @@ class Judge:
         stage = self._stage
         keys, costs = stage.all_costs()
         baselines, eligible = self._baselines(costs)
-        own = self._best_own_plan(has_baseline=bool(eligible))
+        to_beat = [plan.partitions[0] for name in eligible if (plan := baselines[name])]
+        own = self._best_own_plan(to_beat)
         entrants = [*own, *(plan for plan in baselines.values() if plan)]
         if not own and not eligible:
             own = [self._last_resort()]
@@ -75,8 +78,13 @@ class Judge:
             winner = Finalist(
                 partitions=(winner.partitions[0].model_copy(update={"cost_us": timing.median_us, "measured": True}),)
             )
-        if winner.baseline and any(not plan.baseline for plan in own):
+        if winner.baseline and winner.baseline in eligible:
             self._notes.append(f"No partitioned plan beat {winner.baseline}, so the plan runs the whole model in it.")
+        fastest, best = min(timed, key=lambda pair: pair[1].median_us)
+        if fastest.baseline and best.median_us < timing.median_us:
+            self._notes.append(
+                f"Passing over {fastest.baseline} costs {timing.median_us - best.median_us:.1f} us a run."
+            )
         recorded = stage.context.measured_keys()
         keys = list({*keys, *recorded, *(pick.proposal.key for pick in winner.picks)})
         verdict = Verdict(
@@ -99,7 +107,7 @@ class Judge:
         try:
             check = self._stage.attempt(calls.check, finalist, profile)
         except IntarsiaError as error:
-            check = Check(float("inf"), False, str(error), {})
+            check = Check(math.inf, False, str(error), {})
         self._checked.append((finalist, check))
         return check
 
@@ -112,7 +120,7 @@ class Judge:
             self._say(f"checking {name} on the whole model")
             plans[name] = None
             if pick is None:
-                reason = self._stage.context.costs([proposal.key])[proposal.key][-1].detail
+                reason = costs[proposal.key].detail
             elif (check := self._check(Finalist(partitions=(pick,)), profile=False)).passed:
                 plans[name] = Finalist(partitions=(pick,))
                 reason = unfit or ""
@@ -124,13 +132,13 @@ class Judge:
                 self._notes.append(f"{name} {'could not be the plan' if plans[name] else 'failed'}: {reason}.")
         return plans, eligible
 
-    def _best_own_plan(self, has_baseline: bool) -> list[Finalist]:
+    def _best_own_plan(self, baselines: Sequence[Pick]) -> list[Finalist]:
         """The fastest partitioned plan that is right, if there is one."""
         stage = self._stage
         self._say("checking and profiling whole plans")
         passed: list[Finalist] = []
         for _ in range(_MOST_REPAIRS + 1):
-            finalists = self._finalists({}, has_baseline)
+            finalists = self._finalists({}, baselines)
             passed = [finalist for finalist in finalists if self._check(finalist, profile=True).passed]
             if passed or not finalists:
                 break
@@ -143,7 +151,7 @@ class Judge:
                 self._notes.append(f"No partitioned plan was right: {self._check(finalists[0], True).detail}.")
             return []
         corrections = {key: cost for plan in passed for key, cost in self._check(plan, True).in_context_us.items()}
-        for refined in self._finalists(corrections, has_baseline)[-1:]:
+        for refined in self._finalists(corrections, baselines)[-1:]:
             if not any(map(refined.same_as, passed)) and self._check(refined, profile=False).passed:
                 passed.append(refined)
         best = passed[0]
@@ -154,10 +162,12 @@ class Judge:
             best = min(scores, key=lambda score: score[0], default=(0, best))[1]
         return [best]
 
-    def _finalists(self, corrections: dict[str, float], has_baseline: bool) -> list[Finalist]:
+    def _finalists(self, corrections: dict[str, float], baselines: Sequence[Pick]) -> list[Finalist]:
         stage = self._stage
         found = stage.call(calls.finalists, stage.state.merged, stage.all_costs()[1], corrections)
-        if not (has_baseline and stage.state.budget_exhausted):
+        limit = _HOPELESS * min((pick.cost_us for pick in baselines if pick.measured), default=math.inf)
+        found = [plan for plan in found if sum(pick.cost_us for pick in plan.picks) <= limit]
+        if not (baselines and stage.state.budget_exhausted):
             return found
         return [f for f in found if len({p.proposal.key for p in f.picks if not p.measured}) <= _MOST_UNMEASURED_KEYS]
 
@@ -180,7 +190,7 @@ class Judge:
 
     def _finish(self, verdict: Verdict, check: Check, measured: int, raced: bool) -> Finish:
         stage, survey = self._stage, self._survey
-        saved = stage.call(calls.save, verdict.winner)
+        saved = stage.call(calls.save, verdict.winner, stage.state.merged, stage.all_costs()[1])
         settled, cut_short = sum(verdict.outcomes.values()), stage.state.budget_exhausted
         result = JobResult(
             latency_us=verdict.timing.median_us,
@@ -209,4 +219,4 @@ class Judge:
         key = self._own_key if stage.context.verdict(survey.verdict_key) else survey.verdict_key
         final = raced and not cut_short and not any(outcome in verdict.outcomes for outcome in _PASSING_FAILURES)
         stored = (key, verdict.model_dump(mode="json")) if final else None
-        return Finish(result, saved.path, saved.layouts, stored)
+        return Finish(result, saved.path, saved.explanation, saved.layouts, stored)

@@ -12,15 +12,18 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
 
 from intarsia.backends.registry import FALLBACK, GENERATORS
+from intarsia.errors import BadInputError
 from intarsia.jobs import Outcome
 from intarsia.rules import bits_of
 from intarsia.search import Cover, coalesce, solve
 from intarsia.tuning.catalog import Catalog, Entry, copy_estimate, is_runtime
+from intarsia.tuning.constraints import listed
 from intarsia.tuning.records import Costs, Finalist, Pick, Proposal, Wave
 from intarsia.tuning.subject import Subject
 
 _MOST_RIVAL_KEYS = 72
 _WORTH_SPLITTING_US = 10
+_DRIFT = 1.5  # rivals are timed later than the first covers, and a shared machine's speed wanders this much
 _LAUNCH_PENALTY_US = 0.5  # so that noise does not split a fusion
 # Surcharges for each node, in microseconds. Each outweighs any difference in the costs below it.
 _OTHER_KERNELS = 1e3
@@ -32,10 +35,26 @@ _UNINVITED = 1e7
 class Planner:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
-        self.catalog = Catalog(subject.graph, subject.target, subject.versions, subject.competitors)
+        self.catalog = Catalog(
+            subject.graph, subject.target, subject.versions, subject.competitors, subject.specs, subject.constraints
+        )
         self.baselines = [subject.baseline(name) for name in subject.competitors if is_runtime(name)]
         self._kernel_backends = [name for name in subject.competitors if not is_runtime(name)]
+        # A runtime gets a cover of its own only where it cannot simply take the whole model.
+        self._favourites = list(dict.fromkeys([*self._kernel_backends, *(spec.backend_name for spec in subject.specs)]))
+        if subject.constraints:
+            self._favourites = self._favourites or subject.competitors
+            self._require_candidates()
         self._conversion = cache(subject.conversion)
+
+    def _require_candidates(self) -> None:
+        graph, held = self._subject.graph, {node for entry in self.catalog for node in entry.proposal.nodes}
+        if bare := [index for index in range(len(graph.nodes)) if index not in held]:
+            reasons = (f"{p.backend}: {why}" for p, why in self.catalog.rejected if p.nodes == (bare[0],))
+            raise BadInputError(
+                f"no backend is left for {listed(graph, bits_of(bare))} ({'; '.join(reasons)}); "
+                "relax the pins or exclusions"
+            )
 
     def keys(self) -> list[str]:
         """Of all candidates, those that a backend refused included."""
@@ -72,7 +91,7 @@ class Planner:
 
             return priced
 
-        covers = [self._cheapest(list(self.catalog), price(name), {}) for name in self._kernel_backends]
+        covers = [self._cheapest(list(self.catalog), price(name), {}) for name in self._favourites]
         return [cover for cover in covers if cover]
 
     @property
@@ -114,7 +133,11 @@ class Planner:
             return proposal.backend if is_runtime(proposal.backend) and not lone else None
 
         before = [(bits_of(pick.proposal.nodes), group(pick.proposal)) for pick in finalist.partitions]
-        spans = [(bits, str(name)) for bits, name in coalesce(graph, before) if (bits, name) not in before]
+        spans = [
+            (bits, str(name))
+            for bits, name in coalesce(graph, before, self.catalog.may_merge)
+            if (bits, name) not in before
+        ]
         return [entry.proposal for bits, name in spans for entry in self.catalog.add(name, bits, f"{name}.merged")]
 
     def _wave(self, proposals: Iterable[Proposal], costs: Costs) -> Wave:
@@ -128,8 +151,10 @@ class Planner:
         return Wave(proposals=list(missing.values()), tensors=list(dict.fromkeys(tensors)))
 
     def finalists(self, costs: Costs, corrections: Mapping[str, float] | None = None) -> list[Finalist]:
-        """The cheapest cover, and the cheapest that avoids runtimes: their partitions flatter when timed alone."""
-        if not self._kernel_backends and self._subject.graph.nodes:
+        """A cautious cover, then the cheapest. The cautious one keeps to the first covers unless a rival is clearly
+        better, and avoids runtimes, whose partitions flatter when timed alone.
+        """
+        if not self._favourites and self._subject.graph.nodes:
             return []
         stand_ins = {pick.proposal for pick in self._first_picks}
         usable = [
@@ -142,22 +167,22 @@ class Planner:
             )
         ]
 
-        def price(runtime_surcharge: float) -> Callable[[Entry], float]:
+        def price(cautious: bool) -> Callable[[Entry], float]:
             def priced(entry: Entry) -> float:
                 proposal = entry.proposal
-                surcharge = runtime_surcharge * is_runtime(proposal.backend)
+                surcharge = _DISFAVOURED * (cautious and is_runtime(proposal.backend))
                 surcharge += _UNINVITED * (proposal.backend not in self.catalog.competitors)
                 if proposal.key not in costs:
                     return entry.estimate_us + (surcharge + _UNMEASURED) * len(proposal.nodes)
-                return (corrections or {}).get(proposal.key, costs[proposal.key].cost_us) + surcharge * len(
-                    proposal.nodes
-                )
+                cost = (corrections or {}).get(proposal.key, costs[proposal.key].cost_us)
+                doubt = _DRIFT if cautious and proposal not in stand_ins else 1
+                return cost * doubt + surcharge * len(proposal.nodes)
 
             return priced
 
         found: list[Finalist] = []
-        for surcharge in (_DISFAVOURED, 0.0):
-            finalist = self._cheapest(usable, price(surcharge), costs)
+        for cautious in (True, False):
+            finalist = self._cheapest(usable, price(cautious), costs)
             if finalist and not any(map(finalist.same_as, found)):
                 found.append(finalist)
         return found

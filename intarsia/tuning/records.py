@@ -89,13 +89,15 @@ class Known:
     outcome: Outcome
     cost_us: float = 0.0
     schedule: Mapping[str, Any] | None = None
+    detail: str = ""
 
     @staticmethod
     def of(rows: Sequence[Measurement]) -> Known:
         wrong = {row.schedule for row in rows if row.outcome == Outcome.WRONG}
         good = [row for row in rows if row.outcome == Outcome.OK and row.schedule not in wrong]
         if not good:
-            return Known(Outcome.WRONG if wrong else rows[0].outcome)
+            failure = next((row for row in rows if row.outcome == Outcome.WRONG), rows[0])
+            return Known(failure.outcome, detail=failure.detail)
         best = min(good, key=lambda row: (row.cost_us, row.schedule))
         return Known(Outcome.OK, best.cost_us or 0.0, json.loads(best.schedule))
 

@@ -27,7 +27,9 @@ from intarsia.measure.keys import cost_key
 from intarsia.measure.reference import ReferenceValues
 from intarsia.measure.samples import first_sample, second_sample
 from intarsia.plan.assembly import conversion_region
+from intarsia.rules import parse_spec
 from intarsia.tuning.answers import Answers
+from intarsia.tuning.constraints import Constraints
 from intarsia.tuning.records import Job, Proposal
 
 
@@ -41,8 +43,13 @@ class Subject:
         self.target = Target(
             device=job.device, threads=job.options.threads or job.device.cores, precision=self._precision()
         )
+        given = [parse_spec(data) for data in job.options.specs if not isinstance(data, str)]
+        self.specs = [spec for spec in given if spec.device in (None, job.device.kind)]
+        self.ignored_specs = [spec for spec in given if spec not in self.specs]
         self.versions = self._versions()
-        self.competitors = sorted(set(job.options.backends) or self.versions)
+        self.competitors = sorted({*(job.options.backends or self.versions), *(s.backend_name for s in self.specs)})
+        usable = {*self.competitors, FALLBACK}
+        self.constraints = Constraints(self.graph, job.options.pins, job.options.excludes, usable)
         self.plan_kernels: dict[tuple[Proposal, str], Kernel] = {}  # finalists share most, and are built many times
         self.weight_bytes = sum(value.nbytes for value in self.graph.constants.values())
 
@@ -62,9 +69,11 @@ class Subject:
 
     def _versions(self) -> dict[str, str]:
         statuses = {status.name: status for status in backend_statuses(self.job.device)}
-        for name in self.job.options.backends:
+        wanted = [*self.job.options.backends, *(spec.backend_name for spec in self.specs)]
+        for name in [*wanted, *(name for names in self.job.options.excludes.values() for name in names)]:
             if name not in statuses:
                 raise BadInputError(f"there is no backend {name!r}; choose from {', '.join(statuses)}")
+        for name in wanted:
             if statuses[name].version is None:
                 raise BadInputError(
                     f"backend {name!r} cannot run on {self.job.device.model}: {statuses[name].unavailable}"

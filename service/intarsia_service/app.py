@@ -11,7 +11,7 @@ from fastapi import FastAPI
 from intarsia.api import Problem
 from intarsia_service.guard import SameSiteOnly
 from intarsia_service.problems import MEDIA_TYPE, answer_errors_with_problems
-from intarsia_service.routes import blobs, costs, fleet, graphs, home, jobs, layouts
+from intarsia_service.routes import blobs, compilers, costs, fleet, graphs, home, jobs, layouts, specs
 from intarsia_service.state import ServiceState
 
 _PROBLEM = {
@@ -45,6 +45,6 @@ def create_app(state: ServiceState, allowed_hosts: Collection[str] | None = ()) 
     app.state.service = state
     app.add_middleware(SameSiteOnly, allowed_hosts=allowed_hosts)
     answer_errors_with_problems(app)
-    for routes in (graphs, blobs, jobs, costs, layouts, fleet, home):
+    for routes in (graphs, blobs, specs, jobs, costs, compilers, layouts, fleet, home):
         app.include_router(routes.router)
     return app

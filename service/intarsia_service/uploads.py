@@ -58,6 +58,8 @@ def admit_model(service: ServiceState, upload: Upload, name: str) -> Graph:
 
 
 def admit_manifest(service: ServiceState, manifest: GraphManifest) -> Graph:
+    if manifest.weights_omitted and manifest.weights:
+        raise BadInputError("weights: `weights_omitted` is set, so list none")
     # As `weight_files` spells them, since a model may say "./weights.bin".
     weights = {str(PurePosixPath(location)): digest for location, digest in manifest.weights.items()}
     manifest = manifest.model_copy(update={"weights": weights})
@@ -72,7 +74,10 @@ def admit_manifest(service: ServiceState, manifest: GraphManifest) -> Graph:
     with tempfile.TemporaryDirectory(dir=service.scratch) as folder:
         model = Path(folder, _MODEL_NAME)
         service.store.blobs.copy_to(manifest.model, model)
-        _check_model(model, sizes)
+        if manifest.weights_omitted:
+            weight_files(model)  # it must still be a whole model
+        else:
+            _check_model(model, sizes)
     return service.store.graphs.add(manifest, model_size + sum(sizes.values()))
 
 

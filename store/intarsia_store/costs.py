@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import Field
 from sqlalchemy import ColumnElement, Row, select
 
-from intarsia.api import Cost, Page
+from intarsia.api import Cost, CostReport, Page
 from intarsia.jobs import Measurement, Outcome
 from intarsia_store.database import Database, Now, as_datetime, upsert
 from intarsia_store.devices import on_device
@@ -20,6 +20,8 @@ from intarsia_store.paging import PageQuery, equal_where_given, newest_first
 from intarsia_store.tables import costs
 
 _EVERY_GRAPH = ""
+_IDENTITY = ("key", "schedule", "graph_id")
+_REPORTED_SCHEDULE = "null"  # no backend's schedule is written so
 _EXPIRING = (Outcome.CRASHED, Outcome.HUNG, Outcome.OUT_OF_MEMORY)
 _LIFETIME_MS = 24 * 3600 * 1000
 _KEYS_PER_STATEMENT = 5000  # both databases limit a statement's parameters
@@ -48,24 +50,37 @@ class Costs:
                 statement = upsert(connection, costs).values(row)
                 connection.execute(
                     statement.on_conflict_do_update(
-                        index_elements=["key", "schedule", "graph_id"],
+                        index_elements=_IDENTITY,
                         set_={name: statement.excluded[name] for name in row},
                         where=(costs.c.expires_ms <= Now())
                         | ((costs.c.outcome == Outcome.WRONG) & (costs.c.tolerance < statement.excluded.tolerance)),
                     )
                 )
 
+    def report(self, report: CostReport) -> None:
+        """A client's own costs. Each replaces its earlier report, and never a row that a worker measured."""
+        declared = report.model_dump(include={"backend", "backend_version", "threads", "precision"})
+        declared |= {"device_fingerprint": report.device.fingerprint, "signature": "", "schedule": _REPORTED_SCHEDULE}
+        with self._database.write() as connection:
+            for cost in sorted(report.costs, key=lambda each: each.key):
+                measurement = Measurement(outcome=Outcome.OK, **declared, **dict(cost))
+                row = _row(measurement, None, _EVERY_GRAPH) | {"source": "reported"}
+                statement = upsert(connection, costs).values(row)
+                connection.execute(statement.on_conflict_do_update(index_elements=_IDENTITY, set_=row))
+
     def for_graph(self, keys: Sequence[str], graph_id: str) -> dict[str, list[Measurement]]:
         found: dict[str, list[Measurement]] = {}
-        for row in self._rows(keys, costs.c.graph_id.in_((_EVERY_GRAPH, graph_id)) & _CURRENT):
+        for row in self._rows(
+            keys, costs.c.graph_id.in_((_EVERY_GRAPH, graph_id)) & _CURRENT & (costs.c.source == "measured")
+        ):
             found.setdefault(row.key, []).append(Measurement(**_fields(row)))
         return found
 
     def best(self, keys: Sequence[str]) -> list[Cost | None]:
-        """Each key's fastest correct schedule, in the order of the keys."""
+        """Each key's fastest correct schedule, in the order of the keys. A measured cost goes before a reported one."""
         fastest: dict[str, Row[*tuple[Any, ...]]] = {}
         for row in self._rows(keys, costs.c.outcome == Outcome.OK):
-            if row.key not in fastest or row.cost_ns < fastest[row.key].cost_ns:
+            if row.key not in fastest or _rank(row) < _rank(fastest[row.key]):
                 fastest[row.key] = row
         return [_cost(fastest[key]) if key in fastest else None for key in keys]
 
@@ -95,7 +110,7 @@ class Costs:
                 yield from connection.execute(select(costs).where(wanted, condition).order_by(costs.c.id))
 
 
-def _row(measurement: Measurement, job_id: str, graph_id: str) -> dict[str, Any]:
+def _row(measurement: Measurement, job_id: str | None, graph_id: str) -> dict[str, Any]:
     return {
         **measurement.model_dump(mode="json", exclude={"cost_us", "spread_us"}),
         "cost_ns": None if measurement.cost_us is None else round(measurement.cost_us * 1000),
@@ -106,6 +121,10 @@ def _row(measurement: Measurement, job_id: str, graph_id: str) -> dict[str, Any]
         "created_ms": Now(),
         "expires_ms": Now() + _LIFETIME_MS if measurement.outcome in _EXPIRING else None,
     }
+
+
+def _rank(row: Row[*tuple[Any, ...]]) -> tuple[bool, int]:
+    return row.source != "measured", row.cost_ns
 
 
 def _fields(row: Row[*tuple[Any, ...]]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ _ID_RECIPE = 1
 
 
 def graph_id(manifest: GraphManifest) -> str:
-    facts = [_ID_RECIPE, manifest.model, sorted(manifest.weights.items())]
+    facts = [_ID_RECIPE, manifest.model, None if manifest.weights_omitted else sorted(manifest.weights.items())]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
@@ -27,7 +27,7 @@ class Graphs:
     def add(self, manifest: GraphManifest, size: int) -> Graph:
         new_id = graph_id(manifest)
         with self._database.write() as connection:
-            row = {"id": new_id, "size": size, "created_ms": Now(), **manifest.model_dump()}
+            row = {"id": new_id, "size": size, "created_ms": Now(), **manifest.model_dump(exclude={"weights_omitted"})}
             connection.execute(upsert(connection, graphs).values(row).on_conflict_do_nothing())
         return self.get(new_id)
 

@@ -105,13 +105,21 @@ class Jobs:
             return [JobEvent(**row._asdict()) for row in connection.execute(query.order_by(job_events.c.id))]
 
     def plan_digest(self, job_id: str) -> str:
+        return self._product(job_id, "plan")
+
+    def explanation_digest(self, job_id: str) -> str:
+        return self._product(job_id, "explanation")
+
+    def _product(self, job_id: str, column: str) -> str:
         with self._database.read() as connection:
-            row = connection.execute(select(jobs.c.state, jobs.c.plan).where(jobs.c.id == job_id)).first()
+            row = connection.execute(
+                select(jobs.c.state, jobs.c[column].label("digest")).where(jobs.c.id == job_id)
+            ).first()
         if row is None:
             raise no_such_job(job_id)
-        if row.plan is None:
-            raise ConflictError(f"job {job_id} has no plan: its state is {row.state!r}, and must be 'succeeded'")
-        return str(row.plan)
+        if row.digest is None:
+            raise ConflictError(f"job {job_id} has no {column}: its state is {row.state!r}, and must be 'succeeded'")
+        return str(row.digest)
 
 
 def _summary(row: Row[*tuple[Any, ...]]) -> Job:

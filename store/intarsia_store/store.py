@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from intarsia.explanation import Explanation
 from intarsia_store.blobs import Blobs
 from intarsia_store.broker import Broker
 from intarsia_store.costs import Costs
@@ -14,6 +15,7 @@ from intarsia_store.jobs import Jobs
 from intarsia_store.layouts import Layouts
 from intarsia_store.schema import ensure_schema
 from intarsia_store.settings import Settings
+from intarsia_store.specs import Specs
 from intarsia_store.tasks import Tasks
 from intarsia_store.verdicts import Verdicts
 from intarsia_store.workers import Workers
@@ -31,7 +33,11 @@ class Store:
         self.costs = Costs(database)
         self.verdicts = Verdicts(database)
         self.layouts = Layouts(database)
+        self.specs = Specs(database)
         self.workers = Workers(database)
+
+    def explanation(self, job_id: str) -> Explanation:
+        return Explanation.model_validate_json(b"".join(self.blobs.chunks(self.jobs.explanation_digest(job_id))))
 
 
 @contextmanager

@@ -71,6 +71,17 @@ graphs = Table(
     Column("created_ms", BigInteger, nullable=False),
 )
 
+specs = Table(
+    "specs",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("name", AnyText, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("spec", JsonText, nullable=False),
+    Column("created_ms", BigInteger, nullable=False),
+    UniqueConstraint("name", "version"),
+)
+
 devices = Table(
     "devices",
     metadata,
@@ -115,6 +126,7 @@ jobs = Table(
     Column("latency_ns", BigInteger),  # this and the next repeat the result, so that lists need not read it
     Column("speedup", Double),
     Column("plan", AnyText),
+    Column("explanation", AnyText),
     Column("error", AnyText),
     Column("bad_input", Boolean, nullable=False),
     Column("created_ms", BigInteger, nullable=False),

@@ -128,7 +128,7 @@ class Tasks:
             messages = [] if others_remain else _queue_next_stage(connection, job)
         self._broker.publish(messages)
 
-    def succeed(self, claim: Claim, finish: Finish, plan_digest: str) -> None:
+    def succeed(self, claim: Claim, finish: Finish, plan_digest: str, explanation_digest: str | None = None) -> None:
         result = finish.result
         baselines = [latency for latency in result.baselines.values() if latency is not None]
         with self._holding(claim) as (connection, job):
@@ -144,6 +144,7 @@ class Tasks:
                 latency_ns=round(result.latency_us * 1000),
                 speedup=min(baselines) / result.latency_us if baselines and result.latency_us else None,
                 plan=plan_digest,
+                explanation=explanation_digest,
             )
 
     def fail(self, claim: Claim, error: str, *, bad_input: bool) -> None:

@@ -51,8 +51,8 @@ def test_an_axis_with_no_symbol_can_be_bound():
         ),
         ("g (float[2] x) => (float[2] y) { [odd] y = NoSuchOp(x) }", {}, "node 'odd'.*standard ops"),
         ("g (float[2] x) => (float[2] y) { y = Add(x, ghost) }", {}, "'ghost', which nothing defines"),
-        ("g (float[2] x) => (float[2] y) { a = Add(x, y)  y = Relu(a) }", {}, "form a cycle"),
-        ("g (float[2] x) => (float[2] y) { y = Abs(x)  y = Relu(x) }", {}, "defines tensor 'y' again"),
+        ("g (float[2] x) => (float[2] y) { a = Add(x, y)  y = Relu(a) }", {}, "has a cycle"),
+        ("g (float[2] x) => (float[2] y) { y = Abs(x)  y = Relu(x) }", {}, "writes 'y', which is already defined"),
     ],
 )
 def test_bad_graphs(text, dims, message):

@@ -1,8 +1,10 @@
-"""Each hazard model goes through the real service and worker, and its plan gives the stored outputs."""
+"""Each hazard model goes through the real service and worker, and its plan and export give the stored outputs."""
 
 import json
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 import intarsia
@@ -10,6 +12,8 @@ from intarsia.graph.importer import import_model
 from intarsia.graph.session import evaluate
 from intarsia.graph.source import read_source
 from intarsia.measure.compare import worst_difference
+from intarsia.plan.export import export_onnx
+from intarsia.plan.file import read_plan
 from tests.support.graphs import HAZARDS
 from tests.support.jobs import tune_remotely
 
@@ -40,7 +44,11 @@ def test_hazard(service, tmp_path, case, backends):
         {k.removeprefix(side): stored[k] for k in stored if k.startswith(side)} for side in ("in:", "out:")
     )
     plan = intarsia.load_plan(tmp_path / "plan")
-    runs = [plan.run(inputs), plan.run(inputs)]
+    export_onnx(read_plan(tmp_path / "plan"), tmp_path / "export.onnx")
+    onnx.checker.check_model(tmp_path / "export.onnx")
+    exported = onnxruntime.InferenceSession(tmp_path / "export.onnx")
+    names = [output.name for output in exported.get_outputs()]
+    runs = [plan.run(inputs), plan.run(inputs), dict(zip(names, exported.run(None, inputs), strict=True))]
 
     other = {
         name: np.array(-np.flip(x) if x.dtype.kind == "f" and x.ndim else np.flip(x)) for name, x in inputs.items()

@@ -67,7 +67,7 @@ def finish(plan=Path("unused"), tensor="x", verdict=None, **fields):
         "raced": True,
     }
     layouts = [TensorLayout(tensor=tensor, shape=[1, 8, 4, 4], order=[0, 2, 3, 1], layout="channels_last")]
-    return Finish(JobResult(**(defaults | fields)), plan, layouts, verdict)
+    return Finish(JobResult(**(defaults | fields)), plan, plan, layouts, verdict)
 
 
 def submit(store, pool=SHARED_POOL, kind=None, name="model.onnx"):

@@ -104,7 +104,7 @@ class TaskRunner:
             case Advance() as advance:
                 self._store.tasks.advance(claim, advance)
             case Finish() as finish:
-                self._store.tasks.succeed(claim, finish, self._store.blobs.add(finish.plan))
+                self._store.tasks.succeed(claim, finish, *map(self._store.blobs.add, (finish.plan, finish.explanation)))
                 _log.info("job %s succeeded", claim.job_id)
             case None if claim.kind == "measure":
                 self._store.tasks.finish_batch(claim, context.working_seconds)

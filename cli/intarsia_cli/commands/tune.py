@@ -47,6 +47,16 @@ def tune(
     backends: Annotated[
         list[str] | None, typer.Option("--backend", metavar="NAME", help="Only these compete. Repeatable.")
     ] = None,
+    specs: Annotated[
+        list[Path] | None, typer.Option("--spec", metavar="FILE", help="A spec to use for its backend. Repeatable.")
+    ] = None,
+    pins: Annotated[
+        list[str] | None,
+        typer.Option("--pin", metavar="NODE=BACKEND", help="NODE is a name, a glob or op:TYPE. Repeatable."),
+    ] = None,
+    excludes: Annotated[
+        list[str] | None, typer.Option("--exclude", metavar="NODE=BACKEND", help="The opposite of --pin. Repeatable.")
+    ] = None,
     server: Annotated[
         str | None, typer.Option(metavar="URL", help="A running service. Default: start one for this call.")
     ] = None,
@@ -54,6 +64,7 @@ def tune(
 ) -> None:
     """Find the fastest plan for a model, and save it."""
     from intarsia.api import SucceededJob
+    from intarsia.rules import read_spec
     from intarsia_cli.report import print_report
 
     with errors_as_json(as_json):
@@ -65,6 +76,9 @@ def tune(
             tolerance=tolerance,
             budget=budget,
             backends=backends or [],
+            specs=[read_spec(path).to_data() for path in specs or []],
+            pins=_pins(pins),
+            excludes=_assignments("--exclude", excludes),
         )
         if inputs is not None:
             readable_file(inputs, "--inputs")
@@ -83,6 +97,24 @@ def tune(
         raise (BadInputError if job.bad_input else IntarsiaError)(job.error or cancelled)
     if not as_json:
         print_report(job, file.name, plan)
+
+
+def _assignments(flag: str, texts: list[str] | None) -> dict[str, list[str]]:
+    backends: dict[str, list[str]] = {}
+    for text in dict.fromkeys(texts or []):
+        selector, _, backend = text.rpartition("=")
+        if not selector or not backend:
+            raise BadInputError(f"{flag} is {text!r}; give nodes and a backend, as in {flag} op:Conv=c")
+        backends.setdefault(selector, []).append(backend)
+    return backends
+
+
+def _pins(texts: list[str] | None) -> dict[str, str]:
+    assigned = _assignments("--pin", texts)
+    for selector, backends in assigned.items():
+        if len(backends) > 1:
+            raise BadInputError(f"{selector!r} cannot be pinned to both {backends[0]} and {backends[1]}; drop one pin")
+    return {selector: backend for selector, (backend,) in assigned.items()}
 
 
 def _job_options(**fields: Any) -> JobOptions:

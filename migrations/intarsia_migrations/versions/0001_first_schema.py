@@ -22,6 +22,17 @@ def upgrade() -> None:
     )
 
     op.create_table(
+        "specs",
+        sa.Column("id", _SERIAL, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("spec", sa.Text, nullable=False),
+        sa.Column("created_ms", sa.BigInteger, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_specs"),
+        sa.UniqueConstraint("name", "version", name="uq_specs_name_version"),
+    )
+
+    op.create_table(
         "devices",
         sa.Column("fingerprint", sa.Text, nullable=False),
         sa.Column("kind", sa.Text, nullable=False),
@@ -65,6 +76,7 @@ def upgrade() -> None:
         sa.Column("latency_ns", sa.BigInteger),
         sa.Column("speedup", sa.Double),
         sa.Column("plan", sa.Text),
+        sa.Column("explanation", sa.Text),
         sa.Column("error", sa.Text),
         sa.Column("bad_input", sa.Boolean, nullable=False),
         sa.Column("created_ms", sa.BigInteger, nullable=False),

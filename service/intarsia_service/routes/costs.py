@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from intarsia.api import Cost, CostLookup, CostLookupResults, Page
+from intarsia.api import Cost, CostLookup, CostLookupResults, CostReceipt, CostReport, Page
 from intarsia_service.state import Service
 from intarsia_service.uploads import MAX_JSON_BYTES
 from intarsia_store.costs import CostQuery
@@ -23,3 +23,10 @@ def look_up_costs(lookup: CostLookup, service: Service) -> CostLookupResults:
 def list_costs(query: Annotated[CostQuery, Query()], service: Service) -> Page[Cost]:
     """One row for each key and schedule tried, failures included, newest first."""
     return service.store.costs.find(query)
+
+
+@router.post("", status_code=201, max_body_size=MAX_JSON_BYTES)
+def report_costs(report: CostReport, service: Service) -> CostReceipt:
+    """Costs that a compiler measured itself. They are marked as reported, and no job uses them."""
+    service.store.costs.report(report)
+    return CostReceipt(stored=len({cost.key for cost in report.costs}))

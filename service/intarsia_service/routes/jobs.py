@@ -12,6 +12,7 @@ from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from intarsia.api import Job, JobRequest, Page, StateChange, SucceededJob
+from intarsia.explanation import PartitionExplanation
 from intarsia_service.routes.blobs import RAW_BYTES
 from intarsia_service.state import Service
 from intarsia_service.submission import submit
@@ -85,3 +86,9 @@ def download_plan(job_id: str, service: Service) -> StreamingResponse:
         "ETag": f'"{digest}"',
     }
     return StreamingResponse(service.store.blobs.chunks(digest), headers=headers, media_type="application/octet-stream")
+
+
+@router.get("/{job_id}/candidates")
+def explain_job(job_id: str, service: Service, node: str | None = None) -> Page[PartitionExplanation]:
+    """Each partition with its rivals and the conversions that it causes, or only the one that holds `node`."""
+    return Page(items=service.store.explanation(job_id).about(node))

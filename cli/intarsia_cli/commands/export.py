@@ -1,0 +1,26 @@
+"""`intarsia export`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from intarsia_cli.arguments import check_output_file, readable_file
+from intarsia_cli.terminal import say
+
+
+def export(
+    plan: Annotated[Path, typer.Argument(metavar="PLAN", help="From `intarsia tune`.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write the graph.")],
+    file_format: Annotated[Literal["onnx"], typer.Option("--format")] = "onnx",
+) -> None:
+    """Write the graph with the plan's decisions on it."""
+    from intarsia.plan.export import export_onnx
+    from intarsia.plan.file import read_plan
+
+    check_output_file(output, readable_file(plan, "the plan"))
+    data = read_plan(plan)
+    export_onnx(data, output)
+    say(f"Saved {len(data.decisions)} partitions to {output} as {file_format}")

@@ -1,0 +1,82 @@
+"""For a compiler that has kernels of its own: its candidates with their cost keys, and each as a small model.
+
+Nothing here runs the graph, so it may lack weights and hold any op whose results have declared shapes.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import onnx
+from onnx import helper
+
+from intarsia.api import CompilerTarget, ListedCandidate
+from intarsia.devices.device import Target
+from intarsia.errors import BadInputError
+from intarsia.graph.as_written import graph_as_written
+from intarsia.graph.dims import bind_dims
+from intarsia.graph.export import to_model
+from intarsia.graph.ir import Graph
+from intarsia.graph.protos import type_to_proto
+from intarsia.graph.structure import structure_digest
+from intarsia.measure.keys import cost_key
+from intarsia.rules import Spec, enumerate_candidates, members, node_names
+from intarsia.rules.names import unknown_name
+
+_REPORTED = "reported:"  # before the backend's name, so that no installed backend can have the same key
+
+
+def sized_graph(model: onnx.ModelProto, dims: Mapping[str, int]) -> Graph:
+    """The graph as written, with a size in place of every symbol that its inputs have."""
+    bound, sizes = bind_dims(graph_as_written(model), dims, {})
+    for value in (*model.graph.value_info, *model.graph.output):
+        for axis in value.type.tensor_type.shape.dim:
+            if axis.dim_param in sizes:
+                axis.dim_value = sizes[axis.dim_param]
+    for value in model.graph.input:
+        if value.name in bound.inputs:
+            value.type.CopyFrom(type_to_proto(bound.types[value.name]))
+    return graph_as_written(model)
+
+
+def list_candidates(graph: Graph, spec: Spec, declared: CompilerTarget) -> list[ListedCandidate]:
+    if spec.device not in (None, declared.device.kind):
+        raise BadInputError(f"device: the spec {spec.name!r} is for {spec.device}; declare a device of that kind")
+    target = Target(device=declared.device, threads=declared.threads, precision=declared.precision)
+    listed = []
+    for number, candidate in enumerate(enumerate_candidates(graph, spec)):
+        region = graph.extract(members(candidate.nodes))
+        layouts = [None] * (len(region.inputs) + len(region.outputs))
+        key = cost_key(
+            structure_digest(region), layouts, _REPORTED + spec.backend_name, declared.backend_version, target
+        )
+        listed.append(
+            ListedCandidate(
+                id=f"{spec.name}:{number}",
+                spec=spec.name,
+                rule_name=candidate.rule_name,
+                nodes=node_names(graph, candidate.nodes),
+                ops="+".join(node.op for node in region.nodes),
+                cost_key=key,
+                refused=candidate.refused,
+            )
+        )
+    return listed
+
+
+def region_model(graph: Graph, nodes: Sequence[str]) -> onnx.ModelProto:
+    """Weights become inputs, which keeps the model small. Its metadata says which inputs they are."""
+    index_of = {node.name: index for index, node in enumerate(graph.nodes)}
+    for name in nodes:
+        if name not in index_of:
+            raise BadInputError(f"nodes: {unknown_name('node', name, index_of)}")
+    region = graph.extract({index_of[name] for name in nodes})
+    weights = tuple(dict.fromkeys(name for node in region.nodes for name in region.weights(node)))
+    parameters = {name: value for name, value in region.constants.items() if name not in weights}
+    model, _ = to_model(replace(region, inputs=region.inputs + weights, constants=parameters))
+    inner = [name for name in region.producer if name not in region.outputs and region.types[name].dtype is not None]
+    model.graph.value_info.extend(helper.make_value_info(name, type_to_proto(region.types[name])) for name in inner)
+    model.metadata_props.add(key="intarsia.weights", value=json.dumps(weights))
+    return model

@@ -1,0 +1,43 @@
+"""Why each partition of a plan won. A job stores this beside its plan."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from intarsia.errors import BadInputError
+from intarsia.jobs import ConversionReport, Outcome, PartitionReport
+from intarsia.rules.names import unknown_name
+
+
+class Rival(BaseModel):
+    """A candidate that shares a node with a chosen partition."""
+
+    backend: str
+    rule_name: str
+    nodes: list[str]
+    layouts: dict[str, list[int]] = Field(description="Of the boundary tensors that are not row-major")
+    cost_key: str
+    outcome: Outcome | Literal["refused", "unmeasured"]
+    cost_us: float | None = Field(description="As measured")
+    margin_us: float | None = Field(description="Its cost less the winner's, if it has the very same nodes")
+    reason: str = Field(description="Why it failed or was refused")
+
+
+class PartitionExplanation(PartitionReport):
+    layouts: dict[str, list[int]]
+    conversions: list[ConversionReport] = Field(description="Those that it needs first, or that follow it as outputs")
+    rivals: list[Rival] = Field(description="Those with a cost first, then failures and refusals, then the unmeasured")
+
+
+class Explanation(BaseModel):
+    format: Literal[1] = 1
+    partitions: list[PartitionExplanation]
+
+    def about(self, node: str | None) -> list[PartitionExplanation]:
+        if node is None:
+            return self.partitions
+        if found := [partition for partition in self.partitions if node in partition.nodes]:
+            return found
+        raise BadInputError(unknown_name("node", node, (name for each in self.partitions for name in each.nodes)))

@@ -1,0 +1,72 @@
+"""Writes a plan's graph as ONNX, with each partition as a local function that records the plan's decisions."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+from onnx import helper, numpy_helper
+
+from intarsia.graph.export import to_model
+from intarsia.graph.importer import specialize
+from intarsia.graph.ir import Graph
+from intarsia.graph.protos import node_to_proto, type_to_proto
+from intarsia.graph.source import source_of
+from intarsia.plan.model import Decision, PlanData
+
+DOMAIN = "intarsia"
+EXPORT_VERSION = 1
+_IR_WITH_NODE_METADATA = 10
+_MOST_INLINE_BYTES = 1 << 30
+
+
+def export_onnx(plan: PlanData, path: Path) -> None:
+    """The graph is the one that was tuned: its shapes are fixed and its constants folded."""
+    graph = _tuned_graph(plan)
+    index_of = {node.name: index for index, node in enumerate(graph.nodes)}
+    model, _ = to_model(replace(graph, nodes=(), constants={}))
+    for number, decision in enumerate(plan.decisions):
+        region = graph.extract(index_of[name] for name in decision.nodes)
+        function = _function(f"partition_{number}", region, decision, list(model.opset_import))
+        call = helper.make_node(function.name, function.input, function.output, function.name, domain=DOMAIN)
+        call.metadata_props.extend(function.metadata_props)
+        model.functions.append(function)
+        model.graph.node.append(call)
+        # Custom and dynamic ops may leave inference unable to type what crosses a boundary.
+        inner = (name for name in region.outputs if name not in graph.outputs)
+        model.graph.value_info.extend(helper.make_value_info(name, type_to_proto(graph.types[name])) for name in inner)
+    stored = {**graph.constants, **{name: plan.constants[name] for name in plan.optional}}
+    for name, value in stored.items():
+        model.graph.initializer.append(numpy_helper.from_array(value, name))
+    model.opset_import.append(helper.make_opsetid(DOMAIN, EXPORT_VERSION))
+    model.ir_version = max(model.ir_version, _IR_WITH_NODE_METADATA)
+    model.producer_name = "intarsia"
+    external = sum(value.nbytes for value in stored.values()) > _MOST_INLINE_BYTES
+    weights = path.with_name(f"{path.name}.data")
+    if external:
+        weights.unlink(missing_ok=True)  # onnx would append to it
+    onnx.save(model, path, "protobuf", save_as_external_data=external, location=weights.name)
+
+
+def _tuned_graph(plan: PlanData) -> Graph:
+    model = onnx.ModelProto.FromString(plan.model)
+    constants = {
+        tensor.name: plan.constants[tensor.name] if tensor.external_data else numpy_helper.to_array(tensor)
+        for tensor in model.graph.initializer
+    }
+    source = source_of(model, constants).graph
+    tuned = {name: plan.tuned.values[value] for name, value in zip(source.inputs, plan.tuned.inputs, strict=True)}
+    return specialize(replace(source, types={**source.types, **tuned}))
+
+
+def _function(
+    name: str, region: Graph, decision: Decision, opsets: list[onnx.OperatorSetIdProto]
+) -> onnx.FunctionProto:
+    nodes = [node_to_proto(node) for node in region.nodes]
+    function = helper.make_function(DOMAIN, name, [*region.inputs, *region.constants], region.outputs, nodes, opsets)
+    facts = {"backend": decision.backend, "rule_name": decision.rule_name, "layouts": json.dumps(decision.layouts)}
+    for key, value in facts.items():
+        function.metadata_props.add(key=f"{DOMAIN}.{key}", value=value)
+    return function

@@ -1,0 +1,89 @@
+"""Sets each chosen partition beside everything that could have run its nodes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from intarsia.explanation import Explanation, PartitionExplanation, Rival
+from intarsia.graph.ir import Graph
+from intarsia.jobs import ConversionReport, Outcome, PartitionReport
+from intarsia.tuning.catalog import Catalog
+from intarsia.tuning.records import Costs, Finalist, Proposal
+
+
+def explain(
+    graph: Graph,
+    catalog: Catalog,
+    costs: Costs,
+    winner: Finalist,
+    reports: Sequence[PartitionReport],
+    conversions: Sequence[ConversionReport],
+) -> Explanation:
+    owner = {node: place for place, pick in enumerate(winner.partitions) for node in pick.proposal.nodes}
+    rivals: dict[int, list[Rival]] = defaultdict(list)
+    invited = [(entry.proposal, None) for entry in catalog if entry.proposal.backend in catalog.competitors]
+    for proposal, refusal in [*invited, *catalog.rejected]:
+        rival = _rival(graph, proposal, refusal, costs)
+        for place in dict.fromkeys(owner[node] for node in proposal.nodes):
+            chosen = winner.partitions[place]
+            if proposal.nodes != chosen.proposal.nodes:
+                rivals[place].append(rival)
+            elif proposal.key != chosen.proposal.key:
+                margin = None if rival.cost_us is None else rival.cost_us - chosen.cost_us
+                rivals[place].append(rival.model_copy(update={"margin_us": margin}))
+    caused: dict[int, list[ConversionReport]] = defaultdict(list)
+    for conversion in conversions:
+        caused[_cause(graph, winner, owner, conversion)].append(conversion)
+    return Explanation(
+        partitions=[
+            PartitionExplanation(
+                **dict(report),
+                layouts=named_layouts(graph, pick.proposal),
+                conversions=caused[place],
+                rivals=sorted(rivals[place], key=_interest),
+            )
+            for place, (pick, report) in enumerate(zip(winner.partitions, reports, strict=True))
+        ]
+    )
+
+
+def named_layouts(graph: Graph, proposal: Proposal) -> dict[str, list[int]]:
+    if not any(proposal.layouts):
+        return {}
+    inputs, outputs = graph.boundary(proposal.nodes)
+    return {name: list(order) for name, order in zip(inputs + outputs, proposal.layouts, strict=True) if order}
+
+
+def _rival(graph: Graph, proposal: Proposal, refusal: str | None, costs: Costs) -> Rival:
+    known = None if refusal else costs.get(proposal.key)
+    return Rival(
+        backend=proposal.backend,
+        rule_name=proposal.rule_name,
+        nodes=[graph.nodes[index].name for index in proposal.nodes],
+        layouts=named_layouts(graph, proposal),
+        cost_key=proposal.key,
+        outcome=known.outcome if known else "refused" if refusal else "unmeasured",
+        cost_us=known.cost_us if known and known.outcome == Outcome.OK else None,
+        margin_us=None,
+        reason=known.detail if known else refusal or "",
+    )
+
+
+def _interest(rival: Rival) -> tuple[object, ...]:
+    return (
+        rival.outcome == "unmeasured",
+        rival.cost_us is None,
+        rival.margin_us is None,
+        -len(rival.nodes),
+        rival.cost_us or 0,
+    )
+
+
+def _cause(graph: Graph, winner: Finalist, owner: dict[int, int], conversion: ConversionReport) -> int:
+    """The first partition that reads the converted tensor, or else the one that made it for a graph output."""
+    for place in sorted({owner[node] for node in graph.consumers.get(conversion.tensor, ())}):
+        order = named_layouts(graph, winner.partitions[place].proposal).get(conversion.tensor)
+        if (order or sorted(conversion.target)) == conversion.target:
+            return place
+    return owner[graph.producer[conversion.tensor]]

@@ -1,0 +1,136 @@
+"""A compiler with kernels of its own, over REST alone."""
+
+import hashlib
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from intarsia.rules import spec_schema
+from tests.support.graphs import model_of, saved, small_cnn, weights
+from tests.support.jobs import tune_remotely
+
+ROOT = Path(__file__).parents[2]
+TARGET = {
+    "device": {"kind": "cpu", "model": "Example", "isa": "avx2", "details": {"l2": "1M"}},
+    "backend_version": "2.0",
+}
+
+
+def spec(*patterns, name="mine", **fields):
+    subs = [{"rule": "pattern", "pattern": pattern} for pattern in patterns]
+    return {"name": name, "costs": "reported", "rule": {"rule": "union", "subs": subs}, **fields}
+
+
+@pytest.fixture
+def api(service):
+    with httpx.Client(base_url=f"{service.url}/v1", timeout=60) as client:
+        yield client
+
+
+def upload(api, model):
+    return api.post("/graphs", content=model.SerializeToString()).raise_for_status().json()["id"]
+
+
+def candidates(api, graph, given, **fields):
+    return (
+        api.post(f"/graphs/{graph}/candidates", json={"spec": given, **TARGET, **fields})
+        .raise_for_status()
+        .json()["items"]
+    )
+
+
+def test_the_example_times_each_key_once(service, tmp_path):
+    command = [sys.executable, ROOT / "examples/compiler_round_trip.py", service.url, saved(small_cnn(), tmp_path)]
+    first, second = (json.loads(subprocess.run(command, capture_output=True, check=True).stdout) for _ in range(2))
+    assert (first["timed"], second["timed"]) == (11, 0)
+    assert first["partitions"] == second["partitions"]
+    assert sum(map(len, first["partitions"])) == 9
+
+
+def test_the_published_vectors(api):
+    block = re.search(r"```text\n(.*?)```", (ROOT / "docs/compilers.md").read_text(), re.DOTALL)[1]
+    vectors = [pair.split() for pair in block.split("\n\n")]
+    assert [hashlib.sha256(text.encode()).hexdigest() for text, _ in vectors] == [digest for _, digest in vectors]
+    text = "g (float[2,4] x) => (float[6] y) { p = MatMul(x, w)  r = LeakyRelu <alpha=0.5> (p)  y = Reshape(r, flat) }"
+    graph = upload(api, model_of(text, w=weights(4, 3), flat=[6]))
+    found = candidates(api, graph, spec("LeakyRelu(MatMul(_, const))", "Reshape(_, const)"))
+    assert [item["cost_key"] for item in found] == [vectors[2][1], vectors[4][1]]
+
+
+def test_a_graph_with_no_weights_and_a_custom_op(api, tmp_path):
+    text = """<ir_version: 10, opset_import: ["" : 21, "acme" : 1]>
+    g (float[n,4] x) => (float[n,3] y) <float[n,3] f> {
+        [dense] p = MatMul(x, w)  [fancy] f = acme.Fancy(p)  y = Relu(f) }"""
+    content = saved(model_of(text, w=weights(4, 3)), tmp_path, external=True).read_bytes()
+    digest = hashlib.sha256(content).hexdigest()
+    api.put(f"/blobs/{digest}", content=content).raise_for_status()
+    graph = api.post("/graphs", json={"model": digest, "weights_omitted": True}).raise_for_status().json()["id"]
+    assert api.post("/graphs", json={"model": digest}).status_code == 422
+
+    mine = spec("*(...)", "acme.Fancy(MatMul(_, const))")
+    unbound = api.post(f"/graphs/{graph}/candidates", json={"spec": mine, **TARGET})
+    assert "dimension 'n'" in unbound.json()["detail"]
+    found, larger = (candidates(api, graph, mine, dims={"n": n}) for n in (2, 5))
+    assert not {item["cost_key"] for item in found} & {item["cost_key"] for item in larger}
+
+    region = onnx.load_from_string(
+        api.post(f"/graphs/{graph}/region", json={"nodes": ["dense", "fancy"], "dims": {"n": 2}}).content
+    )
+    onnx.checker.check_model(region)
+    shapes = {
+        v.name: [d.dim_value for d in v.type.tensor_type.shape.dim] for v in (*region.graph.input, *region.graph.output)
+    }
+    assert shapes == {"x": [2, 4], "w": [4, 3], "f": [2, 3]}
+
+    def solve(fused_cost):
+        costs = [{"key": item["cost_key"], "cost_us": fused_cost if len(item["nodes"]) > 1 else 10} for item in found]
+        api.post("/costs", json={"backend": "mine", **TARGET, "costs": costs}).raise_for_status()
+        return api.post("/solve", json={"graph_id": graph, "candidates": found}).raise_for_status().json()["total_cost"]
+
+    assert (solve(12), solve(25)) == (22, 30)
+    short = api.post("/solve", json={"graph_id": graph, "candidates": found[:1]}).json()
+    assert (short["total_cost"], short["uncovered"]) == (None, ["fancy", "Relu#2"])
+
+
+def test_a_region_runs(api):
+    graph = upload(api, model_of("g (float[2,3] x) => (float[6] y) { a = Neg(x)  [flat] y = Reshape(a, s) }", s=[6]))
+    region = api.post(f"/graphs/{graph}/region", json={"nodes": ["flat"]}).content
+    assert onnxruntime.InferenceSession(region).run(None, {"a": np.ones((2, 3), np.float32)})[0].shape == (6,)
+    assert (
+        "nearest valid name is 'flat'" in api.post(f"/graphs/{graph}/region", json={"nodes": ["falt"]}).json()["detail"]
+    )
+
+
+def test_no_job_uses_a_reported_cost(api, service, tmp_path):
+    model = saved(model_of("g (float[5,11] x) => (float[5,11] y) { y = Softsign(x) }"), tmp_path)
+    (honest,) = tune_remotely(service, model, tmp_path / "plan", backends=["c"]).partitions
+    api.post(
+        "/costs", json={"backend": "c", **TARGET, "costs": [{"key": honest.cost_key, "cost_us": 0}]}
+    ).raise_for_status()
+    rows = api.get("/costs", params={"key": honest.cost_key}).json()["items"]
+    assert sorted(row["source"] for row in rows) == ["measured", "reported"]
+    assert api.post("/costs/lookup", json={"keys": [honest.cost_key]}).json()["results"][0]["source"] == "measured"
+    assert tune_remotely(service, model, tmp_path / "plan", backends=["c"], tolerance=1e-3).partitions == [honest]
+
+
+def test_specs_are_stored_by_name_and_version(api):
+    first, second = spec("Relu(_)", name="stored"), spec("Neg(_)", name="stored")
+    assert [api.post("/specs", json=each).json()["version"] for each in (first, first, second)] == [1, 1, 2]
+    assert [item["version"] for item in api.get("/specs", params={"name": "stored"}).json()["items"]] == [2, 1]
+    graph = upload(api, model_of("g (float[2] x) => (float[2] y) { a = Relu(x)  y = Neg(a) }"))
+    assert [candidates(api, graph, name)[0]["ops"] for name in ("stored@1", "stored")] == ["Relu", "Neg"]
+    assert api.get("/specs/schema").json() == spec_schema()
+    for response, message in (
+        (api.post("/specs", json=spec("Rleu(_)")), "'Relu'"),
+        (api.post("/jobs", json={"graph_id": graph, "specs": ["stored@3"]}), "specs[0]: there is no spec"),
+        (api.post("/jobs", json={"graph_id": graph, "specs": ["stored"]}), "whose costs are reported"),
+    ):
+        assert (response.status_code, message in response.json()["detail"]) == (422, True), response.text
