@@ -6,7 +6,7 @@ Nothing here runs the graph, so it may lack weights and hold any op whose result
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import onnx
@@ -18,9 +18,10 @@ from intarsia.errors import BadInputError
 from intarsia.graph.as_written import graph_as_written
 from intarsia.graph.dims import bind_dims
 from intarsia.graph.export import to_model
-from intarsia.graph.ir import Graph
-from intarsia.graph.protos import type_to_proto
-from intarsia.graph.structure import structure_digest
+from intarsia.graph.files import external_range, internalize
+from intarsia.graph.ir import Graph, nested_nodes
+from intarsia.graph.protos import node_to_proto, type_to_proto
+from intarsia.graph.structure import digest, structure_digest
 from intarsia.measure.keys import cost_key
 from intarsia.rules import Spec, enumerate_candidates, members, node_names
 from intarsia.rules.names import unknown_name
@@ -28,7 +29,24 @@ from intarsia.rules.names import unknown_name
 _REPORTED = "reported:"  # before the backend's name, so that no installed backend can have the same key
 
 
-def sized_graph(model: onnx.ModelProto, dims: Mapping[str, int]) -> Graph:
+def read_parameters(model: onnx.ModelProto, read: Callable[[str, int, int], bytes | None]) -> None:
+    """Bring the external scalars and shape parameters into the model: their values are part of a key."""
+    graph = graph_as_written(model)
+    needed = {name for node in graph.nodes for name in node.reads if name not in graph.weights(node)}
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    tensors |= {node.output[0]: a.t for node in model.graph.node if node.op_type == "Constant" for a in node.attribute}
+    for name in needed & graph.constants.keys() & tensors.keys():
+        if found := external_range(tensors[name]):
+            content = read(found.location, found.offset, graph.constants[name].nbytes)
+            if content is None:
+                raise BadInputError(
+                    f"the value of {name!r} is part of a cost key, but lies in the omitted file {found.location!r}; "
+                    "upload that file, or save small tensors inside the model"
+                )
+            internalize(tensors[name], content)
+
+
+def _sized_graph(model: onnx.ModelProto, dims: Mapping[str, int]) -> Graph:
     """The graph as written, with a size in place of every symbol that its inputs have."""
     bound, sizes = bind_dims(graph_as_written(model), dims, {})
     for value in (*model.graph.value_info, *model.graph.output):
@@ -41,17 +59,24 @@ def sized_graph(model: onnx.ModelProto, dims: Mapping[str, int]) -> Graph:
     return graph_as_written(model)
 
 
-def list_candidates(graph: Graph, spec: Spec, declared: CompilerTarget) -> list[ListedCandidate]:
+def list_candidates(
+    model: onnx.ModelProto, dims: Mapping[str, int], spec: Spec, declared: CompilerTarget
+) -> list[ListedCandidate]:
     if spec.device not in (None, declared.device.kind):
         raise BadInputError(f"device: the spec {spec.name!r} is for {spec.device}; declare a device of that kind")
     target = Target(device=declared.device, threads=declared.threads, precision=declared.precision)
+    graph = _sized_graph(model, dims)
+    functions = {(function.domain, function.name) for function in model.functions}
+    context = [structure_digest(graph), [function.SerializeToString().hex() for function in model.functions]]
     listed = []
     for number, candidate in enumerate(enumerate_candidates(graph, spec)):
         region = graph.extract(members(candidate.nodes))
+        structure = structure_digest(region)
+        unknown = not all(known.static for known in region.types.values())
+        if unknown or any((inner.domain, inner.op_type) in functions for inner in _all_nodes(region)):
+            structure = digest([structure, *context])  # the region alone does not say what work it is
         layouts = [None] * (len(region.inputs) + len(region.outputs))
-        key = cost_key(
-            structure_digest(region), layouts, _REPORTED + spec.backend_name, declared.backend_version, target
-        )
+        key = cost_key(structure, layouts, _REPORTED + spec.backend_name, declared.backend_version, target)
         listed.append(
             ListedCandidate(
                 id=f"{spec.name}:{number}",
@@ -66,8 +91,13 @@ def list_candidates(graph: Graph, spec: Spec, declared: CompilerTarget) -> list[
     return listed
 
 
-def region_model(graph: Graph, nodes: Sequence[str]) -> onnx.ModelProto:
+def _all_nodes(region: Graph) -> list[onnx.NodeProto]:
+    return nested_nodes([onnx.GraphProto(node=map(node_to_proto, region.nodes))])
+
+
+def region_model(source: onnx.ModelProto, dims: Mapping[str, int], nodes: Sequence[str]) -> onnx.ModelProto:
     """Weights become inputs, which keeps the model small. Its metadata says which inputs they are."""
+    graph = _sized_graph(source, dims)
     index_of = {node.name: index for index, node in enumerate(graph.nodes)}
     for name in nodes:
         if name not in index_of:
@@ -78,5 +108,7 @@ def region_model(graph: Graph, nodes: Sequence[str]) -> onnx.ModelProto:
     model, _ = to_model(replace(region, inputs=region.inputs + weights, constants=parameters))
     inner = [name for name in region.producer if name not in region.outputs and region.types[name].dtype is not None]
     model.graph.value_info.extend(helper.make_value_info(name, type_to_proto(region.types[name])) for name in inner)
+    model.functions.extend(source.functions)
+    model.ir_version = max(model.ir_version, source.ir_version)
     model.metadata_props.add(key="intarsia.weights", value=json.dumps(weights))
     return model

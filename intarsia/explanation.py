@@ -16,19 +16,21 @@ class Rival(BaseModel):
 
     backend: str
     rule_name: str
-    nodes: list[str]
+    nodes: list[str] = Field(description="Empty for a baseline, which runs the whole model")
     layouts: dict[str, list[int]] = Field(description="Of the boundary tensors that are not row-major")
     cost_key: str
     outcome: Outcome | Literal["refused", "unmeasured"]
     cost_us: float | None = Field(description="As measured")
-    margin_us: float | None = Field(description="Its cost less the winner's, if it has the very same nodes")
+    margin_us: float | None = Field(
+        description="Its cost less the winner's, if it has the very same nodes; a baseline's less the plan's"
+    )
     reason: str = Field(description="Why it failed or was refused")
 
 
 class PartitionExplanation(PartitionReport):
     layouts: dict[str, list[int]]
     conversions: list[ConversionReport] = Field(description="Those that it needs first, or that follow it as outputs")
-    rivals: list[Rival] = Field(description="Those with a cost first, then failures and refusals, then the unmeasured")
+    rivals: list[Rival] = Field(description="Those with a cost, then failures and refusals, then the unmeasured")
 
 
 class Explanation(BaseModel):
@@ -38,6 +40,10 @@ class Explanation(BaseModel):
     def about(self, node: str | None) -> list[PartitionExplanation]:
         if node is None:
             return self.partitions
-        if found := [partition for partition in self.partitions if node in partition.nodes]:
+        if found := [
+            partition
+            for partition in self.partitions
+            if any(f"{name}/".startswith(f"{node}/") for name in partition.nodes)
+        ]:
             return found
         raise BadInputError(unknown_name("node", node, (name for each in self.partitions for name in each.nodes)))

@@ -31,6 +31,12 @@ class JobOptions(BaseModel):
     pins: dict[str, str] = Field({}, description="The backend for the nodes that a name, a glob or `op:TYPE` selects")
     excludes: dict[str, list[str]] = Field({}, description="The backends that must not run the selected nodes")
 
+    @property
+    def required_backends(self) -> list[str]:
+        """Those that must run on the job's device. A spec for one kind of device leaves the choice open."""
+        specs = [spec for spec in self.specs if isinstance(spec, dict) and not spec.get("device")]
+        return [*self.backends, *self.pins.values(), *(spec.get("backend") or spec["name"] for spec in specs)]
+
 
 class Outcome(StrEnum):
     OK = "ok"

@@ -66,6 +66,11 @@ def external_range(tensor: onnx.TensorProto) -> ExternalRange | None:
     return ExternalRange(str(path), int(offset), None if length is None else int(length))
 
 
+def internalize(tensor: onnx.TensorProto, content: bytes) -> None:
+    tensor.raw_data, tensor.data_location = content, onnx.TensorProto.DEFAULT
+    del tensor.external_data[:]
+
+
 def weight_files(model: Path) -> list[str]:
     """The model's external weight files, relative to its folder."""
     ranges = map(external_range, all_tensors(read_model(model)))

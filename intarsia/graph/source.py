@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,13 +13,14 @@ import onnx
 from onnx import helper, numpy_helper
 
 from intarsia.errors import BadInputError
-from intarsia.graph.files import all_tensors, check_range, external_range, read_model
+from intarsia.graph.files import all_tensors, check_range, external_range, internalize, read_model
 from intarsia.graph.ir import Array, Graph, ValueType, nested_graphs
 from intarsia.graph.mapped import map_file, spill
 from intarsia.graph.protos import constant_value, node_from_proto, opsets_of, report_names, type_from_proto
 from intarsia.graph.wiring import check_wiring, topological_order
 
 _UNKNOWN = ValueType(None, None)
+_CALLER = "intarsia.caller"
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,9 @@ def _take_initializers(model: onnx.ModelProto, folder: Path) -> dict[str, Array]
         assert whole is not None
         return whole[found.offset :][: found.length]
 
-    def internalize(tensor: onnx.TensorProto) -> onnx.TensorProto:
+    def loaded(tensor: onnx.TensorProto) -> onnx.TensorProto:
         if (raw := external_bytes(tensor)) is not None:
-            tensor.raw_data, tensor.data_location = raw.tobytes(), onnx.TensorProto.DEFAULT
-            del tensor.external_data[:]
+            internalize(tensor, raw.tobytes())
         return tensor
 
     mapped, inline = {}, {}
@@ -73,15 +74,15 @@ def _take_initializers(model: onnx.ModelProto, folder: Path) -> dict[str, Array]
         if raw is not None and dtype.isbuiltin == 1:
             mapped[tensor.name] = raw[: math.prod(tensor.dims) * dtype.itemsize].view(dtype).reshape(tensor.dims)
         else:
-            inline[tensor.name] = numpy_helper.to_array(internalize(tensor))
+            inline[tensor.name] = numpy_helper.to_array(loaded(tensor))
     for sparse in model.graph.sparse_initializer:
-        values, places = (numpy_helper.to_array(internalize(part)) for part in (sparse.values, sparse.indices))
+        values, places = (numpy_helper.to_array(loaded(part)) for part in (sparse.values, sparse.indices))
         dense = inline[sparse.values.name] = np.zeros(sparse.dims, values.dtype)
         dense[np.unravel_index(places, dense.shape) if places.ndim == 1 else tuple(places.T)] = values
     del model.graph.initializer[:], model.graph.sparse_initializer[:]
     model.graph.initializer.extend(onnx.TensorProto(name=name, data_type=1, dims=[0]) for name in {**mapped, **inline})
     for tensor in all_tensors(model):
-        internalize(tensor)
+        loaded(tensor)
     return {**mapped, **spill(inline)}
 
 
@@ -89,10 +90,19 @@ def _inline(model: onnx.ModelProto) -> onnx.ModelProto:
     import onnx_ir  # slow to import, and seldom needed
     from onnx_ir.passes.common import InlinePass
 
+    functions = {(function.domain, function.name) for function in model.functions}
+    for proto in model.graph.node:
+        if (proto.domain, proto.op_type) in functions:
+            proto.metadata_props.add(key=_CALLER, value=proto.name)  # inlined nodes inherit their call's metadata
     try:
         inlined = onnx_ir.to_proto(InlinePass()(onnx_ir.from_proto(model)).model)
     except (onnx_ir.passes.PassError, onnx_ir.passes.InvariantError, onnx_ir.serde.SerdeError) as error:
         raise BadInputError(f"the model's local functions cannot be inlined: {error.__cause__ or error}") from error
+    counts: Counter[str] = Counter()
+    for proto in inlined.graph.node:
+        for caller in (entry.value for entry in proto.metadata_props if entry.key == _CALLER):
+            proto.name = f"{caller}/{proto.op_type}#{counts[caller]}"
+            counts[caller] += 1
     for proto, name in zip(inlined.graph.node, report_names(inlined.graph.node), strict=True):
         proto.name = name
     return inlined

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import onnx
-from onnx import helper, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper
 
 from intarsia.graph.export import to_model
 from intarsia.graph.importer import specialize
@@ -20,6 +20,7 @@ DOMAIN = "intarsia"
 EXPORT_VERSION = 1
 _IR_WITH_NODE_METADATA = 10
 _MOST_INLINE_BYTES = 1 << 30
+_MOST_PARAMETER_BYTES = 1024  # shape inference must be able to read these
 
 
 def export_onnx(plan: PlanData, path: Path) -> None:
@@ -43,11 +44,13 @@ def export_onnx(plan: PlanData, path: Path) -> None:
     model.opset_import.append(helper.make_opsetid(DOMAIN, EXPORT_VERSION))
     model.ir_version = max(model.ir_version, _IR_WITH_NODE_METADATA)
     model.producer_name = "intarsia"
-    external = sum(value.nbytes for value in stored.values()) > _MOST_INLINE_BYTES
-    weights = path.with_name(f"{path.name}.data")
-    if external:
+    if sum(value.nbytes for value in stored.values()) > _MOST_INLINE_BYTES:
+        weights = path.with_name(f"{path.name}.data")
         weights.unlink(missing_ok=True)  # onnx would append to it
-    onnx.save(model, path, "protobuf", save_as_external_data=external, location=weights.name)
+        for tensor in model.graph.initializer:
+            if tensor.HasField("raw_data") and stored[tensor.name].nbytes > _MOST_PARAMETER_BYTES:
+                external_data_helper.set_external_data(tensor, weights.name)
+    onnx.save(model, path, "protobuf")
 
 
 def _tuned_graph(plan: PlanData) -> Graph:

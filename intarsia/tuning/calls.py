@@ -19,9 +19,9 @@ from intarsia.plan.file import write_plan
 from intarsia.tuning import finals, trials
 from intarsia.tuning.catalog import is_runtime
 from intarsia.tuning.constraints import listed
-from intarsia.tuning.explaining import explain
+from intarsia.tuning.explaining import baseline_rival, explain
 from intarsia.tuning.planner import Planner, planner_of
-from intarsia.tuning.records import Costs, Finalist, Job, Proposal, Survey, Wave, schedule_text
+from intarsia.tuning.records import Costs, Finalist, Job, Proposal, Survey, Verdict, Wave, schedule_text
 from intarsia.tuning.subject import subject_of
 
 VERDICT_VERSION = 1
@@ -146,9 +146,7 @@ def last_resort(job: Job) -> Proposal:
     subject = subject_of(job)
     if subject.constraints and finals.unfit_reason(subject, FALLBACK):
         nodes = listed(subject.graph, subject.constraints.nodes)
-        raise BadInputError(
-            f"no plan that obeys the pins and exclusions on {nodes} gives the right outputs; relax them"
-        )
+        raise BadInputError(f"no plan that obeys the pins and exclusions on {nodes} runs and is right; relax them")
     return subject.baseline(FALLBACK)
 
 
@@ -184,12 +182,22 @@ class Saved:
     layouts: list[TensorLayout]
 
 
-def save(job: Job, finalist: Finalist, merged: Sequence[Proposal], costs: Costs) -> Saved:
+def save(job: Job, verdict: Verdict, costs: Costs) -> Saved:
+    finalist = verdict.winner
     subject = subject_of(job)
     built, path = finals.build(subject, finalist), job.files.scratch / "result.plan"
     write_plan(built.data, path)
     partitions = finals.partition_reports(subject.graph, finalist)
-    explanation = explain(subject.graph, _planner(job, merged).catalog, costs, finalist, partitions, built.conversions)
+    beaten = [
+        baseline_rival(
+            item, timing.median_us if timing else None, verdict.timing.median_us, costs.get(item.key), unfit or ""
+        )
+        for item, unfit in baselines(job)
+        for timing in [verdict.baselines.get(item.backend)]
+        if item.backend != finalist.baseline
+    ]
+    catalog = _planner(job, verdict.merged).catalog
+    explanation = explain(subject.graph, catalog, costs, finalist, partitions, built.conversions, beaten)
     explained = path.with_suffix(".json")
     explained.write_text(explanation.model_dump_json(), encoding="utf-8")
     return Saved(path, explained, partitions, built.conversions, finals.tensor_layouts(subject, finalist.partitions))

@@ -42,6 +42,12 @@ def is_runtime(backend: str) -> bool:
     return isinstance(get_backend(backend), Runtime)
 
 
+def spec_refusal(specs: Sequence[Spec], graph: Graph, backend: str, bits: int) -> str | None:
+    """Why a backend's specs would not let it run these nodes as one span, if it has specs and all refuse."""
+    reasons = [s.validation.refusal(graph, bits) if s.validation else None for s in specs if s.backend_name == backend]
+    return f"its spec refuses it: {reasons[0]}" if reasons and all(reasons) else None
+
+
 def copy_estimate(nbytes: int) -> float:
     return _LAUNCH_US + nbytes / _BYTES_PER_US
 
@@ -100,8 +106,7 @@ class Catalog:
         return self._listed[backend, bits]
 
     def may_merge(self, bits: int, backend: object) -> bool:
-        checks = [spec.validation for spec in self._specs if spec.backend_name == backend]
-        return not checks or any(check is None or not check.refusal(self._graph, bits) for check in checks)
+        return not spec_refusal(self._specs, self._graph, str(backend), bits)
 
     def _entries(self, backend: str, bits: int, rule_name: str, refusal: str | None) -> list[Entry]:
         nodes = tuple(members(bits))
@@ -110,9 +115,9 @@ class Catalog:
             self._regions[bits] = region, structure_digest(region)
         region, structure = self._regions[bits]
         if not all(region.types[name].exchangeable for name in region.inputs + region.outputs):
-            return []
+            refusal = "a tensor of 4-bit integers or 8-bit floats cannot cross a partition's boundary"
         if any(node.random for node in region.nodes) and (backend != FALLBACK or len(nodes) > 1):
-            return []
+            refusal = "a random op stays alone, in the fallback"
 
         def propose(orders: tuple[Order | None, ...]) -> Proposal:
             key = cost_key(structure, orders, backend, self._versions[backend], self._target)

@@ -16,13 +16,17 @@ _NAMES_SHOWN = 8
 
 
 def select(graph: Graph, selector: str) -> int:
-    """The node of that very name; or those of an op type, given as `op:Conv`; or those that a glob matches."""
+    """The node of that very name; or those of an op type, given as `op:Conv`; or those under it or in its glob."""
     names = [node.name for node in graph.nodes]
     if selector in names:
         return 1 << names.index(selector)
     by_op = selector.startswith(_BY_OP)
     subjects = [_BY_OP + node.kind for node in graph.nodes] if by_op else names
-    chosen = bits_of(index for index, subject in enumerate(subjects) if fnmatchcase(subject, selector))
+    chosen = bits_of(
+        index
+        for index, subject in enumerate(subjects)
+        if fnmatchcase(subject, selector) or subject.startswith(f"{selector}/")
+    )
     if not chosen:
         raise BadInputError(f"{unknown_name('node', selector, subjects)} (nodes that import folds away do not count)")
     return chosen

@@ -9,7 +9,7 @@ from intarsia.explanation import Explanation, PartitionExplanation, Rival
 from intarsia.graph.ir import Graph
 from intarsia.jobs import ConversionReport, Outcome, PartitionReport
 from intarsia.tuning.catalog import Catalog
-from intarsia.tuning.records import Costs, Finalist, Proposal
+from intarsia.tuning.records import Costs, Finalist, Known, Proposal
 
 
 def explain(
@@ -19,6 +19,7 @@ def explain(
     winner: Finalist,
     reports: Sequence[PartitionReport],
     conversions: Sequence[ConversionReport],
+    baselines: Sequence[Rival],
 ) -> Explanation:
     owner = {node: place for place, pick in enumerate(winner.partitions) for node in pick.proposal.nodes}
     rivals: dict[int, list[Rival]] = defaultdict(list)
@@ -41,10 +42,27 @@ def explain(
                 **dict(report),
                 layouts=named_layouts(graph, pick.proposal),
                 conversions=caused[place],
-                rivals=sorted(rivals[place], key=_interest),
+                rivals=sorted([*rivals[place], *baselines], key=_interest),
             )
             for place, (pick, report) in enumerate(zip(winner.partitions, reports, strict=True))
         ]
+    )
+
+
+def baseline_rival(
+    proposal: Proposal, raced_us: float | None, plan_us: float, known: Known | None, unfit: str
+) -> Rival:
+    failure = known.outcome if known and known.outcome != Outcome.OK else Outcome.WRONG
+    return Rival(
+        backend=proposal.backend,
+        rule_name=proposal.rule_name,
+        nodes=[],
+        layouts={},
+        cost_key=proposal.key,
+        outcome=failure if raced_us is None else "refused" if unfit else Outcome.OK,
+        cost_us=raced_us,
+        margin_us=None if raced_us is None else raced_us - plan_us,
+        reason=unfit or (known.detail if known else ""),
     )
 
 
@@ -56,7 +74,9 @@ def named_layouts(graph: Graph, proposal: Proposal) -> dict[str, list[int]]:
 
 
 def _rival(graph: Graph, proposal: Proposal, refusal: str | None, costs: Costs) -> Rival:
-    known = None if refusal else costs.get(proposal.key)
+    known = costs.get(proposal.key)
+    if refusal and known and known.outcome != Outcome.UNSUPPORTED:
+        known = None  # another job's measurement, of something that this one may not use
     return Rival(
         backend=proposal.backend,
         rule_name=proposal.rule_name,

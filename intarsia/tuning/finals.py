@@ -21,7 +21,7 @@ from intarsia.layout.order import Layouts, Order, order_name, order_of, row_majo
 from intarsia.plan.assembly import Compiled, assemble, single_step
 from intarsia.plan.model import Decision, PlanData
 from intarsia.plan.runtime import LoadedRoute
-from intarsia.tuning.catalog import is_runtime
+from intarsia.tuning.catalog import is_runtime, spec_refusal
 from intarsia.tuning.explaining import named_layouts
 from intarsia.tuning.records import Finalist, Pick, Proposal
 from intarsia.tuning.subject import Subject
@@ -149,7 +149,10 @@ def check(subject: Subject, finalist: Finalist, profile: bool) -> Check:
 
 def unfit_reason(subject: Subject, backend: str) -> str | None:
     """Why a baseline may be timed but must not be the plan."""
-    if objection := subject.constraints.objection(backend, (1 << len(subject.graph.nodes)) - 1):
+    everything = (1 << len(subject.graph.nodes)) - 1
+    if objection := subject.constraints.objection(backend, everything) or spec_refusal(
+        subject.specs, subject.graph, backend, everything
+    ):
         return objection
     try:
         get_backend(backend).layouts(subject.graph, [{}], subject.target)

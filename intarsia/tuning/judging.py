@@ -6,8 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from pydantic import BaseModel
-
 from intarsia.errors import IntarsiaError
 from intarsia.graph.structure import digest
 from intarsia.jobs import JobResult, Outcome, Progress
@@ -16,7 +14,7 @@ from intarsia.tuning import calls
 from intarsia.tuning.contract import Finish
 from intarsia.tuning.finals import Check
 from intarsia.tuning.planner import pick_for
-from intarsia.tuning.records import Costs, Finalist, Pick
+from intarsia.tuning.records import Costs, Finalist, Pick, Verdict
 from intarsia.tuning.stage import Stage
 
 _MOST_REPAIRS = 3
@@ -24,17 +22,6 @@ _HOPELESS = 2  # times a baseline's cost; such a plan is not worth building
 _CLEAR_GAIN = 0.97  # a less cautious plan must be this much faster, so that noise does not choose it
 _PASSING_FAILURES = (Outcome.CRASHED, Outcome.HUNG, Outcome.OUT_OF_MEMORY)
 _MOST_UNMEASURED_KEYS = 8  # with more, compiling them would overrun a budget, and a baseline is the safer bet
-
-
-class Verdict(BaseModel):
-    """What a race decided. It names no tensor or node, so it holds for any copy of the model."""
-
-    winner: Finalist
-    timing: Timing
-    baselines: dict[str, Timing | None]
-    candidates: int
-    outcomes: dict[Outcome, int]
-    notes: list[str]
 
 
 class Judge:
@@ -53,6 +40,9 @@ class Judge:
         if stored is None:
             return None
         verdict = Verdict.model_validate(stored)
+        self._stage.state.merged = verdict.merged
+        if verdict.graph_id != context.graph_id:
+            verdict = verdict.model_copy(update={"notes": []})  # they may name the other model's nodes and tensors
         self._say("rebuilding the plan that won an earlier race")
         check = self._check(verdict.winner, profile=False)
         return self._finish(verdict, check, measured=0, raced=False) if check.passed else None
@@ -80,6 +70,9 @@ class Judge:
             )
         if winner.baseline and winner.baseline in eligible:
             self._notes.append(f"No partitioned plan beat {winner.baseline}, so the plan runs the whole model in it.")
+        for plan, lost in timed:
+            if plan in own and plan is not winner:
+                self._notes.append(f"The best partitioned plan took {lost.median_us:.1f} us.")
         fastest, best = min(timed, key=lambda pair: pair[1].median_us)
         if fastest.baseline and best.median_us < timing.median_us:
             self._notes.append(
@@ -93,6 +86,8 @@ class Judge:
             baselines={name: next((t for p, t in timed if p is plan), None) for name, plan in baselines.items()},
             candidates=len(keys),
             outcomes=Counter(known.outcome for known in stage.known(keys).values()),
+            merged=stage.state.merged,
+            graph_id=stage.context.graph_id,
             notes=self._notes,
         )
         return self._finish(verdict, check, measured=len(recorded), raced=True)
@@ -190,7 +185,7 @@ class Judge:
 
     def _finish(self, verdict: Verdict, check: Check, measured: int, raced: bool) -> Finish:
         stage, survey = self._stage, self._survey
-        saved = stage.call(calls.save, verdict.winner, stage.state.merged, stage.all_costs()[1])
+        saved = stage.call(calls.save, verdict, stage.all_costs()[1])
         settled, cut_short = sum(verdict.outcomes.values()), stage.state.budget_exhausted
         result = JobResult(
             latency_us=verdict.timing.median_us,

@@ -48,8 +48,10 @@ class Planner:
         self._conversion = cache(subject.conversion)
 
     def _require_candidates(self) -> None:
-        graph, held = self._subject.graph, {node for entry in self.catalog for node in entry.proposal.nodes}
-        if bare := [index for index in range(len(graph.nodes)) if index not in held]:
+        graph = self._subject.graph
+        cover = solve(graph, [entry.choice(entry.estimate_us) for entry in self.catalog], lambda *_: 0.0)
+        if not isinstance(cover, Cover):
+            bare = cover.uncovered
             reasons = (f"{p.backend}: {why}" for p, why in self.catalog.rejected if p.nodes == (bare[0],))
             raise BadInputError(
                 f"no backend is left for {listed(graph, bits_of(bare))} ({'; '.join(reasons)}); "

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from intarsia.devices.device import Device, Target
 from intarsia.jobs import JobOptions, Measurement, Outcome
+from intarsia.measure.timing import Timing
 from intarsia.tuning.contract import JobFiles
 
 
@@ -73,6 +74,19 @@ class Finalist(Record):
 
     def same_as(self, other: Finalist) -> bool:
         return {pick.proposal for pick in self.partitions} == {pick.proposal for pick in other.partitions}
+
+
+class Verdict(Record):
+    """What a race decided. Only its notes hold names, so the rest is good for any copy of the model."""
+
+    winner: Finalist
+    timing: Timing
+    baselines: dict[str, Timing | None]
+    candidates: int
+    outcomes: dict[Outcome, int]
+    merged: list[Proposal]
+    graph_id: str
+    notes: list[str]
 
 
 class Wave(Record):

@@ -47,4 +47,4 @@ def _device_kind(service: ServiceState, options: JobOptions) -> DeviceKind | Non
     workers = service.store.workers.live(service.pool)
     if not workers and options.device != "cuda":
         return options.device  # the workers may be restarting, and every machine has a CPU
-    return choose_offer(workers, options.device, options.backends).device.kind
+    return choose_offer(workers, options.device, options.required_backends).device.kind

@@ -51,6 +51,10 @@ class Blobs:
             for chunk in self._store.get(_path(digest)).stream(min_chunk_size=_CHUNK_BYTES):
                 yield memoryview(chunk)
 
+    def read(self, digest: str, offset: int, length: int) -> bytes:
+        with _translated_errors(digest):
+            return bytes(self._store.get_range(_path(digest), start=offset, length=length)) if length else b""
+
     def copy_to(self, digest: str, file: Path) -> None:
         """A copy and not a link, which ONNX refuses for weight files."""
         with file.open("wb") as stream:

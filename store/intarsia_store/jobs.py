@@ -68,7 +68,7 @@ class Jobs:
         if job_id is None:
             return None
         job = self.get(job_id)
-        if (job.graph_id, job.options) != (graph_id, options):
+        if (job.graph_id, _as_asked(job.options)) != (graph_id, _as_asked(options)):
             raise ConflictError(f"Idempotency-Key: job {job.id} used this key for another request; send a new key")
         return job
 
@@ -120,6 +120,13 @@ class Jobs:
         if row.digest is None:
             raise ConflictError(f"job {job_id} has no {column}: its state is {row.state!r}, and must be 'succeeded'")
         return str(row.digest)
+
+
+def _as_asked(options: JobOptions) -> JobOptions:
+    """Specs compare by name, since a stored one may have gained a version between a request and its retry."""
+    return options.model_copy(
+        update={"specs": [spec if isinstance(spec, str) else spec["name"] for spec in options.specs]}
+    )
 
 
 def _summary(row: Row[*tuple[Any, ...]]) -> Job:

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import httpx
@@ -13,6 +14,7 @@ import onnx
 import onnxruntime
 import pytest
 
+from intarsia import Client
 from intarsia.rules import spec_schema
 from tests.support.graphs import model_of, saved, small_cnn, weights
 from tests.support.jobs import tune_remotely
@@ -98,6 +100,22 @@ def test_a_graph_with_no_weights_and_a_custom_op(api, tmp_path):
     assert (solve(12), solve(25)) == (22, 30)
     short = api.post("/solve", json={"graph_id": graph, "candidates": found[:1]}).json()
     assert (short["total_cost"], short["uncovered"]) == (None, ["fancy", "Relu#2"])
+
+
+def test_keys_see_external_scalars_function_bodies_and_sizes_that_inference_loses(api, service, tmp_path):
+    def last_key(model, **fields):
+        with Client(service.url) as client:
+            graph = client.upload_graph(saved(model, tmp_path / uuid.uuid4().hex, external=True)).id
+        return candidates(api, graph, spec("*(...)"), **fields)[-1]["cost_key"]
+
+    power = "g (float[2] x) => (float[2] y) { y = Pow(x, e) }"
+    call = """<ir_version: 10, opset_import: ["" : 21, "l" : 1]> g (float[2] x) => (float[2] y) { y = l.F(x) }
+    <domain: "l", opset_import: ["" : 21]> F (a) => (b) { b = OP(a) }"""
+    lost = "g (float[n] x) => (float[] y) { s = Shape(x)  t = Div(s, one)  r = Reshape(x, t)  y = Relu(r) }"
+    keys = [last_key(model_of(power, e=np.float32(e))) for e in (2, 0.5)]
+    keys += [last_key(model_of(call.replace("OP", op))) for op in ("Neg", "Erf")]
+    keys += [last_key(model_of(lost, one=[1]), dims={"n": n}) for n in (8, 512)]
+    assert len(set(keys)) == 6
 
 
 def test_a_region_runs(api):

@@ -84,13 +84,29 @@ def test_a_spec_replaces_its_backend_s_rule(tune):
     assert "it has 3 nodes, and max_nodes is 2" in [rival.reason for rival in explanation.about("b/act")[0].rivals]
 
 
+def test_a_call_to_a_local_function_is_pinned_by_its_name(tmp_path):
+    text = """<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+    g (float[2] x) => (float[2] y) { [A] a = local.F(x)  [B] y = local.F(a) }
+    <domain: "local", opset_import: ["" : 21]> F (p) => (r) { q = Neg(p)  r = Exp(q) }"""
+    result = tune_locally(saved(model_of(text), tmp_path), tmp_path, backends=["c"], pins={"A": "onnxruntime"}).result
+    assert [node for part in result.partitions if part.backend == "c" for node in part.nodes] == ["B/Neg#0", "B/Exp#1"]
+
+
+def test_pins_that_a_spec_cannot_cover_name_what_is_left(tune):
+    subs = [{"rule": "pattern", "pattern": text} for text in ("Relu(MatMul(_, _))", "MatMul(Relu(_), _)")]
+    with pytest.raises(intarsia.BadInputError, match=r"no backend is left for '[ab]/dense'"):
+        tune(specs=[{"name": "c", "rule": {"rule": "union", "subs": subs}}], pins={"a/*": "c", "b/dense": "c"})
+
+
 def test_the_commands(model, service, tmp_path):
     spec = tmp_path / "spec.yaml"
     spec.write_bytes("name: c\r\n\r\nrule:\r\n  rule: by_kind\r\n".encode("utf-8-sig"))
     options = ["--server", service.url, "--spec", spec, "--pin", "op:MatMul=c", "--exclude", "b/act=c"]
     job = json.loads(command("tune", model, *options, "-o", tmp_path / "plan", "--json", check=True).stdout)
     (partition,) = json.loads(command("explain", job["id"], "a/act", "--server", service.url, "--json").stdout)
-    timed = [rival for rival in partition["rivals"] if rival["margin_us"] is not None]
+    timed = [rival for rival in partition["rivals"] if rival["margin_us"] is not None and rival["nodes"]]
+    raced = {rival["backend"]: rival["cost_us"] for rival in partition["rivals"] if not rival["nodes"]}
+    assert raced == job["baselines"]
     assert {rival["backend"] for rival in timed} >= {"onnxruntime", "openvino"} - {partition["backend"]}
     assert [rival["cost_us"] - rival["margin_us"] for rival in timed] == pytest.approx(
         [partition["cost_us"]] * len(timed)

@@ -8,6 +8,8 @@ import onnxruntime
 from intarsia.graph.importer import import_model
 from intarsia.graph.session import evaluate
 from intarsia.measure.compare import worst_difference
+from intarsia.plan import export
+from intarsia.plan.file import read_plan
 from tests.cli.commands import intarsia
 from tests.support.graphs import random_feeds, saved, small_cnn
 from tests.support.jobs import tune_locally
@@ -29,3 +31,14 @@ def test_each_partition_is_a_function_with_its_decisions(tmp_path):
     feeds = random_feeds(graph)
     (logits,) = onnxruntime.InferenceSession(tmp_path / "out.onnx").run(None, feeds)
     assert worst_difference({"logits": logits}, evaluate(graph, feeds)).error < 1e-5
+
+
+def test_large_weights_go_to_a_file_beside_the_export(tmp_path, monkeypatch):
+    finish = tune_locally(saved(small_cnn(), tmp_path), tmp_path, backends=["onnxruntime"])
+    monkeypatch.setattr(export, "_MOST_INLINE_BYTES", 0)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.onnx.data").touch()
+    (tmp_path / "out").mkdir()
+    export.export_onnx(read_plan(finish.plan), tmp_path / "out/model.onnx")
+    assert (tmp_path / "out/model.onnx.data").stat().st_size > (tmp_path / "out/model.onnx").stat().st_size
+    onnx.checker.check_model(tmp_path / "out/model.onnx", full_check=True)

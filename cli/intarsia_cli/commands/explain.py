@@ -71,11 +71,11 @@ def _layouts(layouts: dict[str, list[int]]) -> str:
 
 
 def _verdict(rival: Rival, winner: PartitionExplanation) -> str:
-    where = "" if rival.nodes == winner.nodes else f" on {', '.join(rival.nodes)}"
+    where = "" if rival.nodes == winner.nodes else f" on {', '.join(rival.nodes) or 'the whole model'}"
     name = f"{rival.rule_name}{_layouts(rival.layouts)}{where}"
     if rival.cost_us is None:
         return f"{rival.outcome.replace('_', ' ')}: {name}" + (f": {rival.reason}" if rival.reason else "")
     if rival.margin_us is None:
         return f"lost: {name}: {rival.cost_us:.1f} us"
-    aside = "; quicker alone, but not within the whole plan" if rival.margin_us < 0 else ""
+    aside = f"; {rival.reason or 'quicker alone, but not within the whole plan'}" if rival.margin_us < 0 else ""
     return f"lost: {name}: {rival.cost_us:.1f} us ({rival.margin_us:+.1f}{aside})"

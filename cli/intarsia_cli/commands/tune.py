@@ -143,7 +143,9 @@ def _tune(model: Path, inputs: Path | None, options: JobOptions, server: str | N
             from intarsia_store.settings import Settings
 
             say("Starting the service and a worker")
-            server = stack.enter_context(private_service(Settings.from_environment(), options.device, options.backends))
+            server = stack.enter_context(
+                private_service(Settings.from_environment(), options.device, options.required_backends)
+            )
         client = stack.enter_context(Client(server))
         graph = client.upload_graph(model)
         if inputs is not None:

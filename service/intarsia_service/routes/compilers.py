@@ -9,7 +9,7 @@ import onnx
 from fastapi import APIRouter, Response
 
 from intarsia.api import CandidateRequest, ListedCandidate, Page, RegionRequest, SolveRequest
-from intarsia.compilers import list_candidates, region_model, sized_graph
+from intarsia.compilers import list_candidates, read_parameters, region_model
 from intarsia.graph.as_written import graph_as_written
 from intarsia.graph.files import read_model
 from intarsia.search.problem import PricedCandidate, Problem, Solution, solve_problem
@@ -30,11 +30,21 @@ def _model(service: ServiceState, graph_id: str) -> onnx.ModelProto:
         return read_model(file)
 
 
+def _model_with_parameters(service: ServiceState, graph_id: str) -> onnx.ModelProto:
+    files, model = service.store.graphs.get(graph_id).weights, _model(service, graph_id)
+
+    def read(location: str, offset: int, length: int) -> bytes | None:
+        return service.store.blobs.read(files[location], offset, length) if location in files else None
+
+    read_parameters(model, read)
+    return model
+
+
 @router.post("/graphs/{graph_id}/candidates", max_body_size=MAX_JSON_BYTES)
 def list_graph_candidates(graph_id: str, request: CandidateRequest, service: Service) -> Page[ListedCandidate]:
     """A spec's candidates on the graph as written, with their cost keys on the device that the caller declares."""
     spec = resolve_spec(service, "spec", request.spec)
-    return Page(items=list_candidates(sized_graph(_model(service, graph_id), request.dims), spec, request))
+    return Page(items=list_candidates(_model_with_parameters(service, graph_id), request.dims, spec, request))
 
 
 @router.post(
@@ -45,7 +55,7 @@ def list_graph_candidates(graph_id: str, request: CandidateRequest, service: Ser
 )
 def download_region(graph_id: str, request: RegionRequest, service: Service) -> Response:
     """Some nodes as an ONNX model of their own."""
-    model = region_model(sized_graph(_model(service, graph_id), request.dims), request.nodes)
+    model = region_model(_model_with_parameters(service, graph_id), request.dims, request.nodes)
     return Response(model.SerializeToString(), media_type="application/octet-stream")
 
 
