@@ -11,11 +11,12 @@ from intarsia.backends.protocol import Generator
 from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.graph.importer import import_model
 from intarsia.graph.ir import BFLOAT16
-from intarsia.graph.session import evaluate, trace
+from intarsia.graph.session import evaluate
 from intarsia.kernels.cuda.nvrtc import compile_cuda
 from intarsia.kernels.cuda.schedule import CudaSchedule
 from intarsia.kernels.lowering import LOWERERS
 from intarsia.kernels.printer import C_TYPES
+from intarsia.measure.reference import trace
 from intarsia.rules import enumerate_candidates, members, parse_spec
 from tests.cuda.cases import GENERATED, case, ints
 from tests.cuda.emulated import Variant, check, emulate

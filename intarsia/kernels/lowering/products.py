@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from intarsia.errors import UnsupportedError
@@ -26,15 +28,18 @@ def _matmul(builder: Builder, node: Node) -> Tensor:
 
 def _gemm(builder: Builder, node: Node) -> Tensor:
     left, right = builder.operands(node)[:2]
-    if len(left.shape) == 1:
-        left = reshape(left, (1, *left.shape))
-    elif node.attr("transA", 0):
+    if node.attr("transA", 0):
+        if len(left.shape) != 2:
+            raise UnsupportedError("Gemm transposes an operand that is no matrix")
         left = transpose(left, (1, 0))
     if node.attr("transB", 0):
         right = transpose(right, (1, 0))
     if not is_float(left.dtype):
         raise UnsupportedError("no generated kernel for Gemm on integers")
-    product = builder.matrix_product(left, right).map(lambda x: x * node.attr("alpha", 1.0))
+    # The newest opset lets the left operand have any rank.
+    rows = reshape(left, (math.prod(left.shape[:-1]), left.shape[-1]))
+    product = reshape(builder.matrix_product(rows, right), builder.result_shape(node))
+    product = product.map(lambda x: x * node.attr("alpha", 1.0))
     addend, beta = builder.optional(node, 2), node.attr("beta", 1.0)
     return product if addend is None or beta == 0 else combine(lambda x, c: x + c * beta, product, addend)
 
