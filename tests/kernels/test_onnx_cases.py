@@ -25,6 +25,7 @@ DECLINED = (
     "Mod on floats",
     "negative or wider",
     "disagree",
+    "no matrix",
 )
 
 
