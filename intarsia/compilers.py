@@ -98,11 +98,10 @@ def _all_nodes(region: Graph) -> list[onnx.NodeProto]:
 def region_model(source: onnx.ModelProto, dims: Mapping[str, int], nodes: Sequence[str]) -> onnx.ModelProto:
     """Weights become inputs, which keeps the model small. Its metadata says which inputs they are."""
     graph = _sized_graph(source, dims)
-    index_of = {node.name: index for index, node in enumerate(graph.nodes)}
     for name in nodes:
-        if name not in index_of:
-            raise BadInputError(f"nodes: {unknown_name('node', name, index_of)}")
-    region = graph.extract({index_of[name] for name in nodes})
+        if name not in graph.index_of:
+            raise BadInputError(f"nodes: {unknown_name('node', name, graph.index_of)}")
+    region = graph.extract({graph.index_of[name] for name in nodes})
     weights = tuple(dict.fromkeys(name for node in region.nodes for name in region.weights(node)))
     parameters = {name: value for name, value in region.constants.items() if name not in weights}
     model, _ = to_model(replace(region, inputs=region.inputs + weights, constants=parameters))

@@ -13,7 +13,7 @@ from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.devices.cpu import INSTRUCTION_SETS, supports
 from intarsia.devices.cpu_engine import CpuLaunch
 from intarsia.devices.device import Device, DeviceKind, Target
-from intarsia.devices.engine import ALIGNMENT, Engine, Memory
+from intarsia.devices.engine import Engine, Memory, aligned
 from intarsia.devices.native import Library, build_library, compiler_version, load_library
 from intarsia.errors import UnavailableError
 from intarsia.graph.ir import Array, Graph
@@ -117,4 +117,4 @@ def _emit(program: Program, schedule: Schedule, target: Target) -> CSource:
 
 def _offsets(buffers: Sequence[Buffer]) -> list[int]:
     """Where each buffer starts in a shared block, and then the block's size."""
-    return list(itertools.accumulate((-(-item.nbytes // ALIGNMENT) * ALIGNMENT for item in buffers), initial=0))
+    return list(itertools.accumulate((aligned(item.nbytes) for item in buffers), initial=0))

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from intarsia.devices.engine import ALIGNMENT
+from intarsia.devices.engine import aligned
 from intarsia.devices.native import Library, build_library, load_library
 from intarsia.graph.ir import Array, ValueType
 from intarsia.graph.mapped import as_bytes
@@ -99,7 +99,7 @@ class CpuEngine:
 
     def allocate(self, nbytes: int) -> CpuMemory:
         """Small blocks share a slab, so that they too lie on huge pages."""
-        size = max(-(-nbytes // ALIGNMENT), 1) * ALIGNMENT
+        size = aligned(max(nbytes, 1))
         if size > _SLAB_BYTES // 2:
             return CpuMemory(_huge_pages(size))
         if size > self._slab.size:

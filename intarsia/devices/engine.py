@@ -13,6 +13,10 @@ Launch = Any
 """One piece of work with its pointers filled in. What it is stays between an engine and its backends."""
 
 
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
 class Memory(Protocol):
     """Device bytes, aligned to `ALIGNMENT` and freed when collected."""
 

@@ -156,6 +156,11 @@ class Graph:
     opsets: Mapping[str, int]
 
     @cached_property
+    def index_of(self) -> dict[str, int]:
+        """The index of each node, by its name."""
+        return {node.name: index for index, node in enumerate(self.nodes)}
+
+    @cached_property
     def producer(self) -> dict[str, int]:
         """The index of the node that writes each tensor."""
         return {name: index for index, node in enumerate(self.nodes) for name in node.writes}

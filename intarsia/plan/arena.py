@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from intarsia.devices.engine import ALIGNMENT
+from intarsia.devices.engine import aligned
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ def place(blocks: Sequence[Block]) -> tuple[list[int], int]:
     size = 0
     for number in sorted(range(len(blocks)), key=lambda i: (blocks[i].first, -blocks[i].nbytes)):
         block = blocks[number]
-        needed = -(-block.nbytes // ALIGNMENT) * ALIGNMENT
+        needed = aligned(block.nbytes)
         live = sorted(span for span in live if span[2] >= block.first)
         offset = 0
         for start, end, _ in live:

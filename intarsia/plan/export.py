@@ -26,10 +26,9 @@ _MOST_PARAMETER_BYTES = 1024  # shape inference must be able to read these
 def export_onnx(plan: PlanData, path: Path) -> None:
     """The graph is the one that was tuned: its shapes are fixed and its constants folded."""
     graph = _tuned_graph(plan)
-    index_of = {node.name: index for index, node in enumerate(graph.nodes)}
     model, _ = to_model(replace(graph, nodes=(), constants={}))
     for number, decision in enumerate(plan.decisions):
-        region = graph.extract(index_of[name] for name in decision.nodes)
+        region = graph.extract(graph.index_of[name] for name in decision.nodes)
         function = _function(f"partition_{number}", region, decision, list(model.opset_import))
         call = helper.make_node(function.name, function.input, function.output, function.name, domain=DOMAIN)
         call.metadata_props.extend(function.metadata_props)

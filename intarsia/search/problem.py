@@ -74,16 +74,15 @@ def solve_problem(graph: Graph, problem: Problem, time_limit: float | None = Non
 
 
 def _node_sets(graph: Graph, problem: Problem) -> list[int]:
-    index_of = {node.name: index for index, node in enumerate(graph.nodes)}
     ids = set()
     for position, candidate in enumerate(problem.candidates):
         if candidate.id in ids:
             raise BadInputError(f"bad problem: candidates[{position}].id: {candidate.id!r} is used twice")
         ids.add(candidate.id)
         for name in candidate.nodes:
-            if name not in index_of:
+            if name not in graph.index_of:
                 raise BadInputError(
-                    f"bad problem: candidates[{position}].nodes: {unknown_name('node', name, index_of)}"
+                    f"bad problem: candidates[{position}].nodes: {unknown_name('node', name, graph.index_of)}"
                     " (constants, and nodes that reach no output, do not count as nodes)"
                 )
-    return [bits_of(index_of[name] for name in candidate.nodes) for candidate in problem.candidates]
+    return [bits_of(graph.index_of[name] for name in candidate.nodes) for candidate in problem.candidates]

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from intarsia.devices.engine import ALIGNMENT
+from intarsia.devices.engine import aligned
 from intarsia.kernels.cuda.nests import nest_kernel
 from intarsia.kernels.cuda.prelude import prelude
 from intarsia.kernels.cuda.schedule import CudaSchedule, nests_of, tiling
@@ -47,7 +47,7 @@ def emit(program: Program, schedule: CudaSchedule) -> CudaFile:
     workspace_bytes = 0
     for buffer in program.buffers("scratch"):
         places[buffer] = workspace_bytes
-        workspace_bytes += -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
+        workspace_bytes += aligned(buffer.nbytes)
 
     texts: list[str] = []
 
