@@ -16,21 +16,12 @@ import httpx
 from httpx_sse import EventSource
 from pydantic import BaseModel, ValidationError
 
-from intarsia.api import (
-    MAX_LOOKUP_KEYS,
-    MAX_NAME_LENGTH,
-    Cost,
-    CostLookupResults,
-    Graph,
-    GraphManifest,
-    Job,
-    JobState,
-    Page,
-    Problem,
-    SucceededJob,
-    TunedLayout,
-    Worker,
-)
+from intarsia.api.common import MAX_NAME_LENGTH, Page, Problem
+from intarsia.api.costs import MAX_LOOKUP_KEYS, Cost, CostLookupResults
+from intarsia.api.graphs import Graph, GraphManifest
+from intarsia.api.jobs import Job, JobState, SucceededJob
+from intarsia.api.layouts import TunedLayout
+from intarsia.api.workers import Worker
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.explanation import PartitionExplanation
 from intarsia.graph.files import weight_files

@@ -12,7 +12,8 @@ from dataclasses import replace
 import onnx
 from onnx import helper
 
-from intarsia.api import CompilerTarget, ListedCandidate
+from intarsia.api.compilers import ListedCandidate
+from intarsia.api.costs import CompilerTarget
 from intarsia.devices.device import Target
 from intarsia.errors import BadInputError
 from intarsia.graph.as_written import graph_as_written

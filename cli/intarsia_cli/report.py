@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rich.table import Table
 
-from intarsia.api import SucceededJob
+from intarsia.api.jobs import SucceededJob
 from intarsia.jobs import Outcome
 from intarsia_cli.terminal import console, printable, table
 

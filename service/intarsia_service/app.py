@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from importlib import import_module
 from importlib.metadata import version
+from pkgutil import iter_modules
 from typing import Any
 
 from fastapi import FastAPI
 
-from intarsia.api import Problem
+from intarsia.api.common import Problem
+from intarsia_service import routes
 from intarsia_service.guard import SameSiteOnly
 from intarsia_service.problems import MEDIA_TYPE, answer_errors_with_problems
-from intarsia_service.routes import blobs, compilers, costs, fleet, graphs, home, jobs, layouts, specs
 from intarsia_service.state import ServiceState
 
 _PROBLEM = {
@@ -45,6 +47,6 @@ def create_app(state: ServiceState, allowed_hosts: Collection[str] | None = ()) 
     app.state.service = state
     app.add_middleware(SameSiteOnly, allowed_hosts=allowed_hosts)
     answer_errors_with_problems(app)
-    for routes in (graphs, blobs, specs, jobs, costs, compilers, layouts, fleet, home):
-        app.include_router(routes.router)
+    for module in iter_modules(routes.__path__):
+        app.include_router(import_module(f"{routes.__name__}.{module.name}").router)
     return app

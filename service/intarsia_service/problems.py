@@ -12,7 +12,7 @@ from starlette.middleware.body_limit import MAX_BODY_SIZE_SCOPE_KEY
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from intarsia.api import FieldError, Problem
+from intarsia.api.common import FieldError, Problem
 from intarsia.errors import BadInputError
 from intarsia_store.errors import ConflictError, NotFoundError, StoreUnavailableError
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import socket
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import uvicorn
 
 from intarsia.errors import IntarsiaError
 from intarsia_service.app import create_app
 from intarsia_service.listener import on_loopback
+from intarsia_service.offload import Offload
 from intarsia_service.state import ServiceState
 from intarsia_store.periodic import periodically
 from intarsia_store.scratch import scratch_folder
@@ -24,8 +25,8 @@ _DRAIN_SECONDS = 10
 
 @contextmanager
 def serving(store: Store, pool: str, listener: socket.socket, allowed_hosts: Collection[str] = ()) -> Iterator[None]:
-    with scratch_folder(store.settings.home) as scratch:
-        state = ServiceState(store, pool, scratch)
+    with scratch_folder(store.settings.home) as scratch, closing(Offload()) as offload:
+        state = ServiceState(store, pool, scratch, offload)
         # On another address, and with no names given, we cannot know what clients call us.
         app = create_app(state, allowed_hosts if allowed_hosts or on_loopback(listener) else None)
         config = uvicorn.Config(

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from intarsia_service.offload import Offload
 from intarsia_store.store import Store
 
 
@@ -17,6 +18,7 @@ class ServiceState:
     store: Store
     pool: str
     scratch: Path
+    offload: Offload
     stopping: threading.Event = field(default_factory=threading.Event)  # ends event streams, which would hold us up
 
 

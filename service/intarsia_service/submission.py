@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from intarsia.api import Job, JobRequest
+from intarsia.api.jobs import Job, JobRequest
 from intarsia.devices.device import DeviceKind
 from intarsia.errors import BadInputError
 from intarsia.jobs import JobOptions

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 
-from intarsia.api import Graph, GraphManifest
+from intarsia.api.graphs import Graph, GraphManifest
 from intarsia.errors import BadInputError
 from intarsia.graph.files import check_weight_files, weight_files
 from intarsia_service.state import ServiceState

@@ -12,7 +12,8 @@ from typing import Any
 from pydantic import Field
 from sqlalchemy import ColumnElement, Row, select
 
-from intarsia.api import Cost, CostReport, Page
+from intarsia.api.common import Page
+from intarsia.api.costs import Cost, CostReport
 from intarsia.jobs import Measurement, Outcome
 from intarsia_store.database import Database, Now, as_datetime, upsert
 from intarsia_store.devices import on_device

@@ -7,7 +7,7 @@ import json
 
 from sqlalchemy import select
 
-from intarsia.api import Graph, GraphManifest
+from intarsia.api.graphs import Graph, GraphManifest
 from intarsia_store.database import Database, Now, as_datetime, upsert
 from intarsia_store.errors import NotFoundError
 from intarsia_store.tables import graphs

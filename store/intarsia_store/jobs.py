@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import Field
 from sqlalchemy import Row, select
 
-from intarsia.api import Job, JobEvent, JobState, Page, StateChange, SucceededJob
+from intarsia.api.common import Page
+from intarsia.api.jobs import Job, JobEvent, JobState, StateChange, SucceededJob
 from intarsia.devices.device import DeviceKind
 from intarsia.jobs import JobOptions
 from intarsia_store.broker import Broker

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pydantic import Field
 from sqlalchemy import Connection, insert, select
 
-from intarsia.api import Page, TunedLayout
+from intarsia.api.common import Page
+from intarsia.api.layouts import TunedLayout
 from intarsia.jobs import TensorLayout
 from intarsia_store.database import Database
 from intarsia_store.devices import on_device

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field
 from sqlalchemy import Column, ColumnElement, Connection, Row, Select
 
-from intarsia.api import Page
+from intarsia.api.common import Page
 
 Item = TypeVar("Item")
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Sequence
 
-from intarsia.api import DeviceOffer
+from intarsia.api.workers import DeviceOffer
 from intarsia.devices.device import Device, DeviceKind
 from intarsia.errors import BadInputError
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from sqlalchemy import Row, select
 
-from intarsia.api import Page, StoredSpec
+from intarsia.api.common import Page
+from intarsia.api.specs import StoredSpec
 from intarsia.rules import Spec
 from intarsia_store.database import Database, Now, as_datetime, upsert
 from intarsia_store.errors import NotFoundError

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlalchemy import delete, exists, select, update
 
-from intarsia.api import JobState
+from intarsia.api.jobs import JobState
 from intarsia_store.broker import Broker, Message
 from intarsia_store.database import Database, Now
 from intarsia_store.routing import SHARED_POOL, queue_name

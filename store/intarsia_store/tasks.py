@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, exists, select, update
 
-from intarsia.api import JobState, StateChange
+from intarsia.api.jobs import JobState, StateChange
 from intarsia.devices.device import Device
 from intarsia.jobs import JobOptions, Progress
 from intarsia.tuning.contract import Advance, Finish, Json, TaskKind

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, insert, select, update
 
-from intarsia.api import JobState, StateChange
+from intarsia.api.jobs import JobState, StateChange
 from intarsia.jobs import Progress
 from intarsia.tuning.contract import Json, TaskKind
 from intarsia_store.broker import Message

@@ -7,7 +7,7 @@ import socket
 
 from sqlalchemy import select, update
 
-from intarsia.api import DeviceOffer, Worker
+from intarsia.api.workers import DeviceOffer, Worker
 from intarsia_store.database import Database, Now, as_datetime, upsert
 from intarsia_store.devices import store_device
 from intarsia_store.tables import tasks, workers

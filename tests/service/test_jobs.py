@@ -1,7 +1,7 @@
 import pytest
 from httpx_sse import connect_sse
 
-from intarsia.api import SucceededJob
+from intarsia.api.jobs import SucceededJob
 from intarsia.errors import BadInputError
 from intarsia.jobs import Progress
 from intarsia_store.routing import SHARED_POOL

@@ -5,7 +5,7 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from intarsia.api import MAX_LOOKUP_KEYS
+from intarsia.api.costs import MAX_LOOKUP_KEYS
 from intarsia.jobs import Outcome
 from intarsia_service.listener import listen, url_of
 from intarsia_service.server import serving

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from sqlalchemy import update
 
-from intarsia.api import DeviceOffer, GraphManifest, WorkerBackend
+from intarsia.api.graphs import GraphManifest
+from intarsia.api.workers import DeviceOffer, WorkerBackend
 from intarsia.devices.device import Device
 from intarsia.jobs import JobOptions, JobResult, Measurement, Outcome, PartitionReport, TensorLayout
 from intarsia.tuning.contract import Finish

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from intarsia.api import GraphManifest
+from intarsia.api.graphs import GraphManifest
 from intarsia.jobs import JobOptions
 from intarsia_store.costs import CostQuery
 from intarsia_store.routing import SHARED_POOL

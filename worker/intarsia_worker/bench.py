@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from intarsia.api import DeviceOffer
+from intarsia.api.workers import DeviceOffer
 from intarsia.devices.device import DeviceKind
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.tuning.contract import ChildFailedError

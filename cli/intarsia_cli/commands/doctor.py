@@ -12,7 +12,7 @@ from intarsia_cli.arguments import JsonOption
 from intarsia_cli.terminal import console, errors_as_json, printable, table
 
 if TYPE_CHECKING:
-    from intarsia.api import DeviceOffer
+    from intarsia.api.workers import DeviceOffer
     from intarsia_store.settings import Settings
 
 

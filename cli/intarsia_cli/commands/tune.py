@@ -23,7 +23,7 @@ from intarsia_cli.signals import Interrupted, interruptible
 from intarsia_cli.terminal import errors_as_json, say
 
 if TYPE_CHECKING:
-    from intarsia.api import Job
+    from intarsia.api.jobs import Job
     from intarsia.client import Client
     from intarsia.jobs import JobOptions
 
@@ -63,7 +63,7 @@ def tune(
     as_json: JsonOption = False,
 ) -> None:
     """Find the fastest plan for a model, and save it."""
-    from intarsia.api import SucceededJob
+    from intarsia.api.jobs import SucceededJob
     from intarsia.rules import read_spec
     from intarsia_cli.report import print_report
 
@@ -131,7 +131,7 @@ def _job_options(**fields: Any) -> JobOptions:
 
 
 def _tune(model: Path, inputs: Path | None, options: JobOptions, server: str | None, plan: Path) -> Job:
-    from intarsia.api import JobState
+    from intarsia.api.jobs import JobState
     from intarsia.client import Client
     from intarsia.graph.files import read_arrays
 

@@ -1,1 +1,1 @@
-"""One module for each resource."""
+"""One module for each resource. The application includes the `router` of every module here."""

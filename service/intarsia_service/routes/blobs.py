@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from intarsia.api import DIGEST_PATTERN, Blob
+from intarsia.api.common import DIGEST_PATTERN
+from intarsia.api.graphs import Blob
+from intarsia.api.tokens import Role
 from intarsia.errors import BadInputError
+from intarsia_service.access import Router, needs
 from intarsia_service.state import Service
 from intarsia_service.uploads import MAX_BLOB_BYTES, receive_upload
 
-router = APIRouter(prefix="/v1/blobs", tags=["blobs"])
+router = Router(prefix="/v1/blobs", tags=["blobs"])
 
 DigestInPath = Annotated[str, Path(pattern=DIGEST_PATTERN)]
 RAW_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -24,6 +27,7 @@ RAW_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format":
     max_body_size=MAX_BLOB_BYTES,
     openapi_extra={"requestBody": {"required": True, "content": RAW_BYTES}},
 )
+@needs(Role.SUBMIT)
 async def put_blob(sha256: DigestInPath, request: Request, service: Service) -> Blob:
     async with receive_upload(request, service.scratch) as upload:
         if upload.digest != sha256:
@@ -33,6 +37,7 @@ async def put_blob(sha256: DigestInPath, request: Request, service: Service) -> 
 
 
 @router.head("/{sha256}", response_class=Response)
+@needs(Role.SUBMIT)
 def look_for_blob(sha256: DigestInPath, service: Service) -> Response:
     """Answers 200 if the blob is stored, so that it need not be sent again, and 404 if not."""
     return Response(headers={"Content-Length": str(service.store.blobs.size(sha256))})

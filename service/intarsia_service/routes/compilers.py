@@ -6,19 +6,22 @@ import tempfile
 from pathlib import Path
 
 import onnx
-from fastapi import APIRouter, Response
+from fastapi import Response
 
-from intarsia.api import CandidateRequest, ListedCandidate, Page, RegionRequest, SolveRequest
+from intarsia.api.common import Page
+from intarsia.api.compilers import CandidateRequest, ListedCandidate, RegionRequest, SolveRequest
+from intarsia.api.tokens import Role
 from intarsia.compilers import list_candidates, read_parameters, region_model
 from intarsia.graph.as_written import graph_as_written
 from intarsia.graph.files import read_model
 from intarsia.search.problem import PricedCandidate, Problem, Solution, solve_problem
+from intarsia_service.access import Router, needs
 from intarsia_service.routes.blobs import RAW_BYTES
 from intarsia_service.state import Service, ServiceState
 from intarsia_service.submission import resolve_spec
 from intarsia_service.uploads import MAX_JSON_BYTES
 
-router = APIRouter(prefix="/v1", tags=["compilers"])
+router = Router(prefix="/v1", tags=["compilers"])
 
 _MAX_PROBLEM_BYTES = 64 << 20
 
@@ -41,6 +44,7 @@ def _model_with_parameters(service: ServiceState, graph_id: str) -> onnx.ModelPr
 
 
 @router.post("/graphs/{graph_id}/candidates", max_body_size=MAX_JSON_BYTES)
+@needs(Role.SUBMIT)
 def list_graph_candidates(graph_id: str, request: CandidateRequest, service: Service) -> Page[ListedCandidate]:
     """A spec's candidates on the graph as written, with their cost keys on the device that the caller declares."""
     spec = resolve_spec(service, "spec", request.spec)
@@ -53,6 +57,7 @@ def list_graph_candidates(graph_id: str, request: CandidateRequest, service: Ser
     response_class=Response,
     responses={200: {"content": RAW_BYTES}},
 )
+@needs(Role.SUBMIT)
 def download_region(graph_id: str, request: RegionRequest, service: Service) -> Response:
     """Some nodes as an ONNX model of their own."""
     model = region_model(_model_with_parameters(service, graph_id), request.dims, request.nodes)
@@ -60,6 +65,7 @@ def download_region(graph_id: str, request: RegionRequest, service: Service) -> 
 
 
 @router.post("/solve", max_body_size=_MAX_PROBLEM_BYTES)
+@needs(Role.SUBMIT)
 def solve(request: SolveRequest, service: Service) -> Solution:
     """The cheapest cover by the caller's candidates. With no cover, `total_cost` is null and `uncovered` says why."""
     keys = list({each.cost_key for each in request.candidates if each.cost_key and each.cost is None})

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 
-from intarsia.api import MAX_NAME_LENGTH, Graph, GraphManifest
+from intarsia.api.common import MAX_NAME_LENGTH
+from intarsia.api.graphs import Graph, GraphManifest
+from intarsia.api.tokens import Role
 from intarsia.errors import BadInputError
+from intarsia_service.access import Router, needs
 from intarsia_service.routes.blobs import RAW_BYTES
 from intarsia_service.state import Service
 from intarsia_service.uploads import (
@@ -22,7 +25,7 @@ from intarsia_service.uploads import (
     receive_upload,
 )
 
-router = APIRouter(prefix="/v1/graphs", tags=["graphs"])
+router = Router(prefix="/v1/graphs", tags=["graphs"])
 
 _BODIES = RAW_BYTES | {"application/json": {"schema": GraphManifest.model_json_schema()}}
 
@@ -33,6 +36,7 @@ _BODIES = RAW_BYTES | {"application/json": {"schema": GraphManifest.model_json_s
     max_body_size=MAX_MODEL_BYTES,
     openapi_extra={"requestBody": {"required": True, "content": _BODIES}},
 )
+@needs(Role.SUBMIT)
 async def add_graph(
     request: Request,
     service: Service,
@@ -47,6 +51,7 @@ async def add_graph(
 
 
 @router.get("/{graph_id}")
+@needs(Role.SUBMIT)
 def get_graph(graph_id: str, service: Service) -> Graph:
     return service.store.graphs.get(graph_id)
 

@@ -6,20 +6,23 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi import Depends, Header, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from intarsia.api import Job, JobRequest, Page, StateChange, SucceededJob
+from intarsia.api.common import Page
+from intarsia.api.jobs import Job, JobRequest, StateChange, SucceededJob
+from intarsia.api.tokens import Role
 from intarsia.explanation import PartitionExplanation
+from intarsia_service.access import Router, needs
 from intarsia_service.routes.blobs import RAW_BYTES
 from intarsia_service.state import Service
 from intarsia_service.submission import submit
 from intarsia_service.uploads import MAX_JSON_BYTES
 from intarsia_store.jobs import JobQuery
 
-router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+router = Router(prefix="/v1/jobs", tags=["jobs"])
 
 _EVENT_POLL_SECONDS = 0.25
 
@@ -32,6 +35,7 @@ ExistingJob = Annotated[Job, Depends(_existing_job)]
 
 
 @router.post("", status_code=202, max_body_size=MAX_JSON_BYTES)
+@needs(Role.SUBMIT)
 def submit_job(
     request: JobRequest,
     response: Response,
@@ -45,23 +49,27 @@ def submit_job(
 
 
 @router.get("")
+@needs(Role.READ)
 def list_jobs(query: Annotated[JobQuery, Query()], service: Service) -> Page[Job]:
     """Newest first, without their results."""
     return service.store.jobs.find(query)
 
 
 @router.get("/{job_id}")
+@needs(Role.READ)
 def get_job(job: ExistingJob) -> SucceededJob | Job:
     return job
 
 
 @router.post("/{job_id}/cancel")
+@needs(Role.SUBMIT)
 def cancel_job(job_id: str, service: Service) -> Job:
     """Whatever the job has measured is kept."""
     return service.store.jobs.cancel(job_id)
 
 
 @router.get("/{job_id}/events", response_class=EventSourceResponse)
+@needs(Role.READ)
 async def follow_job(
     job: ExistingJob, service: Service, last_event_id: Annotated[int, Header(ge=0, lt=2**63)] = 0
 ) -> AsyncIterator[ServerSentEvent]:
@@ -78,6 +86,7 @@ async def follow_job(
 
 
 @router.get("/{job_id}/plan", response_class=StreamingResponse, responses={200: {"content": RAW_BYTES}})
+@needs(Role.SUBMIT)
 def download_plan(job_id: str, service: Service) -> StreamingResponse:
     digest = service.store.jobs.plan_digest(job_id)
     headers = {
@@ -89,6 +98,7 @@ def download_plan(job_id: str, service: Service) -> StreamingResponse:
 
 
 @router.get("/{job_id}/candidates")
+@needs(Role.READ)
 def explain_job(job_id: str, service: Service, node: str | None = None) -> Page[PartitionExplanation]:
     """Each partition with its rivals and the conversions that it causes, or only the one that holds `node`."""
     return Page(items=service.store.explanation(job_id).about(node))

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import Query
 
-from intarsia.api import Page, TunedLayout
+from intarsia.api.common import Page
+from intarsia.api.layouts import TunedLayout
+from intarsia.api.tokens import Role
+from intarsia_service.access import Router, needs
 from intarsia_service.state import Service
 from intarsia_store.layouts import LayoutQuery
 
-router = APIRouter(prefix="/v1/layouts", tags=["layouts"])
+router = Router(prefix="/v1/layouts", tags=["layouts"])
 
 
 @router.get("")
+@needs(Role.READ)
 def list_layouts(query: Annotated[LayoutQuery, Query()], service: Service) -> Page[TunedLayout]:
     """The layout that each job's plan gave each tensor, newest first."""
     return service.store.layouts.find(query)
