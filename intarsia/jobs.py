@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from intarsia.devices.device import Device, DeviceKind, Precision
 
 CostSource = Literal["measured", "modelled"]
+Size = Annotated[int, Field(ge=0, lt=2**31)]
+MAX_VARIANTS = 32  # combinations of sizes in one plan
+
+
+class Link(BaseModel):
+    """What joins the devices along one mesh axis."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    latency_us: float = Field(ge=0, le=1e9)
+    gigabytes_per_second: float = Field(ge=1e-6)
 
 
 class JobOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    dims: dict[str, Annotated[int, Field(ge=0, lt=2**31)]] = Field({}, description="Sizes of symbolic dimensions")
+    dims: dict[str, Size | Annotated[list[Size], Field(min_length=1, max_length=MAX_VARIANTS)]] = Field(
+        {}, description="Sizes of symbolic dimensions. With lists, the plan is tuned for every combination."
+    )
     inputs: str | None = Field(None, pattern="^[0-9a-f]{64}$", description="Blob with sample inputs, as .npz")
     device: DeviceKind | None = Field(None, description="Default: CUDA if a worker has it")
+    device_model: str | None = Field(None, min_length=1, description="Part of the device's model name")
     threads: int | None = Field(None, ge=1, le=256, description="Default: the worker's usable cores")
     precision: Precision | None = Field(None, description="Default: the model's own")
     tolerance: float | None = Field(None, gt=0, description="The largest `max_error` allowed")
@@ -30,6 +46,27 @@ class JobOptions(BaseModel):
     )
     pins: dict[str, str] = Field({}, description="The backend for the nodes that a name, a glob or `op:TYPE` selects")
     excludes: dict[str, list[str]] = Field({}, description="The backends that must not run the selected nodes")
+    fresh: bool = Field(False, description="Measure everything again, and replace what was stored")
+    layouts: dict[str, str] = Field({}, description="`default`, `auto` or an order such as `{0,1}`, by input or output")
+    mesh: str | None = Field(None, description="The devices to shard over, as in `x=2,y=4`")
+    placements: dict[str, str] = Field({}, description="By tensor, as in `S[0], R`")
+    memory_limit: int | None = Field(None, gt=0, lt=2**63, description="Bytes on each device of the mesh")
+    links: dict[str, Link] = Field({}, description="By mesh axis; default: measured or fitted")
+
+    @model_validator(mode="after")
+    def _few_variants(self) -> JobOptions:
+        if (count := math.prod(map(len, self._sizes.values()))) > MAX_VARIANTS:
+            raise ValueError(f"dims has {count} combinations of sizes, and the limit is {MAX_VARIANTS}")
+        return self
+
+    @property
+    def _sizes(self) -> dict[str, list[int]]:
+        return {name: [size] if isinstance(size, int) else [*dict.fromkeys(size)] for name, size in self.dims.items()}
+
+    @property
+    def variants(self) -> list[dict[str, int]]:
+        """Every combination of the sizes."""
+        return [dict(zip(self.dims, sizes, strict=True)) for sizes in itertools.product(*self._sizes.values())]
 
     @property
     def required_backends(self) -> list[str]:
@@ -62,6 +99,10 @@ class Measurement(BaseModel):
     backend_version: str
     ops: str  # op types joined by "+"
     signature: str  # the boundary's types and layouts, for people to read
+    family: str = ""  # shared by regions of one kind, whatever their sizes; their winning schedules are much the same
+    shapes: list[list[int]] = []  # of its static inputs, weights and outputs, in that order; a dozen at most
+    flops: int = 0  # of its products and convolutions, done plainly
+    traffic_bytes: int = 0  # read and written at its boundary, weights included
     device_fingerprint: str
     threads: int
     precision: Precision

@@ -18,15 +18,43 @@ DimsOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value on standard output.")]
 
 
-def parse_dims(texts: list[str] | None) -> dict[str, int]:
-    dims: dict[str, int] = {}
+def parse_sizes(texts: list[str] | None) -> dict[str, list[int]]:
+    dims: dict[str, list[int]] = {}
     for text in texts or []:
-        if not (match := re.fullmatch("(.+)=([0-9]{1,10})", text, re.DOTALL)):
-            raise BadInputError(f"--dim is {text!r}; give a name and one whole number, as in --dim batch=1")
-        name, size = match[1], int(match[2])
-        if dims.setdefault(name, size) != size:
-            raise BadInputError(f"--dim gives {name!r} two sizes; keep one")
+        if not (match := re.fullmatch("(.+)=([0-9]{1,10}(?:, *[0-9]{1,10})*)", text, re.DOTALL)):
+            raise BadInputError(f"--dim is {text!r}; give a name and a whole number, as in --dim batch=1")
+        name, sizes = match[1], list(map(int, match[2].split(",")))
+        if dims.setdefault(name, sizes) != sizes:
+            raise BadInputError(f"--dim gives {name!r} two sizes; keep one, or list them in one flag")
     return dims
+
+
+def parse_dims(texts: list[str] | None) -> dict[str, int]:
+    """For the commands that work on one shape."""
+    dims = parse_sizes(texts)
+    for name, sizes in dims.items():
+        if len(sizes) > 1:
+            raise BadInputError(f"--dim gives {name!r} several sizes, which only `tune` takes; keep one")
+    return {name: size for name, (size,) in dims.items()}
+
+
+def assignments(flag: str, texts: list[str] | None, example: str) -> dict[str, list[str]]:
+    """The values of a repeated `NAME=VALUE` flag. A name may itself hold an equals sign."""
+    values: dict[str, list[str]] = {}
+    for text in dict.fromkeys(texts or []):
+        name, _, value = text.rpartition("=")
+        if not name or not value:
+            raise BadInputError(f"{flag} is {text!r}; give a name and a value, as in {flag} {example}")
+        values.setdefault(name, []).append(value)
+    return values
+
+
+def one_each(flag: str, texts: list[str] | None, example: str) -> dict[str, str]:
+    assigned = assignments(flag, texts, example)
+    for name, values in assigned.items():
+        if len(values) > 1:
+            raise BadInputError(f"{flag} gives {name!r} both {values[0]} and {values[1]}; drop one")
+    return {name: value for name, (value,) in assigned.items()}
 
 
 def model_file(model: str) -> Path:

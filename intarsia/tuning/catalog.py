@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,11 +9,12 @@ from intarsia.backends.protocol import Runtime
 from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.devices.device import Target
 from intarsia.errors import UnsupportedError
-from intarsia.graph.ir import Graph, Node
+from intarsia.graph.ir import Graph
 from intarsia.graph.structure import structure_digest
 from intarsia.layout.images import Images
 from intarsia.layout.order import Layouts, Order
 from intarsia.measure.keys import cost_key
+from intarsia.measure.work import multiplies_of
 from intarsia.rules import Candidate, Spec, bits_of, enumerate_candidates, members, parse_spec
 from intarsia.search import Choice
 from intarsia.tuning.constraints import Constraints
@@ -165,15 +165,7 @@ def _estimate(region: Graph, layouts: Layouts, images: Layouts) -> float:
         # Convolutions usually favour channels last, by more than a conversion costs unless the channels are few.
         planar = [name for name in images if name not in layouts]
         traffic += sum(sizes[name] * (4 if region.types[name].dims[1] > 4 else 1) for name in planar)
-    multiplies = [_multiplies(region, node) for node in region.nodes]
+    multiplies = [multiplies_of(region, node) for node in region.nodes]
     # Between covers that move as many bytes, prefer light ops done on a product's tiles, which hides their cost.
     epilogue = next((len(multiplies) - position for position, count in enumerate(multiplies) if count), 0)
     return copy_estimate(traffic) + sum(multiplies) / _MULTIPLIES_PER_US - _EPILOGUE_BONUS_US * epilogue
-
-
-def _multiplies(region: Graph, node: Node) -> int:
-    if node.kind not in ("Conv", "Gemm", "MatMul") or not region.is_static(node):
-        return 0
-    left, right, result = (region.types[name].dims for name in (*node.inputs[:2], node.outputs[0]))
-    depth = math.prod(right[1:]) if node.op == "Conv" else left[0 if node.attr("transA", 0) else -1]
-    return math.prod(result) * depth

@@ -38,7 +38,7 @@ class Subject:
         self.job = job
         self.source = read_source(job.files.model)
         self._given = read_arrays(job.files.inputs) if job.files.inputs else {}
-        self.bound_source, self.dims = bind_dims(self.source.graph, job.options.dims, self._samples_given)
+        self.bound_source, self.dims = bind_dims(self.source.graph, job.options.variants[0], self._samples_given)
         self.graph = specialize(self.bound_source)
         self.target = Target(
             device=job.device, threads=job.options.threads or job.device.cores, precision=self._precision()

@@ -22,6 +22,7 @@ from intarsia.layout.order import Layouts, order_name
 from intarsia.measure.compare import Difference, worst_difference
 from intarsia.measure.reference import ReferenceValues
 from intarsia.measure.timing import Timing, time_kernels
+from intarsia.measure.work import boundary_types, flops_of
 from intarsia.plan.assembly import single_step
 from intarsia.plan.executor import Executor, load_steps
 from intarsia.tuning.records import Proposal, schedule_text
@@ -58,6 +59,7 @@ def describe(
 ) -> Measurement:
     region, layouts = subject.region(proposal)
     ops = [node.op for node in region.nodes]
+    boundary = boundary_types(region)
 
     def types(names: Sequence[str]) -> str:
         return ", ".join(f"{region.types[n]}" + (f" {order_name(layouts[n])}" if n in layouts else "") for n in names)
@@ -75,6 +77,9 @@ def describe(
         backend_version=subject.versions[proposal.backend],
         ops="+".join(ops) if len(ops) <= _LONGEST_LABEL else f"{'+'.join(ops[:3])}+...({len(ops)} nodes)",
         signature=f"{types(region.inputs)} -> {types(region.outputs)}",
+        shapes=[list(item.dims) for item in boundary[:_LONGEST_LABEL]],
+        flops=flops_of(region),
+        traffic_bytes=sum(item.nbytes for item in boundary),
         device_fingerprint=subject.target.device.fingerprint,
         threads=subject.target.threads,
         precision=subject.target.precision,

@@ -18,7 +18,7 @@ from intarsia.jobs import Measurement, Outcome
 from intarsia_store.database import Database, Now, as_datetime, upsert
 from intarsia_store.devices import on_device
 from intarsia_store.paging import PageQuery, equal_where_given, newest_first
-from intarsia_store.tables import costs
+from intarsia_store.tables.records import costs
 
 _EVERY_GRAPH = ""
 _IDENTITY = ("key", "schedule", "graph_id")

@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from intarsia.devices.device import Device
 from intarsia_store.database import upsert
-from intarsia_store.tables import devices
+from intarsia_store.tables.fleet import devices
 
 
 def store_device(connection: Connection, device: Device) -> None:

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from intarsia.api.graphs import Graph, GraphManifest
 from intarsia_store.database import Database, Now, as_datetime, upsert
 from intarsia_store.errors import NotFoundError
-from intarsia_store.tables import graphs
+from intarsia_store.tables.fleet import graphs
 
 _ID_RECIPE = 1
 

@@ -17,7 +17,7 @@ from intarsia_store.broker import Broker
 from intarsia_store.database import Database, Now, as_datetime, upsert
 from intarsia_store.errors import ConflictError
 from intarsia_store.paging import PageQuery, equal_where_given, newest_first
-from intarsia_store.tables import graphs, job_events, jobs
+from intarsia_store.tables.fleet import graphs, job_events, jobs
 from intarsia_store.transitions import UNFINISHED_JOB, add_event, end_job, lock_job, no_such_job, queue_tasks
 
 _SUMMARIES = select(

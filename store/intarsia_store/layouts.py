@@ -13,7 +13,7 @@ from intarsia.jobs import TensorLayout
 from intarsia_store.database import Database
 from intarsia_store.devices import on_device
 from intarsia_store.paging import PageQuery, equal_where_given, newest_first
-from intarsia_store.tables import layouts
+from intarsia_store.tables.records import layouts
 
 
 class LayoutQuery(PageQuery):

@@ -12,7 +12,7 @@ from intarsia.rules import Spec
 from intarsia_store.database import Database, Now, as_datetime, upsert
 from intarsia_store.errors import NotFoundError
 from intarsia_store.paging import PageQuery, equal_where_given, newest_first
-from intarsia_store.tables import specs
+from intarsia_store.tables.records import specs
 
 
 class SpecQuery(PageQuery):

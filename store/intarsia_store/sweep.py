@@ -8,7 +8,7 @@ from intarsia.api.jobs import JobState
 from intarsia_store.broker import Broker, Message
 from intarsia_store.database import Database, Now
 from intarsia_store.routing import SHARED_POOL, queue_name
-from intarsia_store.tables import jobs, tasks, workers
+from intarsia_store.tables.fleet import jobs, tasks, workers
 from intarsia_store.transitions import RESEND_AFTER_MS, UNFINISHED_JOB, end_job, lock_job, requeue_task
 
 MAX_LOSSES = 3

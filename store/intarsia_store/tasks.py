@@ -19,7 +19,7 @@ from intarsia.tuning.contract import Advance, Finish, Json, TaskKind
 from intarsia_store.broker import Broker, Message
 from intarsia_store.database import Database, Now
 from intarsia_store.layouts import store_layouts
-from intarsia_store.tables import jobs, tasks
+from intarsia_store.tables.fleet import jobs, tasks
 from intarsia_store.transitions import (
     UNFINISHED_TASK,
     LockedJob,

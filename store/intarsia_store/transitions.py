@@ -18,7 +18,7 @@ from intarsia_store.broker import Message
 from intarsia_store.database import Now
 from intarsia_store.errors import NotFoundError
 from intarsia_store.routing import queue_name
-from intarsia_store.tables import job_events, jobs, tasks
+from intarsia_store.tables.fleet import job_events, jobs, tasks
 
 RESEND_AFTER_MS = 10_000
 UNFINISHED_TASK = tasks.c.state.in_(("queued", "running"))

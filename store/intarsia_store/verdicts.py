@@ -6,7 +6,7 @@ from sqlalchemy import Connection, select
 
 from intarsia.tuning.contract import Json
 from intarsia_store.database import Database, Now, upsert
-from intarsia_store.tables import verdicts
+from intarsia_store.tables.records import verdicts
 
 
 def store_verdict(connection: Connection, job_id: str, device_fingerprint: str, key: str, verdict: Json) -> None:

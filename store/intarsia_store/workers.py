@@ -10,7 +10,7 @@ from sqlalchemy import select, update
 from intarsia.api.workers import DeviceOffer, Worker
 from intarsia_store.database import Database, Now, as_datetime, upsert
 from intarsia_store.devices import store_device
-from intarsia_store.tables import tasks, workers
+from intarsia_store.tables.fleet import tasks, workers
 from intarsia_store.tasks import LEASE_MS
 
 

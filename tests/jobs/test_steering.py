@@ -118,4 +118,4 @@ def test_the_commands(model, service, tmp_path):
         assert "refused: c.Tanh" in text
         assert "an exclusion keeps 'b/act' from c" in text
         assert "nearest valid name" in error_of(command("explain", job["id"], "b/atc"), 2)
-    assert "pinned to both" in error_of(command("tune", model, "--pin", "a/act=c", "--pin", "a/act=openvino"), 2)
+    assert "both c and openvino" in error_of(command("tune", model, "--pin", "a/act=c", "--pin", "a/act=openvino"), 2)

@@ -10,7 +10,7 @@ from intarsia.devices.device import Device
 from intarsia.jobs import JobOptions, JobResult, Measurement, Outcome, PartitionReport, TensorLayout
 from intarsia.tuning.contract import Finish
 from intarsia_store.routing import SHARED_POOL, queues_served
-from intarsia_store.tables import tasks
+from intarsia_store.tables.fleet import tasks
 
 CPU = Device(kind="cpu", model="Test CPU", isa="avx2")
 OTHER_CPU = Device(kind="cpu", model="Other CPU", isa="avx512")

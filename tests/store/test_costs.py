@@ -3,7 +3,7 @@ from sqlalchemy import select, update
 
 from intarsia.jobs import Outcome
 from intarsia_store.costs import CostQuery
-from intarsia_store.tables import costs
+from intarsia_store.tables.records import costs
 from tests.store.samples import CPU, CPU_OFFER, GPU, measurement
 
 

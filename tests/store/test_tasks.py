@@ -9,7 +9,7 @@ from intarsia_store.errors import ConflictError
 from intarsia_store.layouts import LayoutQuery
 from intarsia_store.routing import SHARED_POOL, private_pool
 from intarsia_store.sweep import MAX_LOSSES, sweep
-from intarsia_store.tables import workers
+from intarsia_store.tables.fleet import workers
 from intarsia_store.tasks import LeaseLost
 from tests.store.samples import (
     CPU,

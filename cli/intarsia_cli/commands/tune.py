@@ -11,12 +11,13 @@ import typer
 from intarsia.devices.device import DeviceKind, Precision
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia_cli.arguments import (
-    DimsOption,
     JsonOption,
     ModelArgument,
+    assignments,
     check_output_file,
     model_file,
-    parse_dims,
+    one_each,
+    parse_sizes,
     readable_file,
 )
 from intarsia_cli.signals import Interrupted, interruptible
@@ -33,11 +34,17 @@ def tune(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="PLAN", help="Default: <model stem>.plan.")
     ] = None,
-    dims: DimsOption = None,
+    dims: Annotated[
+        list[str] | None,
+        typer.Option("--dim", metavar="NAME=SIZE[,SIZE...]", help="The sizes of a symbolic dimension. Repeatable."),
+    ] = None,
     inputs: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Sample inputs, by tensor name. Default: seeded ones.")
     ] = None,
     device: Annotated[DeviceKind | None, typer.Option(help="Default: CUDA if present.")] = None,
+    device_model: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Part of the model name, to pick among mixed devices.")
+    ] = None,
     threads: Annotated[int | None, typer.Option(metavar="N", help="Default: the usable cores.")] = None,
     precision: Annotated[Precision | None, typer.Option(help="Default: the model's own.")] = None,
     tolerance: Annotated[
@@ -57,6 +64,23 @@ def tune(
     excludes: Annotated[
         list[str] | None, typer.Option("--exclude", metavar="NODE=BACKEND", help="The opposite of --pin. Repeatable.")
     ] = None,
+    layouts: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--layout", metavar="TENSOR=MODE", help="An input's or output's order: default, auto or {0,1}. Repeatable."
+        ),
+    ] = None,
+    mesh: Annotated[str | None, typer.Option(metavar="x=2,y=4", help="Shard the model over these devices.")] = None,
+    placements: Annotated[
+        list[str] | None,
+        typer.Option("--place", metavar="TENSOR=PLACEMENT", help="As in 'w=S[0], R'. Needs --mesh. Repeatable."),
+    ] = None,
+    memory_limit: Annotated[int | None, typer.Option(metavar="BYTES", help="On each device of the mesh.")] = None,
+    links: Annotated[
+        list[str] | None,
+        typer.Option("--link", metavar="AXIS=US,GB/S", help="A mesh axis's latency and bandwidth. Repeatable."),
+    ] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Measure again, and replace the stored costs.")] = False,
     server: Annotated[
         str | None, typer.Option(metavar="URL", help="A running service. Default: start one for this call.")
     ] = None,
@@ -69,16 +93,23 @@ def tune(
 
     with errors_as_json(as_json):
         options = _job_options(
-            dims=parse_dims(dims),
+            dims={name: sizes if len(sizes) > 1 else sizes[0] for name, sizes in parse_sizes(dims).items()},
             device=device,
+            device_model=device_model,
             threads=threads,
             precision=precision,
             tolerance=tolerance,
             budget=budget,
             backends=backends or [],
             specs=[read_spec(path).to_data() for path in specs or []],
-            pins=_pins(pins),
-            excludes=_assignments("--exclude", excludes),
+            pins=one_each("--pin", pins, "op:Conv=c"),
+            excludes=assignments("--exclude", excludes, "op:Conv=c"),
+            layouts=one_each("--layout", layouts, "image=auto"),
+            mesh=mesh,
+            placements=one_each("--place", placements, "'weight=S[0], R'"),
+            memory_limit=memory_limit,
+            links={axis: _link(text) for axis, text in one_each("--link", links, "x=5,300").items()},
+            fresh=fresh,
         )
         if inputs is not None:
             readable_file(inputs, "--inputs")
@@ -99,22 +130,11 @@ def tune(
         print_report(job, file.name, plan)
 
 
-def _assignments(flag: str, texts: list[str] | None) -> dict[str, list[str]]:
-    backends: dict[str, list[str]] = {}
-    for text in dict.fromkeys(texts or []):
-        selector, _, backend = text.rpartition("=")
-        if not selector or not backend:
-            raise BadInputError(f"{flag} is {text!r}; give nodes and a backend, as in {flag} op:Conv=c")
-        backends.setdefault(selector, []).append(backend)
-    return backends
-
-
-def _pins(texts: list[str] | None) -> dict[str, str]:
-    assigned = _assignments("--pin", texts)
-    for selector, backends in assigned.items():
-        if len(backends) > 1:
-            raise BadInputError(f"{selector!r} cannot be pinned to both {backends[0]} and {backends[1]}; drop one pin")
-    return {selector: backend for selector, (backend,) in assigned.items()}
+def _link(text: str) -> dict[str, str]:
+    latency, comma, bandwidth = text.partition(",")
+    if not comma:
+        raise BadInputError(f"--link gives {text!r}; give microseconds and gigabytes a second, as in --link x=5,300")
+    return {"latency_us": latency.strip(), "gigabytes_per_second": bandwidth.strip()}
 
 
 def _job_options(**fields: Any) -> JobOptions:
@@ -126,7 +146,10 @@ def _job_options(**fields: Any) -> JobOptions:
         return JobOptions(**fields)
     except ValidationError as error:
         first = error.errors()[0]
-        flag = str(first["loc"][0]).replace("dims", "dim").replace("backends", "backend")
+        if not first["loc"]:
+            raise BadInputError(f"--{first['ctx']['error']}".replace("dims", "dim", 1)) from None
+        flag = str(first["loc"][0]).replace("_", "-")
+        flag = flag[:-1] if flag in ("dims", "backends", "specs", "links") else flag
         raise BadInputError(f"--{flag} is {first['input']!r}: {first['msg'].lower()}") from None
 
 

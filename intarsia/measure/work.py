@@ -1,0 +1,27 @@
+"""How much a region computes and moves, whatever runs it."""
+
+from __future__ import annotations
+
+import math
+
+from intarsia.graph.ir import Graph, Node, ValueType
+
+_LARGEST_PARAMETER = 8  # elements; such a constant is a scalar or a shape, not a weight
+
+
+def multiplies_of(region: Graph, node: Node) -> int:
+    if node.kind not in ("Conv", "Gemm", "MatMul") or not region.is_static(node):
+        return 0
+    left, right, result = (region.types[name].dims for name in (*node.inputs[:2], node.outputs[0]))
+    depth = math.prod(right[1:]) if node.op == "Conv" else left[0 if node.attr("transA", 0) else -1]
+    return math.prod(result) * depth
+
+
+def flops_of(region: Graph) -> int:
+    return 2 * sum(multiplies_of(region, node) for node in region.nodes)
+
+
+def boundary_types(region: Graph) -> list[ValueType]:
+    """Of the static inputs, weights and outputs."""
+    weights = [name for name, value in region.constants.items() if value.size > _LARGEST_PARAMETER]
+    return [region.types[name] for name in (*region.inputs, *weights, *region.outputs) if region.types[name].static]

@@ -1,0 +1,81 @@
+"""Specs, costs, verdicts and layouts."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+_SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+
+
+def upgrade() -> None:
+    op.create_table(
+        "specs",
+        sa.Column("id", _SERIAL, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("spec", sa.Text, nullable=False),
+        sa.Column("created_ms", sa.BigInteger, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_specs"),
+        sa.UniqueConstraint("name", "version", name="uq_specs_name_version"),
+    )
+
+    op.create_table(
+        "costs",
+        sa.Column("id", _SERIAL, nullable=False),
+        sa.Column("key", sa.Text, nullable=False),
+        sa.Column("schedule", sa.Text, nullable=False),
+        sa.Column("graph_id", sa.Text, nullable=False),
+        sa.Column("outcome", sa.Text, nullable=False),
+        sa.Column("cost_ns", sa.BigInteger),
+        sa.Column("spread_ns", sa.BigInteger),
+        sa.Column("tolerance", sa.Double, nullable=False),
+        sa.Column("samples", sa.Integer, nullable=False),
+        sa.Column("detail", sa.Text, nullable=False),
+        sa.Column("backend", sa.Text, nullable=False),
+        sa.Column("backend_version", sa.Text, nullable=False),
+        sa.Column("ops", sa.Text, nullable=False),
+        sa.Column("signature", sa.Text, nullable=False),
+        sa.Column("family", sa.Text, nullable=False),
+        sa.Column("shapes", sa.Text, nullable=False),
+        sa.Column("flops", sa.BigInteger, nullable=False),
+        sa.Column("traffic_bytes", sa.BigInteger, nullable=False),
+        sa.Column("device_fingerprint", sa.Text, nullable=False),
+        sa.Column("threads", sa.Integer, nullable=False),
+        sa.Column("precision", sa.Text, nullable=False),
+        sa.Column("source", sa.Text, nullable=False),
+        sa.Column("job_id", sa.Text),
+        sa.Column("created_ms", sa.BigInteger, nullable=False),
+        sa.Column("expires_ms", sa.BigInteger),
+        sa.PrimaryKeyConstraint("id", name="pk_costs"),
+        sa.UniqueConstraint("key", "schedule", "graph_id", name="uq_costs_key_schedule_graph_id"),
+    )
+    op.create_index("ix_costs_job_id", "costs", ["job_id"])
+
+    op.create_table(
+        "verdicts",
+        sa.Column("key", sa.Text, nullable=False),
+        sa.Column("verdict", sa.Text, nullable=False),
+        sa.Column("device_fingerprint", sa.Text, nullable=False),
+        sa.Column("job_id", sa.Text, nullable=False),
+        sa.Column("created_ms", sa.BigInteger, nullable=False),
+        sa.PrimaryKeyConstraint("key", name="pk_verdicts"),
+    )
+
+    op.create_table(
+        "layouts",
+        sa.Column("id", _SERIAL, nullable=False),
+        sa.Column("job_id", sa.Text, nullable=False),
+        sa.Column("graph_id", sa.Text, nullable=False),
+        sa.Column("device_fingerprint", sa.Text, nullable=False),
+        sa.Column("tensor", sa.Text, nullable=False),
+        sa.Column("shape", sa.Text, nullable=False),
+        sa.Column("axis_order", sa.Text, nullable=False),
+        sa.Column("layout", sa.Text, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_layouts"),
+        sa.ForeignKeyConstraint(["graph_id"], ["graphs.id"], name="fk_layouts_graph_id"),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_layouts_job_id", ondelete="CASCADE"),
+    )
+    op.create_index("ix_layouts_graph_id", "layouts", ["graph_id"])
+    op.create_index("ix_layouts_job_id", "layouts", ["job_id"])

@@ -1,0 +1,76 @@
+"""What is kept for later: specs, costs, verdicts and layouts."""
+
+from __future__ import annotations
+
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, Table, UniqueConstraint
+
+from intarsia_store.tables.base import AnyText, JsonText, Serial, metadata
+
+specs = Table(
+    "specs",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("name", AnyText, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("spec", JsonText, nullable=False),
+    Column("created_ms", BigInteger, nullable=False),
+    UniqueConstraint("name", "version"),
+)
+
+# No foreign keys: costs outlive their jobs and graphs.
+costs = Table(
+    "costs",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("key", AnyText, nullable=False),
+    Column("schedule", AnyText, nullable=False),
+    Column("graph_id", AnyText, nullable=False),  # empty for every graph; a NULL would escape the unique constraint
+    Column("outcome", AnyText, nullable=False),
+    Column("cost_ns", BigInteger),
+    Column("spread_ns", BigInteger),
+    Column("tolerance", Double, nullable=False),
+    Column("samples", Integer, nullable=False),
+    Column("detail", AnyText, nullable=False),
+    Column("backend", AnyText, nullable=False),
+    Column("backend_version", AnyText, nullable=False),
+    Column("ops", AnyText, nullable=False),
+    Column("signature", AnyText, nullable=False),
+    Column("family", AnyText, nullable=False),
+    Column("shapes", JsonText, nullable=False),
+    Column("flops", BigInteger, nullable=False),
+    Column("traffic_bytes", BigInteger, nullable=False),
+    Column("device_fingerprint", AnyText, nullable=False),
+    Column("threads", Integer, nullable=False),
+    Column("precision", AnyText, nullable=False),
+    Column("source", AnyText, nullable=False),
+    Column("job_id", AnyText),
+    Column("created_ms", BigInteger, nullable=False),
+    Column("expires_ms", BigInteger),
+    UniqueConstraint("key", "schedule", "graph_id"),
+    Index(None, "job_id"),
+)
+
+verdicts = Table(
+    "verdicts",
+    metadata,
+    Column("key", AnyText, primary_key=True),
+    Column("verdict", JsonText, nullable=False),
+    Column("device_fingerprint", AnyText, nullable=False),
+    Column("job_id", AnyText, nullable=False),
+    Column("created_ms", BigInteger, nullable=False),
+)
+
+layouts = Table(
+    "layouts",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("job_id", AnyText, ForeignKey("jobs.id", ondelete="CASCADE"), nullable=False),
+    Column("graph_id", AnyText, ForeignKey("graphs.id"), nullable=False),
+    Column("device_fingerprint", AnyText, nullable=False),
+    Column("tensor", AnyText, nullable=False),
+    Column("shape", JsonText, nullable=False),
+    Column("axis_order", JsonText, nullable=False),
+    Column("layout", AnyText, nullable=False),
+    Index(None, "job_id"),
+    Index(None, "graph_id"),
+)
