@@ -12,7 +12,7 @@ from intarsia.api.costs import CompilerTarget, CostValue
 
 class CandidateRequest(CompilerTarget):
     spec: str | dict[str, Any] = Field(description="In full, or a stored one as NAME or NAME@VERSION")
-    dims: Dims = {}
+    dims: Dims = Field(default={})
 
 
 class ListedCandidate(BaseModel):
