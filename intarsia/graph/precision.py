@@ -1,0 +1,194 @@
+"""Converts an imported graph to another floating-point type.
+
+Inputs and outputs keep their names and types, and nodes their names. A Cast is added wherever two types meet. A
+converted constant gets a new name, since the model as written, which stays the reference, still needs the old one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import onnx
+from onnx import helper
+
+from intarsia.devices.device import Precision
+from intarsia.graph.ir import BFLOAT16, HALF_TYPES, Array, DType, Graph, Node, ValueType
+from intarsia.graph.mapped import spill
+from intarsia.graph.protos import schema_of
+
+FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
+STORAGE_TYPES: dict[Precision, DType] = {"fp32": FLOAT32, "tf32": FLOAT32, "fp16": FLOAT16, "bf16": BFLOAT16}
+
+# Short of float16's 65504, so that a mask plus an attention score is still finite.
+_LIMITS = {FLOAT16: 64000.0, BFLOAT16: float(ml_dtypes.finfo(BFLOAT16).max)}
+_AS_GOOD_AS_INFINITE = 1e30
+_NEED_EVERY_DIGIT = frozenset({"Sin", "Cos", "Tan", "Floor", "Ceil", "Round", "Mod"})
+_SOFTMAXES = ("Softmax", "LogSoftmax")
+
+
+def own_precision(graph: Graph) -> Precision:
+    used = {graph.types[name].dtype for node in graph.nodes for name in node.reads + node.writes}
+    return "bf16" if BFLOAT16 in used else "fp16" if FLOAT16 in used else "fp32"
+
+
+def with_precision(graph: Graph, precision: Precision) -> Graph:
+    """The graph itself if it already has that precision. Float64 tensors are never converted."""
+    dtype = STORAGE_TYPES[precision]
+    return graph if dtype == STORAGE_TYPES[own_precision(graph)] else _Converter(graph, dtype).convert()
+
+
+def _sums_products(graph: Graph, node: Node) -> bool:
+    """An outer product does not count: rotary embeddings make their angles with one."""
+    if node.kind == "MatMul":
+        return (graph.types[node.inputs[0]].shape or (0,))[-1] != 1
+    return node.kind in ("Gemm", "Conv", "ConvTranspose", "Einsum")
+
+
+def _with_feeders(graph: Graph, nodes: Iterable[Node]) -> set[Node]:
+    """These nodes and all that lead to them, back to the nearest matrix products and convolutions."""
+    found = set(nodes)
+    for node in reversed(graph.nodes):
+        if node in found:
+            feeders = (graph.nodes[graph.producer[name]] for name in node.reads if name in graph.producer)
+            found.update(feeder for feeder in feeders if not _sums_products(graph, feeder))
+    return found
+
+
+def _rounded(value: Array, dtype: DType) -> Array:
+    wide = value.astype(FLOAT32, copy=False)
+    if dtype == FLOAT32:
+        return wide
+    result = np.where(np.isinf(wide), wide, np.clip(wide, -_LIMITS[dtype], _LIMITS[dtype])).astype(dtype)
+    if value.size == 1 and wide.any() and not result.any():
+        # An epsilon that vanished would let a normalisation divide by zero.
+        return np.asarray(np.sign(wide) * float(ml_dtypes.finfo(dtype).smallest_subnormal)).astype(dtype)
+    return result
+
+
+class _Converter:
+    def __init__(self, graph: Graph, dtype: DType) -> None:
+        self._graph, self._dtype = graph, dtype
+        self._others = {FLOAT32, *HALF_TYPES} - {dtype}
+        self._nodes: list[Node] = []
+        self._types = dict(graph.types)
+        self._constants: dict[str, Array] = {}
+        self._made: dict[str, str] = {}  # the new name of each result that has one
+        self._copies: dict[tuple[str, DType, bool], str] = {}
+        self._public = {*graph.outputs, *(name for node in graph.nodes for name in node.captures)}
+        narrows = dtype != FLOAT32
+        self._exact = _with_feeders(graph, filter(self._needs_every_digit, graph.nodes)) if narrows else set()
+        self._scoring = _with_feeders(graph, (n for n in graph.nodes if n.kind in _SOFTMAXES)) if narrows else set()
+
+    def convert(self) -> Graph:
+        for node in self._graph.nodes:
+            self._add(node, self._converts(node))
+        constants = {**self._graph.constants, **self._constants}
+        return replace(
+            self._graph, nodes=tuple(self._nodes), types=self._types, constants=constants
+        ).without_dead_nodes()
+
+    def _changes(self, name: str) -> bool:
+        return bool(name) and self._graph.types[name].dtype in self._others
+
+    def _needs_every_digit(self, node: Node) -> bool:
+        """Angles, and floats that become whole numbers."""
+        result = self._graph.types[node.writes[0]].dtype
+        to_integer = node.kind == "Cast" and result is not None and result.kind in "iu"
+        return (to_integer or node.kind in _NEED_EVERY_DIGIT) and any(map(self._changes, node.reads))
+
+    def _converts(self, node: Node) -> bool:
+        graph = self._graph
+        if node in self._exact or node.domain or node.random or not graph.is_static(node) or "uantize" in node.op:
+            return False
+        if node.kind == "Cast":
+            return node.outputs[0] not in self._public
+        names_a_type = any(a.name == "dtype" or a.type == onnx.AttributeProto.TENSOR for a in node.attributes.values())
+        return not names_a_type and self._takes_any_float(node) and self._constants_fit(node)
+
+    def _takes_any_float(self, node: Node) -> bool:
+        """Float16 stands for bfloat16 too, which old opsets lack and every backend here computes in float32."""
+        schema = schema_of(node.op, node.domain, self._graph.opsets.get(node.domain, 1))
+        return schema is not None and all(
+            {"tensor(float)", "tensor(float16)"} <= set(formals[min(position, len(formals) - 1)].types)
+            for names, formals in ((node.inputs, schema.inputs), (node.outputs, schema.outputs))
+            for position, name in enumerate(names)
+            if self._changes(name)
+        )
+
+    def _constants_fit(self, node: Node) -> bool:
+        """A mask may be cut to the type's range. Any other large number keeps its node as it is."""
+        if self._dtype != FLOAT16 or node in self._scoring:
+            return True
+        constants = self._graph.constants
+        sizes = (np.abs(constants[name]) for name in node.reads if name in constants and self._changes(name))
+        return not any(((size > _LIMITS[FLOAT16]) & (size < _AS_GOOD_AS_INFINITE)).any() for size in sizes)
+
+    def _add(self, node: Node, converts: bool) -> None:
+        def operand(name: str) -> str:
+            if not self._changes(name):
+                return name
+            if node.kind == "Cast":
+                return self._made.get(name, name)
+            dtype = self._dtype if converts else self._graph.types[name].element
+            return self._copy(name, dtype, may_be_mask=converts and node in self._scoring)
+
+        inputs, attributes = tuple(map(operand, node.inputs)), node.attributes
+        changed = [name for name in node.writes if converts and self._changes(name)]
+        for name in changed:
+            self._made[name] = self._declare(name, self._dtype) if name in self._public else name
+            self._types[self._made[name]] = replace(self._graph.types[name], dtype=self._dtype)
+        if changed and node.kind == "Cast":
+            attributes = {**attributes, **_cast_attributes(self._dtype)}
+        outputs = tuple(self._made.get(name, name) for name in node.outputs)
+        self._nodes.append(replace(node, inputs=inputs, outputs=outputs, attributes=attributes))
+        for name in changed:
+            if name in self._public:
+                self._append("Cast", [self._made[name]], name)
+                self._copies[name, self._types[name].element, False] = name
+
+    def _copy(self, name: str, dtype: DType, may_be_mask: bool) -> str:
+        """The tensor in this type."""
+        source = self._made.get(name, name)
+        if self._types[source].dtype == dtype:
+            return source
+        is_constant = name in self._graph.constants
+        floored = may_be_mask and not is_constant and self._graph.opsets[""] >= 8  # Max broadcasts from then on
+        if (name, dtype, floored) not in self._copies:
+            copy = self._copies[name, dtype, floored] = self._declare(name, dtype)
+            if is_constant:
+                self._constants |= spill({copy: _rounded(self._graph.constants[name], dtype)})
+            else:
+                self._append("Cast", [self._floored(source) if floored else source], copy)
+        return self._copies[name, dtype, floored]
+
+    def _floored(self, name: str) -> str:
+        """A mask would round to minus infinity, and a row that it hides whole would then give NaNs."""
+        dtype = self._types[name].element
+        floor, result = self._declare(name, dtype, "floor"), self._declare(name, dtype, "floored")
+        self._constants[floor] = np.array(-min(_LIMITS[self._dtype], float(ml_dtypes.finfo(dtype).max)), dtype)
+        self._types[floor] = ValueType(dtype, ())
+        self._append("Max", [name, floor], result)
+        return result
+
+    def _declare(self, original: str, dtype: DType, note: str = "") -> str:
+        name = f"{original} ({note or dtype.name})"
+        while name in self._types:
+            name += "'"
+        self._types[name] = replace(self._types[original], dtype=dtype)
+        return name
+
+    def _append(self, op: str, inputs: list[str], output: str) -> None:
+        schema = schema_of(op, "", self._graph.opsets[""])
+        assert schema is not None
+        name = f"{op} of {output}"
+        while name in self._graph.index_of:
+            name += "'"
+        attributes = _cast_attributes(self._types[output].element) if op == "Cast" else {}
+        self._nodes.append(Node(name, op, tuple(inputs), (output,), attributes, version=schema.since_version))
+
+
+def _cast_attributes(dtype: DType) -> dict[str, onnx.AttributeProto]:
+    return {"to": helper.make_attribute("to", helper.np_dtype_to_tensor_dtype(dtype))}
