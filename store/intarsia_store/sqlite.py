@@ -5,6 +5,7 @@ import sqlite3
 from filelock import FileLock
 
 _BUSY_SECONDS = 30
+_MAPPED_BYTES = 16 << 30
 
 
 def connect_sqlite(path: str) -> sqlite3.Connection:
@@ -15,4 +16,5 @@ def connect_sqlite(path: str) -> sqlite3.Connection:
         connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = NORMAL")
     connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")  # look-ups then make no system calls
     return connection

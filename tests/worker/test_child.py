@@ -5,10 +5,10 @@ from contextlib import closing
 import pytest
 
 from intarsia.errors import BadInputError
+from intarsia.isolation.child import Child
+from intarsia.isolation.memory import child_memory_limit
 from intarsia.jobs import Outcome
 from intarsia.tuning.contract import ChildFailedError
-from intarsia_worker.child import Child
-from intarsia_worker.memory import child_memory_limit
 from tests.store.waiting import PATIENCE_SECONDS, has_ended, wait_until
 from tests.worker import misbehaviour
 

@@ -74,7 +74,7 @@ def fleet(store, tmp_path):
         worker.wait()
 
 
-def test_a_job_keeps_one_child_and_its_files_until_it_ends(fleet):
+def test_a_job_keeps_its_files_until_it_ends_and_a_small_child_serves_the_next(fleet):
     fleet.start_worker()
     job = fleet.ended(fleet.submit(JobOptions(inputs=fleet.blob("arrays")), weights=["deep/er/w.bin", "model.onnx"]))
     assert (job.state, job.measured) == ("succeeded", 3)
@@ -82,7 +82,8 @@ def test_a_job_keeps_one_child_and_its_files_until_it_ends(fleet):
     assert plan["weights"] == {"deep/er/w.bin": "bytes of deep/er/w.bin", "model.onnx": "bytes of model.onnx"}
     assert plan["inputs"] == "arrays"
     (child,) = set(plan["children"])
-    wait_until(lambda: has_ended(child) and not Path(plan["folder"]).exists(), "the job to be tidied away")
+    wait_until(lambda: not Path(plan["folder"]).exists(), "the job to be tidied away")
+    assert fleet.plan(fleet.ended(fleet.submit()).id)["children"] == [child, child]
 
 
 @only_embedded

@@ -12,10 +12,10 @@ from pathlib import Path
 from intarsia.api.workers import DeviceOffer
 from intarsia.devices.device import DeviceKind
 from intarsia.errors import BadInputError, IntarsiaError
+from intarsia.isolation.child import Child
+from intarsia.isolation.memory import child_memory_limit
 from intarsia.tuning.contract import ChildFailedError
 from intarsia_store.routing import choose_offer
-from intarsia_worker.child import Child
-from intarsia_worker.memory import child_memory_limit
 from intarsia_worker.timing_lock import TimingLock
 
 _DISCOVERY_SECONDS = 300

@@ -18,6 +18,8 @@ from intarsia_worker.workspace import Workspace
 
 TaskFunction = Callable[[TaskKind, Json, JobContext], Advance | Finish | None]
 
+_SMALL_CHILD_BYTES = 512 << 20
+
 _log = logging.getLogger(__name__)
 
 
@@ -55,13 +57,14 @@ class TaskRunner:
             self._store.tasks.renew(claim)
 
     def forget_ended_jobs(self) -> None:
-        """Remove their files, and end the child, which holds their weights."""
+        """Remove their files, and end the child if it holds much. A small one saves the next job its start."""
         if not self._busy.acquire(blocking=False):
             return
         try:
             if known := self._workspace.job_ids:
                 for job_id in known - self._store.jobs.unfinished(known):
-                    self._bench.child.close()
+                    if self._bench.offer.device.kind != "cpu" or self._bench.child.resident_bytes > _SMALL_CHILD_BYTES:
+                        self._bench.child.close()
                     self._workspace.remove(job_id)
         finally:
             self._busy.release()

@@ -1,4 +1,4 @@
-"""The child's side of `intarsia_worker.child`: it runs the calls that arrive on a socket, one at a time."""
+"""The child's side of `intarsia.isolation.child`: it runs the calls that arrive on a socket, one at a time."""
 
 from __future__ import annotations
 

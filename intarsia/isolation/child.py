@@ -63,6 +63,10 @@ class Child:
             raise value
         return cast("T", value)
 
+    @property
+    def resident_bytes(self) -> int:
+        return 0 if self._process is None else self._process.resident_bytes()
+
     def close(self) -> None:
         """End the process and free its memory. The next call starts another."""
         if self._process is not None:
@@ -79,7 +83,7 @@ class _Process:
         ours, theirs = socket.socketpair()
         with theirs, open(their_output, "wb") as output:
             self._popen = subprocess.Popen(
-                [sys.executable, "-P", "-m", "intarsia_worker.child_main", str(theirs.fileno()), str(os.getpid())],
+                [sys.executable, "-P", "-m", "intarsia.isolation.child_main", str(theirs.fileno()), str(os.getpid())],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -108,7 +112,7 @@ class _Process:
             check()
             if time.monotonic() > deadline:
                 raise ChildFailedError(Outcome.HUNG, f"did not finish within {timeout:g} s")
-            if self._resident_bytes() > self._memory_limit:
+            if self.resident_bytes() > self._memory_limit:
                 detail = f"used more than {self._memory_limit >> 20} MiB; INTARSIA_CHILD_MEMORY_MIB sets that limit"
                 raise ChildFailedError(Outcome.OUT_OF_MEMORY, detail)
         try:
@@ -126,7 +130,7 @@ class _Process:
             os.killpg(self._popen.pid, signal.SIGKILL)
         self._popen.wait()
 
-    def _resident_bytes(self) -> int:
+    def resident_bytes(self) -> int:
         try:
             return self._usage.memory_info().rss
         except psutil.NoSuchProcess:

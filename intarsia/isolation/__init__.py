@@ -1,0 +1,1 @@
+"""Runs functions in a child process, under limits on time and memory."""
