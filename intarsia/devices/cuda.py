@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
-from contextlib import suppress
 from typing import Any
 
 from intarsia.devices.device import Device
+from intarsia.devices.nvml import management_details
 from intarsia.errors import UnavailableError
 
 INSTALL_HINT = "install Intarsia's `cuda` extra (in a clone: pip install '.[cuda]')"
@@ -60,6 +59,11 @@ def cuda_devices() -> list[Device]:
     return [_describe(index) for index in range(_count_devices())]
 
 
+def bus_id(index: int) -> str:
+    """Names a card alike in every process and container of a host, whichever cards each of them sees."""
+    return str(import_cupy().cuda.runtime.deviceGetPCIBusId(index))
+
+
 def architecture_of(properties: dict[str, Any]) -> str:
     return f"sm_{properties['major']}{properties['minor']}"
 
@@ -71,25 +75,7 @@ def _describe(index: int) -> Device:
     details = {
         "multiprocessors": str(properties["multiProcessorCount"]),
         "driver": f"CUDA {major}.{rest // 10}",
-        **_management_details(runtime.deviceGetPCIBusId(index)),
+        **management_details(bus_id(index)),
     }
     model = properties["name"].decode(errors="replace")
     return Device(kind="cuda", model=model, isa=architecture_of(properties), details=details, index=index)
-
-
-def _management_details(bus_id: str) -> dict[str, str]:
-    """What only NVML knows, as far as it can be read. NVML numbers cards differently, so they are found by bus."""
-    try:
-        nvml = importlib.import_module("pynvml")
-    except ImportError:
-        return {}
-    details = {}
-    with suppress(nvml.NVMLError):
-        nvml.nvmlInit()
-        try:
-            details["driver_release"] = nvml.nvmlSystemGetDriverVersion()
-            milliwatts = nvml.nvmlDeviceGetEnforcedPowerLimit(nvml.nvmlDeviceGetHandleByPciBusId(bus_id))
-            details["power_limit"] = f"{milliwatts // 1000} W"
-        finally:
-            nvml.nvmlShutdown()
-    return details

@@ -1,21 +1,22 @@
 """Holds memory and runs launches on one GPU.
 
-All of an engine's work goes to its own non-blocking stream, which nothing orders against the caller's. So every
-copy that touches a caller's array first waits for the caller's current stream, and is waited for in turn.
+Launches are made and captured on the engine's own non-blocking stream. Copies and replays go there too, except
+while the engine serves arrays of the caller's: then they go to the caller's stream, and the host waits for nothing.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from intarsia.devices.cuda import architecture_of, current_device, import_cupy
-from intarsia.errors import IntarsiaError
+from intarsia.devices.cuda import architecture_of, bus_id, current_device, import_cupy
+from intarsia.devices.cuda_graphs import Blocking, CudaSegment, Recording
+from intarsia.devices.engine import Seat
+from intarsia.devices.nvml import others_computed
 from intarsia.graph.ir import Array, ValueType
 
 CudaLaunch = Callable[["CudaEngine"], None]
@@ -28,18 +29,25 @@ _MAX_WARM_REPEATS = 200
 _MAX_COLD_REPEATS = 16  # each pays for a sweep of the cache
 
 
+@contextmanager
+def _room_for(what: str) -> Iterator[None]:
+    """A `MemoryError` is stored as an outcome of its own, and no crash."""
+    try:
+        yield
+    except import_cupy().cuda.runtime.CUDARuntimeError as error:
+        if error.status == _OUT_OF_MEMORY:
+            raise MemoryError(f"the GPU has no room for {what}") from error
+        raise
+
+
 class CudaMemory:
     """Not from CuPy's pool, which would hand a freed block out again while another stream still used it."""
 
     def __init__(self, nbytes: int) -> None:
         self._cupy = import_cupy()
         self.nbytes = nbytes
-        try:
+        with _room_for(f"{nbytes} more bytes"):
             self._block = self._cupy.cuda.Memory(max(nbytes, 1))
-        except self._cupy.cuda.runtime.CUDARuntimeError as error:
-            if error.status == _OUT_OF_MEMORY:
-                raise MemoryError(f"the GPU has no room for {nbytes} more bytes") from error
-            raise
 
     @property
     def pointer(self) -> int:
@@ -63,10 +71,33 @@ class CudaEngine:
         self._cache_bytes: int = properties["l2CacheSize"]
         self._sweep: CudaMemory | None = None
         self.stream = self._cupy.cuda.Stream(non_blocking=True)
+        self._queue = self.stream  # of copies and replays
+        self._handover = self._cupy.cuda.Event(disable_timing=True)
 
     def current(self) -> Any:
         """A context in which this thread uses the engine's device."""
         return self._cupy.cuda.Device(self.index)
+
+    @contextmanager
+    def callers_stream(self) -> Iterator[None]:
+        if self._queue is not self.stream:
+            yield
+            return
+        with self.current():
+            # The arena's last user may have had another stream, and so may its next.
+            self._queue = self._cupy.cuda.get_current_stream()
+            try:
+                self._queue.wait_event(self.stream.record(self._handover))
+                yield
+            finally:
+                caller, self._queue = self._queue, self.stream
+                self.stream.wait_event(caller.record(self._handover))
+
+    def wait(self) -> None:
+        self._queue.synchronize()
+
+    def disturbed(self, since: float) -> bool:
+        return others_computed(bus_id(self.index), since)
 
     def allocate(self, nbytes: int) -> CudaMemory:
         with self.current():
@@ -76,33 +107,25 @@ class CudaEngine:
         return memory
 
     def upload(self, array: Array) -> CudaMemory:
-        dense = np.ascontiguousarray(array)
         with self.current():
-            memory = CudaMemory(dense.nbytes)
-            self._copy(memory.pointer, dense.ctypes.data, dense.nbytes, self._runtime.memcpyHostToDevice)
-            self.stream.synchronize()
+            memory = CudaMemory(array.nbytes)
+        self._send(memory.pointer, array)
         return memory
 
     def write(self, view: Any, array: Any) -> None:
         assert (array.shape, array.dtype) == (view.shape, view.dtype), "the copy is of raw bytes"
-        with self.current():
-            if self.owns(array):
-                dense = self._borrow(array)
-                self._copy(_address(view), _address(dense), view.nbytes, self._runtime.memcpyDeviceToDevice)
-                # The caller may overwrite the array next, or its pool may reuse it.
-                self._cupy.cuda.get_current_stream().wait_event(self.stream.record())
-            else:
-                dense = np.ascontiguousarray(array)
-                self._copy(_address(view), dense.ctypes.data, view.nbytes, self._runtime.memcpyHostToDevice)
-                self.stream.synchronize()  # a copy from pinned memory would still be reading it
+        if not self.owns(array):
+            return self._send(_address(view), array)
+        with self.callers_stream():
+            dense = self._cupy.asarray(array, order="C")
+            self._copy(_address(view), _address(dense), view.nbytes, self._runtime.memcpyDeviceToDevice)
 
     def read(self, view: Any) -> Array:
-        """It also takes a caller's array, which a step on the host may need."""
         result = np.empty(view.shape, view.dtype)
         with self.current():
-            dense = self._borrow(view)
+            dense = self._cupy.asarray(view, order="C")
             self._copy(result.ctypes.data, _address(dense), view.nbytes, self._runtime.memcpyDeviceToHost)
-            self.stream.synchronize()
+            self.wait()
         return result
 
     def owns(self, array: Any) -> bool:
@@ -111,37 +134,35 @@ class CudaEngine:
     def clone(self, view: Any, on_device: bool) -> Any:
         if not on_device:
             return self.read(view)
-        with self.current():
-            # The pool may give a block that work queued on the caller's stream still uses.
-            result = self._borrow(self._cupy.empty(view.shape, view.dtype))
-            self._copy(_address(result), _address(view), view.nbytes, self._runtime.memcpyDeviceToDevice)
-            self.stream.synchronize()
+        with self.callers_stream():
+            result = self._cupy.empty(view.shape, view.dtype)
+            self.write(result, view)
         return result
 
     def segment(self, steps: Sequence[Sequence[CudaLaunch]]) -> CudaSegment:
-        return CudaSegment(self, steps)
+        return CudaSegment([self], steps, [Seat(0)] * len(steps))
+
+    def branches(self, steps: Sequence[Sequence[CudaLaunch]], seats: Sequence[Seat]) -> CudaSegment:
+        if any(isinstance(launch, Blocking) for step in steps for launch in step):
+            return self.segment(steps)  # lanes cannot reach from one graph into the next
+        with self.current():
+            sides = [CudaEngine() for _ in range(max(seat.lane for seat in seats))]
+        return CudaSegment([self, *sides], steps, seats)
 
     def execute(self, launches: Sequence[CudaLaunch]) -> None:
         """Run the launches one by one, and wait for them."""
-        with self.current():
+        with self.current(), _room_for("a kernel"):
             for launch in launches:
                 launch(self)
             self.stream.synchronize()
 
-    def capture(self, launches: Sequence[CudaLaunch]) -> Any:
-        """Record the launches as a CUDA graph without running them. Their memory and code must outlive it."""
+    def capture(self, launches: Sequence[CudaLaunch]) -> Recording:
+        with self.current(), _room_for("a CUDA graph"):
+            return Recording(self, launches)
+
+    def replay(self, recording: Recording) -> None:
         with self.current():
-            self.stream.begin_capture()
-            try:
-                for launch in launches:
-                    launch(self)
-            except BaseException:
-                with suppress(self._runtime.CUDARuntimeError):
-                    self.stream.end_capture()  # or the stream would stay unusable
-                raise
-            graph = self.stream.end_capture()
-            graph.upload(self.stream)
-        return graph
+            recording.launch(self._queue)
 
     def stopwatch(self, launches: Sequence[CudaLaunch], inputs: Sequence[Any], model_bytes: int) -> Callable[[], float]:
         """Events are too coarse for one small kernel, so a sample is a graph of repeats that lasts about 1 ms."""
@@ -158,7 +179,7 @@ class CudaEngine:
             elapsed = self._time(work) - (0 if overhead is None else self._time(overhead))
             return max(elapsed, _EVENT_RESOLUTION_US) / repeats
 
-        return partial(sample, (launches, inputs))
+        return partial(sample, inputs)
 
     def _cooling(self, inputs: Sequence[Any], model_bytes: int) -> list[CudaLaunch]:
         """Work that pushes weights out of the L2 cache, as the rest of the model would, and reads the inputs back."""
@@ -175,7 +196,7 @@ class CudaEngine:
 
         return [cool]
 
-    def _time(self, graph: Any) -> float:
+    def _time(self, graph: Recording) -> float:
         cuda = self._cupy.cuda
         with self.current():
             start, stop = cuda.Event(), cuda.Event()
@@ -187,60 +208,15 @@ class CudaEngine:
             stop.synchronize()
             return float(cuda.get_elapsed_time(start, stop)) * 1000
 
-    def _borrow(self, array: Any) -> Any:
-        """The array in row-major order, for use after all that the caller's stream has been given so far."""
-        dense = self._cupy.asarray(array, order="C")
-        self.stream.wait_event(self._cupy.cuda.get_current_stream().record())
-        return dense
+    def _send(self, target: int, array: Array) -> None:
+        dense = np.ascontiguousarray(array)
+        with self.current():
+            self._copy(target, dense.ctypes.data, dense.nbytes, self._runtime.memcpyHostToDevice)
+            self.wait()  # a copy from pinned memory would still be reading it
 
     def _copy(self, target: int, source: int, nbytes: int, direction: int) -> None:
         if nbytes:
-            self._runtime.memcpyAsync(target, source, nbytes, direction, self.stream.ptr)
-
-
-class CudaSegment:
-    """Its first run is direct, which lets the libraries finish their lazy set-up. Later runs replay one graph."""
-
-    def __init__(self, engine: CudaEngine, steps: Sequence[Sequence[CudaLaunch]]) -> None:
-        self._engine = engine
-        self._steps = [list(step) for step in steps]
-        self._launches = [launch for step in self._steps for launch in step]
-        self._graph: Any = None
-        self._marked: tuple[Any, list[Any]] | None = None  # a graph with an event round each step, and the events
-
-    def run(self) -> None:
-        engine = self._engine
-        if self._graph is not None:
-            with engine.current():
-                self._graph.launch(engine.stream)
-        elif self._launches:
-            engine.execute(self._launches)
-            self._graph = engine.capture(self._launches)
-
-    def profile(self) -> list[float]:
-        """The events are nodes of a graph. Between direct launches they would time Python instead."""
-        engine, cuda = self._engine, import_cupy().cuda
-        with engine.current():
-            if self._marked is None:
-                events = [cuda.Event() for _ in range(len(self._steps) + 1)]
-                launches: list[CudaLaunch] = [partial(_mark, events[0])]
-                for step, event in zip(self._steps, events[1:], strict=True):
-                    launches += [*step, partial(_mark, event)]
-                self._marked = engine.capture(launches), events
-            graph, events = self._marked
-            graph.launch(engine.stream)
-            engine.stream.synchronize()
-            return [cuda.get_elapsed_time(*pair) * 1000 for pair in itertools.pairwise(events)]
-
-
-def _mark(event: Any, engine: CudaEngine) -> None:
-    # During capture, CuPy's own `record` makes only a dependency, which has no time.
-    from cuda.bindings import driver
-
-    external = int(driver.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL)
-    (status,) = driver.cuEventRecordWithFlags(event.ptr, engine.stream.ptr, external)
-    if status:
-        raise IntarsiaError(f"recording an event in a CUDA graph failed with {status.name}")
+            self._runtime.memcpyAsync(target, source, nbytes, direction, self._queue.ptr)
 
 
 def _address(array: Any) -> int:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
 
 from intarsia.graph.ir import Array, ValueType
 
@@ -31,7 +33,7 @@ class Segment(Protocol):
     """Launches that run in order with no return to Python: a list of native calls, or a CUDA graph."""
 
     def run(self) -> None:
-        """Start the work. It has finished by the time `Engine.read` or `Engine.clone` returns."""
+        """Start the work. `Engine.read` and `Engine.clone` come after it."""
 
     def profile(self) -> list[float]:
         """Run once, and give each step's time in microseconds."""
@@ -55,7 +57,7 @@ class Engine(Protocol):
         """Whether this is an array on an accelerator, as opposed to the host's."""
 
     def clone(self, view: Any, on_device: bool) -> Any:
-        """A finished copy that the caller keeps."""
+        """A copy that the caller keeps. One on the device may also be made of a host array."""
 
     def segment(self, steps: Sequence[Sequence[Launch]]) -> Segment: ...
 
@@ -65,3 +67,25 @@ class Engine(Protocol):
         The caches are left as a model with `model_bytes` of weights would leave them: the views in `inputs` are
         warm, and weights are only as warm as that much other data allows.
         """
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a step of a segment runs: behind the earlier steps of its lane, and behind the steps in `after`."""
+
+    lane: int
+    after: tuple[int, ...] = ()
+
+
+@runtime_checkable
+class Accelerator(Protocol):
+    """What an engine offers besides, if its device works through queues."""
+
+    def callers_stream(self) -> AbstractContextManager[None]:
+        """Within it, copies and segments join the caller's own queue of work. A caller's array is read only here."""
+
+    def branches(self, steps: Sequence[Sequence[Launch]], seats: Sequence[Seat]) -> Segment:
+        """A segment whose lanes run side by side."""
+
+    def disturbed(self, since: float) -> bool:
+        """Whether another process is known to have computed on the device since that `time.time()`."""

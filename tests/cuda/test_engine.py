@@ -13,12 +13,15 @@ from types import SimpleNamespace
 
 import cupy
 import numpy as np
+import pynvml
 import pytest
 from cuda.pathfinder import find_nvidia_header_directory
 
 from intarsia.backends.cupy import CupyBackend
 from intarsia.devices.cuda import cuda_devices
 from intarsia.devices.cuda_engine import CudaEngine
+from intarsia.devices.cuda_graphs import Blocking
+from intarsia.devices.engine import Seat
 from intarsia.errors import UnavailableError
 from intarsia.graph.ir import BFLOAT16, ValueType
 from tests.cuda.cases import GENERATED
@@ -46,7 +49,7 @@ def test_the_simulation_has_the_signatures_of_the_real_cupy():
     pairs = [(operator.attrgetter(path)(cupy), fake) for path, fake in card.REPLACEMENTS.items()]
     for real, fake in list(pairs):
         if inspect.isclass(fake):
-            methods = vars(fake).keys() - {"enqueue", "run_until", "fire", "flags"}
+            methods = vars(fake).keys() - {"enqueue", "run_until", "flags"}
             pairs += [(getattr(real, name), getattr(fake, name)) for name in methods if not name.startswith("_")]
     compared = 0
     for real, fake in pairs:
@@ -113,6 +116,36 @@ def test_devices_are_described_as_far_as_they_can_be_read(simulated, monkeypatch
     assert cuda_devices()[0].details == {"multiprocessors": "132", "driver": "CUDA 13.1"}
 
 
+_OURS = os.getpid()
+
+
+@pytest.mark.parametrize(
+    ("present", "busy", "disturbed"),
+    [
+        ([_OURS], [_OURS], False),
+        ([_OURS, -1], [_OURS], False),  # it only holds memory
+        ([_OURS, -1], [_OURS, -2], False),  # it has ended, as a replaced child has
+        ([_OURS, -1], [-1], True),
+        ([-1, -2], [-1], False),  # the host's numbers, seen from a container
+        ([-1, -2], [-1, -2], True),
+        ([_OURS, -1], None, False),  # the driver will not say
+    ],
+)
+def test_only_another_process_that_computes_disturbs(engine, monkeypatch, present, busy, disturbed):
+    def utilization(card, microseconds):
+        if busy is None:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        assert 1e6 <= microseconds <= 2e6
+        return [pynvml.c_nvmlProcessUtilizationSample_t(pid=pid, smUtil=50) for pid in busy]
+
+    for name in ("nvmlInit", "nvmlShutdown", "nvmlDeviceGetHandleByPciBusId"):
+        monkeypatch.setattr(pynvml, name, lambda *_: None)
+    processes = [pynvml.c_nvmlProcessInfo_t(pid=pid) for pid in present]
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda card: processes)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetProcessUtilization", utilization)
+    assert engine.disturbed(since=2.0) == disturbed
+
+
 @pytest.mark.parametrize(
     "array",
     [np.arange(12, dtype=np.int16).reshape(3, 4).T, np.array(2.5, BFLOAT16), np.zeros((0, 3), bool)],
@@ -141,10 +174,11 @@ def test_a_write_waits_for_the_callers_work_and_holds_back_what_follows(engine, 
 def test_reading_a_callers_array_waits_for_the_callers_work(engine, simulated):
     array = cupy.empty((4,), np.float32)
     simulated.caller.enqueue(lambda: card.contents(array).fill(1))
-    assert (engine.read(array) == 1).all()
+    with engine.callers_stream():
+        assert (engine.read(array) == 1).all()
 
 
-def test_a_clone_is_finished_and_follows_earlier_users_of_its_memory(engine, simulated, monkeypatch):
+def test_a_clone_follows_the_segment_and_earlier_users_of_its_memory(engine, simulated, monkeypatch):
     view, add = counter(engine)
     reused = cupy.empty((4,), np.float32)
     monkeypatch.setattr(cupy, "empty", lambda shape, dtype: reused)
@@ -153,9 +187,40 @@ def test_a_clone_is_finished_and_follows_earlier_users_of_its_memory(engine, sim
     segment.run()
     segment.run()
     clone = engine.clone(view, on_device=True)
-    assert engine.owns(clone) and (card.contents(clone) == 2).all()
-    simulated.caller.synchronize()
-    assert (card.contents(clone) == 2).all()
+    assert engine.owns(clone) and (card.fetched(clone) == 2).all()
+
+
+def test_callers_on_two_streams_take_turns_and_the_host_waits_for_neither(engine, simulated):
+    view, add = counter(engine)
+    segment, results = engine.segment([[add]]), []
+    segment.run()
+    for _ in range(2):
+        simulated.caller = cupy.cuda.Stream()
+        with engine.callers_stream():
+            segment.run()
+            results.append(engine.clone(view, on_device=True))
+    assert (card.contents(view) == 1).all()
+    assert [card.fetched(result)[0] for result in results] == [2, 3]
+
+
+def test_lanes_wait_for_each_other_only_where_their_seats_say(engine, simulated):
+    order = []
+    steps = [[launch_of(lambda number=number: order.append(number))] for number in range(5)]
+    segment = engine.branches(steps, [Seat(0), Seat(0), Seat(1, (0,)), Seat(0, (2,)), Seat(2)])
+    segment.run()
+    segment.run()
+    engine.wait()
+    assert order == [0, 1, 2, 3, 4, 4, 0, 2, 1, 3] and simulated.captures == 1
+
+
+def test_a_blocking_launch_runs_between_two_graphs(engine, simulated):
+    view, add = counter(engine)
+    steps = [[add], [Blocking(lambda: card.contents(view).__imul__(2))], [add]]
+    segment = engine.branches(steps, [Seat(0), Seat(1, (0,)), Seat(0, (1,))])
+    for run, expected in ((segment.run, 3), (segment.run, 9), (segment.profile, 21)):
+        run()
+        assert (engine.read(view) == expected).all()
+    assert simulated.captures == 4
 
 
 def test_a_segment_is_captured_once_and_runs_once_each_time(engine, simulated):

@@ -49,6 +49,6 @@ def test_a_model_runs_as_one_graph_on_host_and_device_arrays(engine, simulated, 
 
     second, on_device = first[..., ::-1].copy(), cupy.empty(first.shape, first.dtype)
     card.contents(on_device)[...] = second
-    outputs = map(card.contents, executor.run([on_device]))
+    outputs = map(card.fetched, executor.run([on_device]))
     assert_matches(dict(zip(graph.outputs, outputs, strict=True)), evaluate(graph, {name: second}))
     assert simulated.captures == 1

@@ -1,7 +1,8 @@
 """The part of CuPy that Intarsia uses, over host memory. A test compares it with the installed CuPy.
 
 A stream runs nothing until something waits for it, which is the latest moment that CUDA allows. So work that is
-not ordered as it must be gives a wrong value. Time passes only as far as a test's own launches say.
+not ordered as it must be gives a wrong value. A graph likewise runs each node as late as its edges allow.
+Time passes only as far as a test's own launches say.
 """
 
 import ctypes
@@ -22,6 +23,7 @@ CACHE_BYTES = 1 << 16
 MEMORY_BYTES = 1 << 30
 
 _INVALID_VALUE, _OUT_OF_MEMORY, _INVALID_HANDLE, _NOT_WHILE_CAPTURING = 1, 2, 400, 900
+_UNJOINED, _CAPTURE_ISOLATION = 904, 905
 
 state = SimpleNamespace()
 
@@ -30,6 +32,7 @@ def reset():
     state.blocks = weakref.WeakValueDictionary()
     state.streams = weakref.WeakValueDictionary()
     state.events = weakref.WeakValueDictionary()
+    state.pool = []  # which never gives memory back
     state.sources = {}  # of each cubin
     state.device = 0
     state.clock_us = 0.0
@@ -73,11 +76,26 @@ class DeviceArray:
         self.shape, self.dtype = shape, np.dtype(dtype)
         self.nbytes = math.prod(shape) * self.dtype.itemsize
         self.data = memptr or MemoryPointer(Memory(self.nbytes), 0)
+        if memptr is None:
+            state.pool.append(self.data)
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    @property
+    def ndim(self):
+        return len(self.shape)
 
 
 def contents(array):
     """A device array's memory as it is now, with no waiting."""
     return np.ndarray(array.shape, array.dtype, array.data.mem.bytes, array.data.ptr - array.data.mem.ptr)
+
+
+def fetched(array):
+    """A device array as the caller's stream sees it."""
+    state.caller.synchronize()
+    return contents(array).copy()
 
 
 class Device:
@@ -94,13 +112,17 @@ class Device:
 class Stream:
     def __init__(self, null=False, ptds=False, non_blocking=False):
         self.ptr, self._device = id(self), state.device
-        self._queue, self.captured = deque(), None
+        self._queue = deque()
+        self.captured, self._tips = None, set()  # the graph that it adds to, and the nodes that its next must follow
         state.streams[self.ptr] = self
 
     def enqueue(self, work):
         if state.device != self._device:
             raise CudaError(_INVALID_HANDLE)
-        (self._queue if self.captured is None else self.captured).append(work)
+        if self.captured is None:
+            self._queue.append(work)
+        else:
+            self._tips = {self.captured._add(work, self._tips)}
 
     def run_until(self, done):
         while self._queue and not done():
@@ -117,58 +139,92 @@ class Stream:
         return event
 
     def wait_event(self, event):
-        self.enqueue(event.synchronize)
+        record = event._record
+        if record.graph is None:
+            if self.captured is not None:
+                raise CudaError(_CAPTURE_ISOLATION)
+            return self.enqueue(record.wait)
+        assert self.captured in (None, record.graph)
+        self.captured, self._tips = record.graph, self._tips | record.tips
 
     def begin_capture(self, mode=None):
         if self.captured is not None:
             raise CudaError(_NOT_WHILE_CAPTURING)
-        self.captured = []
+        self.captured = Graph()
 
     def end_capture(self):
-        graph, self.captured = Graph(self.captured), None
+        graph, tips = self.captured, self._tips
+        for stream in state.streams.values():
+            if stream.captured is graph:
+                stream.captured, stream._tips = None, set()
+        if graph._ancestry(tips) != set(range(len(graph._nodes))):
+            raise CudaError(_UNJOINED)
         state.captures += 1
         return graph
 
 
 class Graph:
-    def __init__(self, work):
-        self._work = work
+    def __init__(self):
+        self._nodes = []  # each with all its ancestors
+
+    def _ancestry(self, tips):
+        return set(tips).union(*(self._nodes[tip][1] for tip in tips))
+
+    def _add(self, work, tips):
+        self._nodes.append((work, self._ancestry(tips)))
+        return len(self._nodes) - 1
 
     def upload(self, stream=None):
         stream.enqueue(lambda: None)
 
     def launch(self, stream=None):
-        for work in self._work:
-            stream.enqueue(work)
+        waiting, done = list(reversed(range(len(self._nodes)))), set()
+        while waiting:
+            latest = next(number for number in waiting if self._nodes[number][1] <= done)
+            waiting.remove(latest)
+            done.add(latest)
+            stream.enqueue(self._nodes[latest][0])
 
 
-class Event:
-    def __init__(self):
-        self.ptr, self.time = id(self), None
-        state.events[self.ptr] = self
+class _Record:
+    """One recording of an event. A stream that waits for it is unaffected by later ones."""
 
-    def record(self, stream=None):
-        self._stream, self.time = stream, None
-        if stream.captured is None:
-            stream.enqueue(self.fire)
+    def __init__(self, stream):
+        self.stream, self.graph, self.tips, self.time = stream, stream.captured, set(stream._tips), None
 
     def fire(self):
         self.time = state.clock_us
 
+    def wait(self):
+        self.stream.run_until(lambda: self.time is not None)
+
+
+class Event:
+    def __init__(self, block=False, disable_timing=False):
+        self.ptr = id(self)
+        state.events[self.ptr] = self
+
+    def record(self, stream=None):
+        self._record = _Record(stream)
+        if stream.captured is None:
+            stream.enqueue(self._record.fire)
+
     def synchronize(self):
-        self._stream.run_until(lambda: self.time is not None)
+        self._record.wait()
 
 
 def get_elapsed_time(start_event, end_event):
-    if None in (start_event.time, end_event.time):
+    start, end = start_event._record.time, end_event._record.time
+    if None in (start, end):
         raise CudaError(_INVALID_HANDLE)
-    return (end_event.time - start_event.time) / 1000
+    return (end - start) / 1000
 
 
 def record_event_with_flags(event, stream, flags):
     """The driver's `cuEventRecordWithFlags`. Only an external record in a graph keeps a time."""
     assert state.streams[stream].captured is not None and flags == 1
-    state.streams[stream].enqueue(state.events[event].fire)
+    state.events[event].record(state.streams[stream])
+    state.streams[stream].enqueue(state.events[event]._record.fire)
     return (0,)
 
 
@@ -211,6 +267,20 @@ def _memcpy_async(dst, src, size, kind, stream):
     state.streams[stream].enqueue(copy)
 
 
+def _memcpy_2d_async(dst, dpitch, src, spitch, width, height, kind, stream):
+    assert kind == cupy.cuda.runtime.memcpyDeviceToDevice and width <= min(dpitch, spitch)
+
+    def copy():
+        strided(dst, np.uint8, (height, width), (dpitch, 1))[...] = strided(src, np.uint8, (height, width), (spitch, 1))
+
+    state.streams[stream].enqueue(copy)
+
+
+def _from_dlpack(array):
+    """A test's producer gives a device array in place of a capsule."""
+    return array.__dlpack__(stream=state.caller.ptr)
+
+
 def _memset_async(ptr, value, size, stream):
     def fill():
         strided(ptr, np.uint8, [size], [1]).fill(value)
@@ -227,6 +297,7 @@ REPLACEMENTS = {
     "ndarray": DeviceArray,
     "empty": lambda shape, dtype: DeviceArray(shape, dtype),
     "asarray": lambda a, order: a,
+    "from_dlpack": _from_dlpack,
     "cuda.Memory": Memory,
     "cuda.MemoryPointer": MemoryPointer,
     "cuda.Device": Device,
@@ -242,6 +313,7 @@ REPLACEMENTS = {
     "cuda.runtime.driverGetVersion": lambda: 13010,
     "cuda.runtime.deviceGetPCIBusId": lambda device: f"0000:0{device}:00.0",
     "cuda.runtime.memcpyAsync": _memcpy_async,
+    "cuda.runtime.memcpy2DAsync": _memcpy_2d_async,
     "cuda.runtime.memsetAsync": _memset_async,
 }
 
