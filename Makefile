@@ -10,6 +10,7 @@ GPU_EXTRA := $(if $(shell command -v nvidia-smi),cuda)
 NVRTC_EXTRA := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),cuda)
 comma := ,
 BENCH_EXTRAS := bench,openvino$(if $(GPU_EXTRA),$(comma)cuda)
+TEST_EXTRAS := dev mpi openvino stablehlo $(NVRTC_EXTRA)
 installed = $(addprefix $(VENV)/.installed-,$(1))
 
 .PHONY: demo test gpu-test lint bench pins
@@ -22,13 +23,13 @@ demo: $(call installed,openvino $(GPU_EXTRA))
 	@echo
 	@echo "To see this job, its costs and its layouts, run  $(BIN)/intarsia serve  and open http://127.0.0.1:8000/"
 
-test: $(call installed,dev openvino $(NVRTC_EXTRA))
+test: $(call installed,$(TEST_EXTRAS)) $(VENV)/torch
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 gpu-test: $(call installed,dev openvino cuda)
 	$(BIN)/pytest -m gpu $(ARGS)
 
-lint: $(call installed,dev openvino)
+lint: $(call installed,$(TEST_EXTRAS))
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -39,7 +40,8 @@ bench: $(BENCH_VENV)/.installed
 
 # Needs uv. Pins stay where they can; ARGS=--upgrade moves them.
 pins:
-	uv pip compile pyproject.toml --extra cuda --extra dev --extra openvino --universal --python-version 3.11 \
+	uv pip compile pyproject.toml --extra cuda --extra dev --extra mpi --extra openvino --extra stablehlo \
+		--universal --python-version 3.11 \
 		--no-annotate --custom-compile-command "make pins" --quiet --output-file requirements.txt $(ARGS)
 
 $(BIN)/pip $(BENCH_VENV)/bin/pip:
@@ -53,6 +55,12 @@ $(VENV)/.installed-%: pyproject.toml requirements.txt | $(BIN)/pip
 	@$(BIN)/pip install -qq --constraint requirements.txt --editable ".[$*]"
 	@$(BIN)/python -m compileall -q intarsia cli migrations service store worker
 	@touch $@
+
+# For the PyTorch example's test. It lies apart, since PyTorch may want other versions of NVIDIA's libraries.
+$(VENV)/torch: | $(BIN)/pip
+	@echo "Installing PyTorch into $@"
+	@grep -v '^nvidia-' requirements.txt > $@.pins
+	@$(BIN)/pip install -qq --no-compile --constraint $@.pins --target $@ torch==2.13.0 onnxscript==0.7.2
 
 # PyTorch brings gigabytes, and its own versions of NVIDIA's libraries, so it gets an environment apart.
 $(BENCH_VENV)/.installed: pyproject.toml requirements.txt | $(BENCH_VENV)/bin/pip

@@ -29,6 +29,7 @@ from intarsia.rules.bits import first_member, set_key
 from intarsia.search import Choice, Cover, solve
 
 BRANCHES = 64
+MODULE_NODES = 500
 MAX_DEPTH = 31  # a chain of 5,000 nodes then has just over 150,000 candidates
 DIJKSTRA_MAX_STATES = 1_000_000
 SPEC = Spec(
@@ -64,6 +65,20 @@ def branches(size: int) -> Graph:
     """Parallel chains, listed level by level as breadth-first exporters list them, and joined by a Concat."""
     steps = [("Relu", [max(index - BRANCHES, -1)]) for index in range(size - 1)]
     return graph_of([*steps, ("Concat", range(max(size - 1 - BRANCHES, 0), size - 1))])
+
+
+def modules(size: int) -> Graph:
+    """As in an Inception network, a trunk fans out into parallel branches and joins them, again and again."""
+
+    def step(index: int) -> tuple[str, Sequence[int]]:
+        place = index % MODULE_NODES
+        if place == BRANCHES + 1:
+            return "Concat", range(index - BRANCHES, index)
+        if place == 0:  # it fuses with nothing, or every subset of the branches would be a candidate
+            return "Transpose", [index - 1]
+        return "Relu", [index - place if place <= BRANCHES else index - 1]
+
+    return graph_of([step(index) for index in range(size)])
 
 
 @dataclass(frozen=True)
@@ -162,7 +177,7 @@ def main() -> None:
 
     print("| Graph | Nodes | Candidates | Enumerate s | Solve s | Total s | Growth | Peak MB | Dijkstra s |")
     print("| --- " * 9 + "|")
-    for build in (chain, residual, branches):
+    for build in (chain, residual, modules, branches):
         totals = []
         for size in arguments.nodes:
             case = Case(build, size, arguments.layouts)

@@ -109,10 +109,11 @@ class Measurement(BaseModel):
 
 
 class Progress(BaseModel):
-    stage: Literal["prepare", "measure", "search", "race"]
+    stage: Literal["waiting", "prepare", "measure", "search", "race"]
     message: str
     done: int | None = None  # cost keys settled so far
     total: int | None = None
+    best_us: float | None = None  # the least whole-model time that the costs promise so far
 
 
 class PartitionReport(BaseModel):
@@ -137,12 +138,49 @@ class TensorLayout(BaseModel):
     shape: list[int]
     order: list[int]  # axes from slowest to fastest
     layout: str  # "row_major", "channels_last" or "permuted"
+    mesh: str | None = None  # `shape` is still the whole tensor's
+    placement: str | None = None
+
+
+class CollectiveReport(BaseModel):
+    """One change of a tensor's placement, along one mesh axis. `slice` and `zero_fill` send nothing."""
+
+    kind: Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "slice", "zero_fill"]
+    tensor: str
+    mesh_axis: str
+    source: str  # placements, as in `S[0], P`
+    target: str
+    nbytes: int  # of the whole that the devices along the axis hold
+    cost_us: float
+    cost_source: CostSource
+
+
+class LinkReport(Link):
+    origin: Literal["given", "fitted", "assumed"]
+
+
+class ShardingReport(BaseModel):
+    """Partitions and conversions are then one device's."""
+
+    mesh: str
+    transport: Literal["mpi", "nccl", "turns"]  # how the plan was checked; ranks that take turns are not timed
+    placements: dict[str, str]  # of every input, weight and result
+    collectives: list[CollectiveReport]  # in the order in which they run
+    links: dict[str, LinkReport]  # of the mesh axes whose collectives are modelled
+    memory_bytes: int  # a device's weights, plus its largest op's operands and results
+    compute_us: float
+    communication_us: float
+    search_cost_us: float  # what the placement search minimised: each op alone, plus the collectives
+    search_gap: float  # 0 if no placements cost less
+    search_seconds: float
 
 
 class JobResult(BaseModel):
-    latency_us: float
-    spread_us: float
+    latency_us: float | None  # None when the ranks of a sharded plan had to take turns
+    spread_us: float | None
     predicted_us: float
+    predicted_source: CostSource = "measured"  # modelled if any part of it is
+    sharding: ShardingReport | None = None
     baselines: dict[str, float | None]
     baseline_spreads_us: dict[str, float] = {}
     max_error: float
@@ -155,6 +193,7 @@ class JobResult(BaseModel):
     partitions: list[PartitionReport]
     conversions: list[ConversionReport] = []
     device: Device
+    backend_versions: dict[str, str] = {}
     threads: int
     precision: Precision
     dims: dict[str, int] = {}

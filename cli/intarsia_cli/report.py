@@ -29,15 +29,14 @@ def print_report(job: SucceededJob, model: str, plan: Path) -> None:
 def _latencies(job: SucceededJob) -> Table:
     figures = ("Latency", "Spread", "Plan's speed-up")
     rows = table("", *figures, figures=figures)
-    rows.add_row("Intarsia's plan", _duration(job.latency_us), _duration(job.spread_us), style="bold")
+    rows.add_row("Intarsia's plan", _duration(job.latency_us) or "not timed", _duration(job.spread_us), style="bold")
     for backend, latency in job.baselines.items():
         name = printable(f"{backend} alone")
         if latency is None:
             rows.add_row(name, "failed")
         else:
-            spread = job.baseline_spreads_us.get(backend)
             speedup = f"{latency / job.latency_us:.2f}x" if job.latency_us else ""
-            rows.add_row(name, _duration(latency), "" if spread is None else _duration(spread), speedup)
+            rows.add_row(name, _duration(latency), _duration(job.baseline_spreads_us.get(backend)), speedup)
     return rows
 
 
@@ -74,5 +73,7 @@ def _facts(job: SucceededJob) -> list[tuple[str, str]]:
     return facts + [("Note", note) for note in job.notes]
 
 
-def _duration(microseconds: float) -> str:
+def _duration(microseconds: float | None) -> str:
+    if microseconds is None:
+        return ""
     return f"{microseconds:.1f} us" if microseconds < 1000 else f"{microseconds / 1000:.2f} ms"

@@ -12,6 +12,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -42,15 +43,18 @@ def compiler_version() -> str:
 def build_library(source: str, flags: Sequence[str]) -> bytes:
     name = hashlib.sha256(repr((source, flags, compiler_version())).encode()).hexdigest()
     cached = home() / "cache" / "c" / f"{name}.so"
-    if not cached.exists():
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
-            command = [*_compiler(), *flags, "-shared", "-fPIC", "-pipe", "-s", "-xc", "-", "-o", "kernel.so", "-lm"]
-            result = subprocess.run(command, input=source, capture_output=True, text=True, cwd=folder, check=False)
-            if result.returncode:
-                raise CompileError(f"the C compiler failed: {result.stderr[-600:]}")
-            Path(folder, "kernel.so").replace(cached)
-    return cached.read_bytes()
+    with suppress(FileNotFoundError):
+        os.utime(cached)  # workers trim the cache by age
+        return cached.read_bytes()
+    cached.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
+        command = [*_compiler(), *flags, "-shared", "-fPIC", "-pipe", "-s", "-xc", "-", "-o", "kernel.so", "-lm"]
+        result = subprocess.run(command, input=source, capture_output=True, text=True, cwd=folder, check=False)
+        if result.returncode:
+            raise CompileError(f"the C compiler failed: {result.stderr[-600:]}")
+        binary = Path(folder, "kernel.so").read_bytes()
+        Path(folder, "kernel.so").replace(cached)
+    return binary
 
 
 class Library:

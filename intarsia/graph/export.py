@@ -78,7 +78,8 @@ def _widen_type_proto(proto: onnx.TypeProto) -> None:
 
 
 def _widen_node(node: Node) -> list[Node]:
-    if node.kind == "Cast" and node.attr("to") in _HALF_CODES:
+    # A converted graph may hold bfloat16 under an opset whose Cast does not know it.
+    if node.kind == "Cast" and node.attr("to") in (_HALF_CODES if node.version >= 13 else _HALF_CODES[:1]):
         rounded, back = (f"{node.outputs[0]} (rounded)",), {"to": helper.make_attribute("to", onnx.TensorProto.FLOAT)}
         return [replace(node, outputs=rounded), Node(f"{node.name} (widened)", "Cast", rounded, node.outputs, back)]
     holder = onnx.GraphProto(node=[node_to_proto(node)])

@@ -13,6 +13,7 @@ from intarsia.graph.ir import Array, is_float
 
 DEFAULT_TOLERANCES = {"fp32": 1e-4, "tf32": 2e-2, "fp16": 2e-2, "bf16": 2e-1}
 _MASK_MAGNITUDE = 1e30  # exporters write "minus infinity" as the least finite float
+_FLOAT16_MASK_MAGNITUDE = 6e4  # under its 65504, since a score added to a mask rounds either way
 _CHUNK = 1 << 20
 
 
@@ -53,7 +54,7 @@ def difference(result: Any, expected: Any) -> Difference:
 
 def _float_difference(result: Array, expected: Array) -> Difference:
     # A float16 mask is as low as float16 goes, and overflows there while the widened reference does not.
-    limit = float(np.finfo(np.float16).max) if result.dtype == np.float16 else _MASK_MAGNITUDE
+    limit = _FLOAT16_MASK_MAGNITUDE if result.dtype == np.float16 else _MASK_MAGNITUDE
     wide = np.promote_types(expected.dtype, np.float32) if expected.dtype.kind == "f" else np.float32
     error = magnitude = 0.0
     for start in range(0, expected.size, _CHUNK):

@@ -24,11 +24,14 @@ _MOST_PARAMETER_BYTES = 1024  # shape inference must be able to read these
 
 
 def export_onnx(plan: PlanData, path: Path) -> None:
-    """The graph is the one that was tuned: its shapes are fixed and its constants folded."""
+    """The graph is the one that was tuned: its shapes are fixed and its constants folded. Its types are the model's."""
     graph = _tuned_graph(plan)
     model, _ = to_model(replace(graph, nodes=(), constants={}))
     for number, decision in enumerate(plan.decisions):
-        region = graph.extract(graph.index_of[name] for name in decision.nodes)
+        # The casts that a change of precision added are no part of the model.
+        region = graph.extract(graph.index_of[name] for name in decision.nodes if name in graph.index_of)
+        if not region.nodes:
+            continue
         function = _function(f"partition_{number}", region, decision, list(model.opset_import))
         call = helper.make_node(function.name, function.input, function.output, function.name, domain=DOMAIN)
         call.metadata_props.extend(function.metadata_props)
@@ -43,6 +46,7 @@ def export_onnx(plan: PlanData, path: Path) -> None:
     model.opset_import.append(helper.make_opsetid(DOMAIN, EXPORT_VERSION))
     model.ir_version = max(model.ir_version, _IR_WITH_NODE_METADATA)
     model.producer_name = "intarsia"
+    model.metadata_props.add(key=f"{DOMAIN}.precision", value=plan.target.precision)
     if sum(value.nbytes for value in stored.values()) > _MOST_INLINE_BYTES:
         weights = path.with_name(f"{path.name}.data")
         weights.unlink(missing_ok=True)  # onnx would append to it

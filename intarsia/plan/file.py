@@ -68,6 +68,8 @@ def write_plan(plan: PlanData, path: Path) -> None:
             "decisions": list(map(vars, plan.decisions)),
             "tuned": _route_to_json(plan.tuned, add_binary),
             "fallback": _route_to_json(plan.fallback, add_binary),
+            "sharding": plan.sharding,
+            "stages": [_route_to_json(route, add_binary) for route in plan.stages],
             "constants": {name: add_array(array) for name, array in plan.constants.items()},
         }
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
@@ -91,6 +93,8 @@ def read_plan(path: Path) -> PlanData:
                 model=archive.read(manifest["model"]),
                 decisions=[Decision(**entry) for entry in manifest["decisions"]],
                 team_library=archive.read(manifest["team_library"]),
+                sharding=manifest["sharding"],
+                stages=[_route_from_json(item, archive) for item in manifest["stages"]],
             )
     except BadInputError:
         raise

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from intarsia.backends.protocol import Kernel
 from intarsia.devices.device import Target
@@ -51,3 +52,5 @@ class PlanData:
     model: bytes  # as written, with its large weights left in `constants`
     decisions: Sequence[Decision]
     team_library: bytes = b""
+    sharding: Mapping[str, Any] | None = None  # an `intarsia.sharding.program.Program`, as JSON
+    stages: Sequence[Route] = ()  # what each rank runs between its collectives, in place of `tuned`

@@ -60,6 +60,7 @@ def survey(job: Job) -> Survey:
         nodes=len(subject.graph.nodes),
         tolerance=subject.answers.tolerance,
         verdict_key=key,
+        backend_versions={name: version for name, version in sorted(versions.items()) if version},
         notes=notes,
     )
 

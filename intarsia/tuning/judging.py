@@ -204,6 +204,7 @@ class Judge:
             partitions=saved.partitions,
             conversions=saved.conversions,
             device=survey.target.device,
+            backend_versions=survey.backend_versions,
             threads=survey.target.threads,
             precision=survey.target.precision,
             dims=survey.dims,

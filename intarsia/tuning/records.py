@@ -35,6 +35,7 @@ class Survey(Record):
     nodes: int
     tolerance: float
     verdict_key: str
+    backend_versions: dict[str, str]
     notes: list[str]
 
 

@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, cast
 
-import numpy as np
-
 from intarsia.backends.protocol import Backend, HostStep, Kernel, Runtime, Schedule
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses, get_backend
 from intarsia.devices.device import Precision, Target
@@ -18,7 +16,8 @@ from intarsia.errors import BadInputError, UnsupportedError
 from intarsia.graph.dims import bind_dims
 from intarsia.graph.files import read_arrays
 from intarsia.graph.importer import specialize
-from intarsia.graph.ir import BFLOAT16, Array, Graph, nested_nodes
+from intarsia.graph.ir import Array, Graph, nested_nodes
+from intarsia.graph.precision import own_precision, with_precision
 from intarsia.graph.source import read_source
 from intarsia.graph.structure import structure_digest
 from intarsia.layout.order import Layouts
@@ -39,10 +38,12 @@ class Subject:
         self.source = read_source(job.files.model)
         self._given = read_arrays(job.files.inputs) if job.files.inputs else {}
         self.bound_source, self.dims = bind_dims(self.source.graph, job.options.variants[0], self._samples_given)
-        self.graph = specialize(self.bound_source)
+        imported = specialize(self.bound_source)
+        self._own_precision = own_precision(imported)
         self.target = Target(
             device=job.device, threads=job.options.threads or job.device.cores, precision=self._precision()
         )
+        self.graph = with_precision(imported, self.target.precision)
         given = [parse_spec(data) for data in job.options.specs if not isinstance(data, str)]
         self.specs = [spec for spec in given if spec.device in (None, job.device.kind)]
         self.ignored_specs = [spec for spec in given if spec not in self.specs]
@@ -58,13 +59,9 @@ class Subject:
         return {**self.source.defaults, **self._given}
 
     def _precision(self) -> Precision:
-        used = {self.graph.types[name].dtype for node in self.graph.nodes for name in node.reads + node.writes}
-        own: Precision = "bf16" if BFLOAT16 in used else "fp16" if np.dtype(np.float16) in used else "fp32"
-        asked = self.job.options.precision or own
+        asked = self.job.options.precision or self._own_precision
         if asked == "tf32" and self.job.device.kind != "cuda":
             raise BadInputError("only a CUDA device has tf32; drop --precision, or pass --device cuda")
-        if asked != own and (asked, own) != ("tf32", "fp32"):
-            raise BadInputError(f"the model is {own}, and Intarsia does not convert it; export it in {asked}")
         return asked
 
     def _versions(self) -> dict[str, str]:
@@ -121,7 +118,8 @@ class Subject:
             [self.sample, *others],
             bool(self._given),
             self._open_fallback,
-            asked or DEFAULT_TOLERANCES[self.target.precision],
+            # A widened model's outputs still have their own narrow type.
+            asked or max(DEFAULT_TOLERANCES[self.target.precision], DEFAULT_TOLERANCES[self._own_precision]),
             tolerance_is_fixed=asked is not None,
         )
 

@@ -12,6 +12,8 @@ from intarsia.graph.files import write_arrays
 from intarsia.graph.importer import import_model
 from intarsia.graph.session import evaluate
 from intarsia.measure.compare import worst_difference
+from intarsia.plan.export import export_onnx
+from intarsia.plan.file import read_plan
 from tests.support.graphs import model_of, random_feeds, saved, small_cnn, weights
 from tests.support.jobs import tune_locally
 
@@ -90,12 +92,21 @@ def test_a_model_that_gives_only_nan_asks_for_inputs_and_then_uses_them(tmp_path
     assert finish.result.dims == {"n": 3}
 
 
-@pytest.mark.parametrize(
-    ("options", "message"), [({"precision": "tf32"}, "CUDA"), ({"precision": "fp16"}, "export it in fp16")]
-)
-def test_a_precision_that_cannot_be_given_is_refused(tmp_path, options, message):
-    with pytest.raises(intarsia.BadInputError, match=message):
-        tune_locally(saved(small_cnn(), tmp_path), tmp_path, **options)
+def test_tf32_is_refused_on_a_cpu(tmp_path):
+    with pytest.raises(intarsia.BadInputError, match="CUDA"):
+        tune_locally(saved(small_cnn(), tmp_path), tmp_path, precision="tf32")
+
+
+@pytest.mark.parametrize(("precision", "opset"), [("fp16", 18), ("bf16", 9)])
+def test_a_converted_model_reports_the_error_that_it_causes(tmp_path, precision, opset):
+    text = f"""<ir_version: 7, opset_import: ["" : {opset}]>
+        g (float[4,8] x) => (float[4,8] y) {{ p = MatMul(x, w)  y = Tanh(p) }}"""
+    model = saved(model_of(text, w=weights(8, 8)), tmp_path)
+    finish = tune_locally(model, tmp_path, precision=precision, pins={"op:MatMul": "c"}, backends=["c"])
+    assert finish.result.precision == precision and 1e-5 < finish.result.max_error < 2e-2
+    assert intarsia.load_plan(finish.plan).run({"x": weights(4, 8)})["y"].dtype == np.float32
+    export_onnx(read_plan(finish.plan), tmp_path / "exported.onnx")
+    onnx.checker.check_model(tmp_path / "exported.onnx", full_check=True)
 
 
 @pytest.mark.parametrize("opset", [7, 10, 13, 18, 23])

@@ -39,6 +39,9 @@ class LocalContext:
     def costs(self, keys):
         return {key: self.memory.rows[key] for key in keys if key in self.memory.rows}
 
+    def reserve(self, key):
+        pass
+
     def record(self, measurements):
         for row in measurements:
             self.memory.rows[row.key].append(row)
