@@ -37,7 +37,8 @@ class Recording:
         self._launches = launches  # a graph keeps neither their memory nor their code alive
         self._pieces: list[Any] = []
         for blocking, group in itertools.groupby(launches, lambda launch: isinstance(launch, Blocking)):
-            self._pieces += group if blocking else [_captured(engine, list(group))]
+            run = list(group)
+            self._pieces += run if blocking else [_captured(engine, run)]
 
     def launch(self, stream: Any) -> None:
         for piece in self._pieces:
@@ -90,7 +91,8 @@ class CudaSegment:
         awaited = {number for seat in self._seats for number in seat.after}
 
         def everything(_: CudaEngine) -> None:
-            start, finished = main.record(), {}
+            start = main.record()
+            finished: dict[int, Any] = {}
             for stream in sides:
                 stream.wait_event(start)
             for number, (seat, step) in enumerate(zip(self._seats, self._steps, strict=True)):
