@@ -85,6 +85,18 @@ class LayoutMode:
             )
         return tuple(reversed(self.minor_to_major))
 
+    def describe(self) -> dict[str, Any]:
+        if self.mode != "user":
+            return {"mode": self.mode}
+        return {
+            "mode": self.mode,
+            "minor_to_major": list(self.minor_to_major),
+            "tiles": list(map(list, self.tiles)),
+            **({"tail_padding": self.tail_padding} if self.tail_padding != 1 else {}),
+            "element_bits": self.element_bits,
+            "memory_space": self.memory_space,
+        }
+
     def __str__(self) -> str:
         if self.mode != "user":
             return self.mode

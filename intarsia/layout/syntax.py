@@ -30,7 +30,10 @@ class InexpressibleError(BadInputError):
     """A valid layout has a feature that another notation lacks."""
 
     def __init__(self, notation: str, feature: str, remedy: str = "convert to sdy instead") -> None:
-        super().__init__(f"{notation} cannot express {feature}; {remedy}")
+        super().__init__(notation, feature, remedy)
+
+    def __str__(self) -> str:
+        return "{} cannot express {}; {}".format(*self.args)
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,14 @@ class Grammar:
 
         return Lark(self.rules + "\nINT: /[0-9]+/", parser="lalr", maybe_placeholders=True)
 
+    def check_length(self, text: str) -> None:
+        if len(text) > MAX_TEXT:
+            raise NotationError(f"the {self.title} is longer than {MAX_TEXT} characters; shorten it")
+
     def parse(self, text: str) -> Parsed:
         from lark import UnexpectedCharacters, UnexpectedToken
 
-        if len(text) > MAX_TEXT:
-            raise NotationError(f"the {self.title} is longer than {MAX_TEXT} characters; shorten it")
+        self.check_length(text)
         try:
             return Parsed(self, text, self._parser.parse(text))
         except UnexpectedCharacters as error:
