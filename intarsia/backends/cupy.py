@@ -14,20 +14,20 @@ from intarsia.devices.cuda import import_cupy
 from intarsia.devices.cuda_engine import CudaEngine, CudaLaunch
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.devices.engine import Engine
-from intarsia.errors import UnavailableError
+from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.graph.ir import Array, Graph
+from intarsia.kernels.cuda.builder import lower_for_gpu
 from intarsia.kernels.cuda.emitter import Calls, KernelCall, emit
-from intarsia.kernels.cuda.nvrtc import check_architecture, compile_cuda, nvrtc_version
+from intarsia.kernels.cuda.nvrtc import check_architecture, compile_cuda, nvrtc_version, spilled_bytes
 from intarsia.kernels.cuda.prelude import MAX_ACCESS_BYTES
-from intarsia.kernels.cuda.schedule import CudaSchedule, nests_of, schedule_space
-from intarsia.kernels.expr import Reduce
-from intarsia.kernels.lowering import lower
-from intarsia.kernels.terms import find
+from intarsia.kernels.cuda.schedule import CudaSchedule, schedule_space
+from intarsia.kernels.cuda.sweep import size_of, sweeps_of
 from intarsia.kernels.version import generator_version
 from intarsia.layout.order import Layouts
 
 # A cubin outlives the compiler and the generator that made it, as long as it is launched in the same way.
 _LAUNCH_FORMAT = "launch format 1"
+_HARMLESS_SPILL_BYTES = 32  # the assembler spills a few registers by choice, to fit more threads
 
 
 class CupyBackend:
@@ -44,26 +44,30 @@ class CupyBackend:
         return fusion_rule()
 
     def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:
-        lower(region, {})
+        lower_for_gpu(region, {})
         return offered
 
     def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
-        program = lower(region, layouts)
-        schedules = tuple(schedule.model_dump() for schedule in schedule_space(program))
+        sweeps = sweeps_of(lower_for_gpu(region, layouts).stages)
+        schedules = tuple(schedule.model_dump() for schedule in schedule_space(sweeps))
         work = [
-            (nest.size, nest.target.dtype.itemsize, [item.size for item in find(Reduce, nest.value)])
-            for nest in nests_of(program)
+            (size_of(sweep.axes), sweep.targets[0].dtype.itemsize, [item.size for item in sweep.reductions])
+            for sweep in sweeps
         ]
         return ScheduleSpace(schedules, family_of([self.name, work, sorted(layouts.values())[:1], schedules]))
 
     def source(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
-        return emit(lower(region, layouts), CudaSchedule.model_validate(schedule)).source
+        return emit(lower_for_gpu(region, layouts), CudaSchedule.model_validate(schedule)).source
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
-        program = lower(region, layouts)
-        file = emit(program, CudaSchedule.model_validate(schedule))
+        program, chosen = lower_for_gpu(region, layouts), CudaSchedule.model_validate(schedule)
+        file = emit(program, chosen)
         settings = {**stamp(_LAUNCH_FORMAT, target), "calls": file.calls.model_dump(mode="json")}
         cubin = compile_cuda(file.source, target.device.isa)
+        spilled = spilled_bytes(file.source, target.device.isa)
+        # The default is timed even so, or a region whose every schedule spills would have none.
+        if spilled > _HARMLESS_SPILL_BYTES and chosen != schedule_space(sweeps_of(program.stages))[0]:
+            raise UnsupportedError(f"each thread would spill {spilled} bytes of registers, so it was not timed")
         return Kernel(cubin, settings, file.constants, file.workspace_bytes, program.faults)
 
     def load(self, kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> CupyStep:
@@ -90,6 +94,9 @@ class CupyStep:
         }
         self._fixed = {role: [memory.pointer for memory in held] for role, held in self._memory.items()}
         engine.execute([self._launch(call, self._fixed, workspace=0) for call in calls.setup])
+        # Weights that were only there to be reordered would otherwise take their room twice.
+        used = {number for call in calls.stages for role, number in call.arguments if role == "constant"}
+        self._memory["constant"] = [memory for number, memory in enumerate(self._memory["constant"]) if number in used]
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
         # A misaligned access would spoil the CUDA context for the whole process.

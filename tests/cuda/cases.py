@@ -53,6 +53,26 @@ GENERATED = {
     "column sums": case("float[11,24] x", "y = ReduceSum(x, a)", a=ints(0)),
     "matmul": case("float[2,5,7] x", "a = MatMul(x, w); y = Relu(a)", w=weights(7, 12)),
     "gemm by rows": case("float[2,40] x", "y = Gemm<transB=1>(x, w, b)", w=weights(3, 40), b=weights(3)),
+    "many rows": case("float[36,9] x", "a = MatMul(x, w); y = Relu(a)", w=weights(9, 12)),
+    "few rows": case("float[1,6,264] x", "a = MatMul(x, w); y = Add(a, b)", w=weights(264, 5), b=weights(5)),
+    "one row": case("float[1,72] x", "y = Gemm(x, w)", w=weights(72, 12)),
+    "short rows": case("float[7,24] x", "y = Softmax(x)"),
+    "residual kept": case(
+        "float[3,136] x, float[3,136] z",
+        "s = Add(x, z); y = LayerNormalization(s, gain)",
+        "float y, float s",
+        gain=weights(136),
+    ),
+    "ragged tiles": case("float[2,36,41] x, float[2,41,36] z", "t = Transpose<perm=[0,2,1]>(x); y = Add(t, z)"),
+    "depthwise": case(
+        "float[1,8,5,8] x",
+        "c = Conv<pads=[1,1,1,1], group=8>(x, w, b); y = Relu(c)",
+        w=weights(8, 1, 3, 3),
+        b=weights(8),
+    ),
+    "strided depthwise": case(
+        "float[1,4,7,7] x", "y = Conv<pads=[2,2,2,2], strides=[2,2], group=4>(x, w)", w=weights(8, 1, 5, 5)
+    ),
     "conv": case("float[1,6,5,7] x", "y = Conv<pads=[1,0,1,2], group=2>(x, w, b)", w=weights(8, 3, 3, 3), b=weights(8)),
 }
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from intarsia.graph.ir import Graph
 from intarsia.graph.session import evaluate
+from intarsia.kernels.cuda.builder import lower_for_gpu
 from intarsia.kernels.cuda.emitter import emit
 from intarsia.kernels.cuda.nvrtc import compile_cuda
 from intarsia.kernels.cuda.schedule import CudaSchedule
-from intarsia.kernels.lowering import lower
 from tests.cuda.emulator import Emulator, Launch
 from tests.cuda.support import UNWRITTEN, assert_matches, restored, stored
 
@@ -25,7 +25,7 @@ class Variant:
 
 def emulate(variants):
     """Yields each variant with its outputs and its fault, once in forward and once in reverse order."""
-    programs = [lower(variant.region, variant.layouts) for variant in variants]
+    programs = [lower_for_gpu(variant.region, variant.layouts) for variant in variants]
     files = [emit(program, variant.schedule) for program, variant in zip(programs, variants, strict=True)]
     sources = list(dict.fromkeys(file.source for file in files))
     with ThreadPoolExecutor(1) as background:

@@ -12,7 +12,7 @@ from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.graph.importer import import_model
 from intarsia.graph.ir import BFLOAT16
 from intarsia.graph.session import evaluate
-from intarsia.kernels.cuda.nvrtc import compile_cuda
+from intarsia.kernels.cuda.nvrtc import compile_cuda, run_nvrtc
 from intarsia.kernels.cuda.schedule import CudaSchedule
 from intarsia.kernels.lowering import LOWERERS
 from intarsia.kernels.printer import C_TYPES
@@ -26,7 +26,7 @@ from tests.support.graphs import HAZARDS, weights
 BACKEND = CupyBackend()
 STRATEGIES = [
     CudaSchedule(block=64, vector=1, reduction="thread"),
-    CudaSchedule(block=128, vector=4, reduction="warp"),
+    CudaSchedule(block=128, vector=4, unroll=4, reduction="warp"),
     CudaSchedule(block=256, vector=2, reduction="block"),
 ]
 
@@ -49,8 +49,8 @@ def test_each_template_matches_the_reference(name):
 def test_every_offered_schedule_is_right_and_distinct():
     region = case("float[3,520] x", "y = Softmax(x)")()
     schedules = space_of(region)
-    assert {schedule.reduction for schedule in schedules} == {"thread", "warp", "block"}
-    assert {schedule.vector for schedule in schedules} == {1, 2, 4}
+    assert {schedule.reduction for schedule in schedules} == {"warp", "block"}
+    assert {schedule.vector for schedule in schedules} == {2, 4}
     assert len({BACKEND.source(region, {}, schedule.model_dump(), TARGET) for schedule in schedules}) == len(schedules)
     check(variants(region, schedules))
 
@@ -160,7 +160,7 @@ def test_contiguous_accesses_become_vector_instructions(name):
     def accesses(vector):
         source = BACKEND.source(region, images_last(region), {"vector": vector}, TARGET)
         return set(
-            re.findall(r"(ld|st)\.global(?:\.nc)?(\.v\d)?\.[fub]32", compile_cuda(source, "sm_90", "PTX").decode())
+            re.findall(r"(ld|st)\.global(?:\.nc)?(\.v\d)?\.[fub]32", run_nvrtc(source, "sm_90", "PTX")[0].decode())
         )
 
     assert accesses(4) == {("ld", ".v4"), ("st", ".v4")}
@@ -179,7 +179,7 @@ def test_indices_widen_only_when_a_buffer_needs_it():
 
 
 def test_wide_indices_give_the_same_results(monkeypatch):
-    monkeypatch.setattr("intarsia.kernels.cuda.nests._index_type", lambda *_: "long long")
+    monkeypatch.setattr("intarsia.kernels.cuda.kernel._index_type", lambda *_: "long long")
     check([variant for name in ("layer norm", "pad") for variant in variants(GENERATED[name](), STRATEGIES[1:])])
 
 

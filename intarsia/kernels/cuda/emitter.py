@@ -8,14 +8,17 @@ from typing import Literal
 from pydantic import BaseModel
 
 from intarsia.devices.engine import aligned
-from intarsia.kernels.cuda.nests import nest_kernel
+from intarsia.kernels.cuda.kernel import write_kernel
 from intarsia.kernels.cuda.prelude import prelude
-from intarsia.kernels.cuda.schedule import CudaSchedule, nests_of, tiling
+from intarsia.kernels.cuda.schedule import CudaSchedule, Tiling, tiling
+from intarsia.kernels.cuda.sweep import Sweep, sweeps_of
 from intarsia.kernels.expr import Buffer, Role
-from intarsia.kernels.nest import Nest, Program
+from intarsia.kernels.nest import Program
 
 Argument = tuple[Role | Literal["status"], int]
 """A pointer: a buffer's place among those of its role. For scratch, the number is its offset in the workspace."""
+
+_SETUP = CudaSchedule(vector=1)  # it runs once, so it had better compile quickly
 
 
 class KernelCall(BaseModel):
@@ -51,10 +54,9 @@ def emit(program: Program, schedule: CudaSchedule) -> CudaFile:
 
     texts: list[str] = []
 
-    def call(function: str, nest: Nest) -> KernelCall:
-        chosen = tiling(nest, schedule)
-        kernel = nest_kernel(function, nest, chosen)
-        arguments: list[Argument] = [(buffer.role, places[buffer]) for buffer in nest.buffers]
+    def call(function: str, sweep: Sweep, chosen: Tiling) -> KernelCall:
+        kernel = write_kernel(function, sweep, chosen)
+        arguments: list[Argument] = [(buffer.role, places[buffer]) for buffer in sweep.buffers]
         if kernel.checks:
             arguments.append(("status", 0))
         listed = ", ".join(f"{role} {number}" for role, number in arguments)
@@ -62,8 +64,8 @@ def emit(program: Program, schedule: CudaSchedule) -> CudaFile:
         return KernelCall(function=function, grid=kernel.grid, block=chosen.block, arguments=arguments)
 
     calls = Calls(
-        setup=[call(f"setup{number}", nest) for number, nest in enumerate(program.setup)],
-        stages=[call(f"stage{number}", nest) for number, nest in enumerate(nests_of(program))],
+        setup=[call(f"setup{n}", sweep, tiling(sweep, _SETUP)) for n, sweep in enumerate(sweeps_of(program.setup))],
+        stages=[call(f"stage{n}", sweep, tiling(sweep, schedule)) for n, sweep in enumerate(sweeps_of(program.stages))],
         prepared_bytes=[buffer.nbytes for buffer in prepared],
     )
     kernels = "\n\n".join(texts)

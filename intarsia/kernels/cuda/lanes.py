@@ -6,18 +6,35 @@ they all take, a reduction's loop) is printed first and bound in the printer, wh
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
+from intarsia.kernels.cuda.sweep import MOST_TAPS, Store, exposed
 from intarsia.kernels.expr import Branch, Buffer, Expr, Load, Reduce, Within
 from intarsia.kernels.index import Axis, Index, new_axis
 from intarsia.kernels.printer import C_TYPES, Printer, narrowed, widened
 from intarsia.kernels.terms import T, Term, substitute
 
 
+class KernelPrinter(Printer):
+    def knows(self, term: Term) -> bool:
+        return term in self._known
+
+    @contextmanager
+    def guard(self, *conditions: str) -> Iterator[None]:
+        """A block that runs if all hold. An empty condition always does."""
+        condition = " && ".join(filter(None, conditions))
+        with self.block(f"if ({condition})") if condition else nullcontext():
+            yield
+
+    def define_used(self, axes: Sequence[Axis], position: str) -> None:
+        self.define_all([axis for axis in axes if axis.extent > 1], position)
+
+
 class Lanes:
     """Runs over `axes` in steps of `width`, which divides the last one. The caller defines `self.axes`."""
 
-    def __init__(self, printer: Printer, axes: Sequence[Axis], width: int) -> None:
+    def __init__(self, printer: KernelPrinter, axes: Sequence[Axis], width: int) -> None:
         self._printer = printer
         self._width = width
         self._points: list[dict[Axis, Index]] = [{}]
@@ -25,16 +42,22 @@ class Lanes:
         if width > 1:
             step = new_axis(axes[-1].extent // width)
             self._points = [{axes[-1]: step.index * width + lane} for lane in range(width)]
-            self.axes = (*axes[:-1], step) if step.extent > 1 else self.axes[:-1]
+            self.axes = (*axes[:-1], step)
 
-    def values(self, expr: Expr, outer: frozenset[Term] = frozenset()) -> list[str]:
-        """A name for each lane's value. `outer` holds the terms that enclosing blocks have already shared."""
-        self._share(expr, set(outer))
-        return [self._printer.value(lane) for lane in self._spread(expr)]
+    def values(self, exprs: Sequence[Expr]) -> list[list[str]]:
+        """For each expression, a name for each lane's value."""
+        self._share(exprs)
+        return [[self._printer.value(lane) for lane in self._spread(expr)] for expr in exprs]
 
-    def store(self, buffer: Buffer, offset: Index, value: Expr) -> None:
+    def store(self, stores: Sequence[Store], *conditions: str) -> None:
+        """The values are computed whether or not the conditions hold."""
+        values = self.values([store.value for store in stores])
+        with self._printer.guard(*conditions):
+            for store, names in zip(stores, values, strict=True):
+                self._store(store.target, store.offset, [narrowed(name, store.target.dtype) for name in names])
+
+    def _store(self, buffer: Buffer, offset: Index, stored: Sequence[str]) -> None:
         printer = self._printer
-        stored = [narrowed(name, buffer.dtype) for name in self.values(value)]
         if self._is_aligned_run(offset):
             pack, first = self._pack_type(buffer), printer.element(buffer, self._spread(offset)[0])
             lanes = ", ".join(f"({C_TYPES[buffer.dtype]}){text}" for text in stored)
@@ -59,28 +82,28 @@ class Lanes:
         on_edges = test.low % self._width == 0 and test.high % self._width == 0
         return test.free.isdisjoint(self._points[0]) or (on_edges and self._is_aligned_run(test.index))
 
-    def _share(self, term: Term, done: set[Term]) -> None:
-        if self._width == 1 or term in done:
-            return
-        done.add(term)
-        if term.free.isdisjoint(self._points[0]):
-            if isinstance(term, Expr):
-                self._printer.value(term)
-            return
-        names = None
-        if isinstance(term, Branch | Reduce):
-            # When the lanes part ways, each guards its own loads.
-            if all(self._is_uniform(test) for test in term.tests):
-                outer = frozenset(done)
-                names = self._branch(term, outer) if isinstance(term, Branch) else self._reduce(term, outer)
-        elif isinstance(term, Load) and self._is_aligned_run(term.offset):
-            names = self._load(term)
-        else:
-            for child in term.children:
-                self._share(child, done)
-        if names:
-            for lane, name in zip(self._spread(term), names, strict=True):
-                self._printer.bind(lane, name)
+    def _is_pending(self, term: Expr) -> bool:
+        return not all(map(self._printer.knows, self._spread(term)))
+
+    def _share(self, exprs: Sequence[Expr]) -> None:
+        """When the lanes part ways at a branch or a reduction, each guards its own loads."""
+        for load in reversed(exposed(Load, exprs)):  # an index before the row that it looks up
+            if self._is_aligned_run(load.offset) and self._is_pending(load):
+                self._bind(load, self._load(load))
+        for branch in exposed(Branch, exprs):
+            varies = not branch.free.isdisjoint(self._points[0])
+            if varies and all(map(self._is_uniform, branch.tests)) and self._is_pending(branch):
+                self._bind(branch, self._branch(branch))
+        loops: dict[object, list[Reduce]] = {}
+        for reduction in exposed(Reduce, exprs):
+            if all(map(self._is_uniform, reduction.tests)) and self._is_pending(reduction):
+                loops.setdefault((reduction.axes, reduction.tests), []).append(reduction)
+        for siblings in loops.values():
+            self._reduce(siblings)
+
+    def _bind(self, term: Expr, names: Sequence[str]) -> None:
+        for lane, name in zip(self._spread(term), names, strict=True):
+            self._printer.bind(lane, name)
 
     def _load(self, load: Load) -> list[str]:
         printer, pack_type = self._printer, self._pack_type(load.buffer)
@@ -89,21 +112,27 @@ class Lanes:
         elements = (widened(f"{pack}.lane[{lane}]", load.buffer.dtype) for lane in range(self._width))
         return [printer.declare(C_TYPES[load.dtype], element) for element in elements]
 
-    def _branch(self, branch: Branch, outer: frozenset[Term]) -> list[str]:
+    def _branch(self, branch: Branch) -> list[str]:
         printer = self._printer
         names = [printer.fresh("v") for _ in self._points]
         printer.line(f"{C_TYPES[branch.dtype]} {', '.join(names)};")
         condition = printer.condition(self._spread(test)[0] for test in branch.tests)
         for header, side in ((f"if ({condition})", branch.inside), ("else", branch.outside)):
             with printer.block(header):
-                for name, value in zip(names, self.values(side, outer), strict=True):
+                for name, value in zip(names, self.values([side])[0], strict=True):
                     printer.line(f"{name} = {value};")
         return names
 
-    def _reduce(self, reduction: Reduce, outer: frozenset[Term]) -> list[str]:
-        printer = self._printer
-        totals = [printer.accumulator(reduction) for _ in self._points]
-        with printer.reduction_loops(reduction, [self._spread(test)[0] for test in reduction.tests]):
-            for total, value in zip(totals, self.values(reduction.body, outer), strict=True):
-                printer.accumulate(reduction, total, value)
-        return totals
+    def _reduce(self, siblings: Sequence[Reduce]) -> None:
+        """One loop for them all."""
+        printer, first = self._printer, siblings[0]
+        totals = [[printer.accumulator(reduction) for _ in self._points] for reduction in siblings]
+        if first.size <= MOST_TAPS:
+            printer.line("#pragma unroll")  # so that all of a window's loads are in flight together
+        with printer.reduction_loops(first, [self._spread(test)[0] for test in first.tests]):
+            addends = self.values([reduction.body for reduction in siblings])
+            for reduction, names, values in zip(siblings, totals, addends, strict=True):
+                for total, value in zip(names, values, strict=True):
+                    printer.accumulate(reduction, total, value)
+        for reduction, names in zip(siblings, totals, strict=True):
+            self._bind(reduction, names)

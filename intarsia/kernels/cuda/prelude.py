@@ -36,8 +36,14 @@ struct alignas(sizeof(T) * N < {MAX_ACCESS_BYTES} ? sizeof(T) * N : {MAX_ACCESS_
     "ix_to_f16(": _instruction("ix_to_f16", "unsigned short", "float", '"cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)'),
     "ix_from_bf16(": f"{_HELPER} float ix_from_bf16(unsigned short x) {{ return __uint_as_float((unsigned)x << 16); }}",
     "ix_to_bf16(": f"""{_HELPER} unsigned short ix_to_bf16(float x) {{
+#if __CUDA_ARCH__ >= 800
+  unsigned short y;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x));
+  return y;
+#else
   const unsigned bits = __float_as_uint(x);
   return x != x ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;  // to nearest, ties to even
+#endif
 }}""",
 }
 

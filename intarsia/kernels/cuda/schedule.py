@@ -1,80 +1,111 @@
-"""The ways to spread a program over threads. Any schedule is valid for any program: each nest takes what fits it."""
+"""The ways to spread a program over threads. Any schedule is valid for any program: each sweep takes what fits it."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from intarsia.kernels.cuda.prelude import MAX_ACCESS_BYTES
-from intarsia.kernels.nest import Nest, Program
+from intarsia.kernels.cuda.sweep import Sweep, size_of
+from intarsia.kernels.index import Axis
 
 WARP = 32
 
-Strategy = Literal["thread", "warp", "block"]
-
-_BLOCKS = (128, 256, 512)
-_VECTORS = (1, 2, 4, 8)
-_SHORT_ROW = 16  # most of a warp would idle on one
-_LONG_ROW = 1024  # too much for one thread; a warp takes several turns
+_WIDEST = 8
+_LONG_ROW = 1024  # more than a warp keeps in its registers
+_LARGE = 1 << 20  # points; enough to fill a GPU even when each thread takes several vectors
+_LONG_SUM = 64  # more than any depthwise filter or pool has
 
 
 class CudaSchedule(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    block: Literal[32, 64, 128, 256, 512, 1024] = 256  # threads
-    vector: Literal[1, 2, 4, 8] = 4  # neighbouring elements that a thread handles together
-    reduction: Strategy = "warp"  # what shares the work of one row
+    block: Literal[32, 64, 128, 256, 512, 1024] = 256  # threads, at most
+    vector: Literal[1, 2, 4, 8] = 4  # neighbouring elements that a thread handles together, at most
+    unroll: Literal[1, 2, 4, 8] = 1  # vectors or sums for each thread, at most
+    reduction: Literal["thread", "warp", "block"] = "warp"  # what shares the work of one row
+    tiled: bool = True  # whether a transpose goes through shared memory
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """A schedule as one nest applies it. A *team* of threads takes one row, or else one vector of points."""
+    """A schedule as one sweep applies it. A *team* of threads takes one row, or else one vector of points."""
 
     block: int
-    team: int
-    widths: tuple[int, ...]  # the vector width of each row reduction, and last that of the stores
+    vector: int
+    unroll: int = 1
+    team: int = 1
+    tile: int = 0  # the edge of a transpose's tile
+
+    def width(self, axes: Sequence[Axis]) -> int:
+        """Of the vectors in a loop over these axes."""
+        return _width(self.vector, axes)
 
 
-def nests_of(program: Program) -> list[Nest]:
-    nests = [stage for stage in program.stages if isinstance(stage, Nest)]
-    assert len(nests) == len(program.stages), "the default builder makes only nests"
-    return nests
+def _width(vector: int, axes: Sequence[Axis]) -> int:
+    return math.gcd(vector, axes[-1].extent) if axes else 1
 
 
-def tiling(nest: Nest, schedule: CudaSchedule) -> Tiling:
-    loops = [*(reduction.axes for reduction in nest.row_reductions), nest.axes[nest.rows or 0 :]]
-    widths = tuple(math.gcd(schedule.vector, axes[-1].extent) if axes else 1 for axes in loops)
-    if nest.rows is None or schedule.reduction == "thread":
-        return Tiling(schedule.block, 1, widths)
-    if schedule.reduction == "warp":
-        return Tiling(schedule.block, WARP, widths)
-    turns = max(math.prod(axis.extent for axis in axes) // width for axes, width in zip(loops, widths, strict=True))
-    block = min(schedule.block, max(2 * WARP, 1 << (turns - 1).bit_length()))
-    return Tiling(block, block, widths)
+def tiling(sweep: Sweep, schedule: CudaSchedule) -> Tiling:
+    if schedule.tiled and sweep.crossing:
+        vector = max(_width(schedule.vector, [axis]) for axis in (sweep.crossing[0], sweep.axes[-1]))
+        return Tiling(schedule.block, vector, tile=max(WARP, 8 * vector))
+    loops = [*(reduction.axes for reduction in sweep.row_reductions), sweep.axes[sweep.rows or 0 :]]
+    vector = max(_width(schedule.vector, axes) for axes in loops)
+    unroll = 1
+    if axis := sweep.unrolled_axis:
+        steps = axis.extent // vector if sweep.rows is None and axis is sweep.axes[-1] else axis.extent
+        unroll = max(factor for factor in range(1, schedule.unroll + 1) if steps % factor == 0)
+    if sweep.rows is None or schedule.reduction == "thread":
+        return Tiling(schedule.block, vector, unroll)
+    vectors = max(size_of(axes) // _width(vector, axes) for axes in loops)
+    if schedule.reduction == "warp" or vectors <= WARP:
+        return Tiling(schedule.block, vector, unroll, min(WARP, 1 << (vectors - 1).bit_length()))
+    turns = -(-vectors // schedule.block)
+    block = -(-vectors // (turns * WARP)) * WARP  # the fewest warps that need no more turns
+    return Tiling(block, vector, unroll, block)
 
 
-def schedule_space(program: Program) -> list[CudaSchedule]:
-    """The schedules that are worth timing and give different code, the default first."""
-    nests = nests_of(program)
-    narrowest = min((buffer.dtype.itemsize for nest in nests for buffer in nest.buffers), default=MAX_ACCESS_BYTES)
-    vectors = [width for width in _VECTORS if width * narrowest <= MAX_ACCESS_BYTES]
-    strategies = _strategies(max((item.size for nest in nests for item in nest.row_reductions), default=0))
-    choices = [(256, min(vectors[-1], 4), strategies[0]), *itertools.product(_BLOCKS, vectors, strategies)]
+def schedule_space(sweeps: Sequence[Sweep]) -> list[CudaSchedule]:
+    """The schedules that are worth timing and give different code, the default first. They suit the dearest sweep."""
+    if not sweeps:
+        return [CudaSchedule()]
+    choices = _choices(max(sweeps, key=_work))
     distinct: dict[tuple[Tiling, ...], CudaSchedule] = {}
-    for block, vector, strategy in choices:
-        schedule = CudaSchedule.model_validate({"block": block, "vector": vector, "reduction": strategy})
-        distinct.setdefault(tuple(tiling(nest, schedule) for nest in nests), schedule)
+    for values in itertools.product(*choices.values()):
+        schedule = CudaSchedule.model_validate(dict(zip(choices, values, strict=True)))
+        distinct.setdefault(tuple(tiling(sweep, schedule) for sweep in sweeps), schedule)
     return list(distinct.values())
 
 
-def _strategies(row: int) -> tuple[Strategy, ...]:
-    """The likeliest first."""
-    if row <= _SHORT_ROW:
-        return "thread", "warp"
-    if row <= WARP:
-        return "warp", "thread"
-    return ("warp", "block", "thread") if row <= _LONG_ROW else ("block", "warp")
+def _work(sweep: Sweep) -> int:
+    return size_of(sweep.axes) + sum(
+        item.size * size_of(axis for axis in sweep.axes if axis in item.free) for item in sweep.reductions
+    )
+
+
+def _choices(sweep: Sweep) -> dict[str, Sequence[Any]]:
+    """The likeliest value of each setting comes first."""
+    largest = max(buffer.size for buffer in sweep.buffers)
+    narrowest = min(buffer.dtype.itemsize for buffer in sweep.buffers if buffer.size * _WIDEST >= largest)
+    widest = min(_WIDEST, MAX_ACCESS_BYTES // narrowest)
+    vectors, large = (widest, widest // 2), size_of(sweep.axes) >= _LARGE
+    if sweep.rows is not None:
+        long = max(item.size for item in sweep.row_reductions) > _LONG_ROW
+        teams = ("block", "warp") if long else ("warp", "block")
+        if sweep.unrolled_axis:
+            return {"block": (128,), "vector": (widest,), "unroll": (4, 8, 1), "reduction": teams}
+        return {"block": (256, 128, 1024) if long else (128, 256), "vector": vectors, "reduction": teams}
+    if any(item.size > _LONG_SUM for item in sweep.reductions):
+        # Mostly products that a library does better, and slow to time.
+        return {"block": (128,), "vector": (4,) if large else (4, 1), "unroll": (8, 4) if large else (1, 4)}
+    if sweep.reductions:
+        return {"block": (128,), "vector": vectors if large else (*vectors, 1), "unroll": (2, 4, 1)}
+    if sweep.crossing:
+        return {"block": (256, 128), "vector": vectors, "tiled": (True,) if large else (True, False)}
+    return {"block": (256, 128), "vector": vectors, "unroll": (1, 2) if large else (1,)}

@@ -1,0 +1,100 @@
+"""What each schedule promises shows in the code that NVRTC makes of it, and holds for random regions."""
+
+import random
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from intarsia.backends.cupy import CupyBackend
+from intarsia.errors import UnsupportedError
+from intarsia.kernels.cuda import nvrtc
+from intarsia.kernels.cuda.schedule import CudaSchedule
+from tests.cuda.cases import GENERATED, case
+from tests.cuda.emulated import Variant, check
+from tests.cuda.support import TARGET, feeds_for, images_last, retyped, whole
+from tests.support.graphs import imported, random_feeds, weights
+from tests.support.random_graphs import random_model
+
+BACKEND = CupyBackend()
+
+
+def instructions(region, layouts, **schedule):
+    """How often each memory or shuffle instruction stands in the PTX of the region's only stage."""
+    ptx = nvrtc.run_nvrtc(BACKEND.source(region, layouts, schedule, TARGET), "sm_90", "PTX")[0].decode()
+    assert "stage1" not in ptx
+    found = re.findall(r"\b(ld|st)\.(global|shared)(?:\.nc)?(\.v4\.[fub]32)?|\b(shfl)\.", ptx.partition("stage0")[2])
+    return Counter(f"{op} {space}{' wide' * bool(wide)}" if op else shuffle for op, space, wide, shuffle in found)
+
+
+def test_a_residual_and_its_normalisation_are_one_pass():
+    body = "s = Add(x, z); y = LayerNormalization(s, gain)"
+    region = case("float[128,768] x, float[128,768] z", body, "float y, float s", gain=weights(768))()
+    counts = instructions(retyped(region, "float16"), {}, vector=8)
+    turns = 768 // 8 // 32
+    assert counts == {"ld global wide": 3 * turns, "st global wide": 2 * turns, "shfl": 2 * 5}
+
+
+def test_a_transpose_is_wide_on_both_sides():
+    region = case("float[256,512] x", "y = Transpose(x)")()
+    assert instructions(region, {}) == {"ld global wide": 1, "st shared": 4, "ld shared": 4, "st global wide": 1}
+    assert instructions(region, {}, tiled=False) == {"ld global": 4, "st global wide": 1}
+
+
+def test_depthwise_windows_share_their_pixels():
+    region = case("float[1,32,3,16] x", "y = Conv<group=32>(x, w)", w=weights(32, 1, 3, 3))()
+    counts = instructions(region, images_last(region, "x") | {"y": (0, 2, 3, 1)}, unroll=8)
+    assert counts == {"ld global wide": 3 * (7 + 2) + 3 * 3, "st global wide": 7}  # seven windows in a row
+
+
+def test_few_rows_read_each_weight_once():
+    region = case("float[4,256] x", "y = MatMul(x, w)", w=weights(256, 64))()
+    assert instructions(region, {}, unroll=4) == {"ld global wide": 2 * (4 + 1), "shfl": 4 * 5, "st global": 4}
+
+
+def test_a_schedule_that_spills_is_refused_before_it_is_timed():
+    region = case("float[64,64] x", "y = MatMul(x, w)", w=weights(64, 64))()
+    assert BACKEND.compile(region, {}, {"block": 128, "vector": 8, "unroll": 8}, TARGET).binary
+    with pytest.raises(UnsupportedError, match=r"spill \d+ bytes"):  # 64 totals in 64 registers
+        BACKEND.compile(region, {}, {"block": 1024, "vector": 8, "unroll": 8}, TARGET)
+
+
+def test_a_binary_is_compiled_once_for_each_architecture(monkeypatch):
+    calls, run = [], nvrtc.run_nvrtc
+    monkeypatch.setattr(nvrtc, "run_nvrtc", lambda *arguments: calls.append(arguments[1]) or run(*arguments))
+    source = BACKEND.source(GENERATED["scalar"](), {}, {}, TARGET)
+    first, other, again = (nvrtc.compile_cuda(source, architecture) for architecture in ("sm_90", "sm_80", "sm_90"))
+    assert first == again != other
+    assert calls == ["sm_90", "sm_80"]
+
+
+def test_wide_tiles_of_halves_and_more_operands_than_shared_memory_holds():
+    body = "; ".join(f"{name}t = Transpose({name})" for name in "abc") + "; y = Sum(at, bt, ct)"
+    region = retyped(case(", ".join(f"float[72,80] {name}" for name in "abc"), body)(), "float16")
+    check([Variant(region, {}, CudaSchedule(vector=8), feeds_for(region))])
+
+
+def test_a_long_row_is_a_loop_in_each_pass():
+    region = case("float[2,4200] x", "s = Relu(x); y = Softmax(s)", "float y, float s")()
+    check(
+        [Variant(region, {}, CudaSchedule(block=64, reduction=team), feeds_for(region)) for team in ("warp", "block")]
+    )
+
+
+def random_variant(seed):
+    choose, graph = random.Random(seed), imported(random_model(seed))
+    region = whole(graph)
+    ranks = {name: len(region.types[name].dims) for name in region.inputs + region.outputs}
+    layouts = {name: tuple(choose.sample(range(rank), rank)) for name, rank in ranks.items() if choose.random() < 0.4}
+    schedule = CudaSchedule(
+        block=choose.choice([32, 64, 128]),
+        vector=choose.choice([1, 2, 4, 8]),
+        unroll=choose.choice([1, 2, 4, 8]),
+        reduction=choose.choice(["thread", "warp", "block"]),
+    )
+    return Variant(region, layouts, schedule, {n: np.asarray(v) for n, v in random_feeds(graph, seed).items()})
+
+
+def test_random_regions_in_random_layouts_and_schedules():
+    check([random_variant(seed) for seed in range(12)])
