@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -27,15 +28,37 @@ class Rival(BaseModel):
     reason: str = Field(description="Why it failed or was refused")
 
 
-class PartitionExplanation(PartitionReport):
+class PlacedPartition(PartitionReport):
     layouts: dict[str, list[int]]
     conversions: list[ConversionReport] = Field(description="Those that it needs first, or that follow it as outputs")
+    generated: bool = Field(default=False, description="Whether its kernel has source to show")
+
+
+class PartitionExplanation(PlacedPartition):
     rivals: list[Rival] = Field(description="Those with a cost, then failures and refusals, then the unmeasured")
 
 
-class Explanation(BaseModel):
+class PlanNode(BaseModel):
+    name: str
+    op: str
+    inputs: list[str] = Field(description="Without its constants")
+    outputs: list[str]
+
+
+class PlanGraph(BaseModel):
+    """The graph that was tuned, and how the plan cuts it. Nodes and partitions are in an order that can run."""
+
+    inputs: list[str] = []
+    outputs: list[str] = []
+    types: dict[str, str] = Field(default={}, description="By tensor, as in `float32[1,3,224,224]`")
+    nodes: list[PlanNode] = []
+    partitions: Sequence[PlacedPartition]
+
+
+class Explanation(PlanGraph):
     format: Literal[1] = 1
     partitions: list[PartitionExplanation]
+    sources: dict[str, str] = Field(default={}, description="Of the generated kernels, by cost key")
 
     def about(self, node: str | None) -> list[PartitionExplanation]:
         if node is None:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from intarsia.explanation import Explanation, PartitionExplanation, Rival
+from intarsia.backends.protocol import Generator
+from intarsia.backends.registry import get_backend
+from intarsia.explanation import Explanation, PartitionExplanation, PlanNode, Rival
 from intarsia.graph.ir import Graph
 from intarsia.jobs import ConversionReport, Outcome, PartitionReport
 from intarsia.tuning.catalog import Catalog
 from intarsia.tuning.records import Costs, Finalist, Known, Proposal
+from intarsia.tuning.subject import Subject
 
 
 def explain(
@@ -20,6 +23,7 @@ def explain(
     reports: Sequence[PartitionReport],
     conversions: Sequence[ConversionReport],
     baselines: Sequence[Rival],
+    sources: Mapping[str, str] | None = None,
 ) -> Explanation:
     owner = {node: place for place, pick in enumerate(winner.partitions) for node in pick.proposal.nodes}
     rivals: dict[int, list[Rival]] = defaultdict(list)
@@ -37,16 +41,42 @@ def explain(
     for conversion in conversions:
         caused[_cause(graph, winner, owner, conversion)].append(conversion)
     return Explanation(
+        inputs=list(graph.inputs),
+        outputs=list(graph.outputs),
+        types={name: str(known) for name, known in graph.types.items() if name not in graph.constants},
+        nodes=[
+            PlanNode(
+                name=node.name,
+                op=node.op,
+                inputs=[name for name in node.reads if name not in graph.constants],
+                outputs=list(node.writes),
+            )
+            for node in graph.nodes
+        ],
+        sources=dict(sources or {}),
         partitions=[
             PartitionExplanation(
                 **dict(report),
                 layouts=named_layouts(graph, pick.proposal),
                 conversions=caused[place],
+                generated=report.cost_key in (sources or {}),
                 rivals=sorted([*rivals[place], *baselines], key=_interest),
             )
             for place, (pick, report) in enumerate(zip(winner.partitions, reports, strict=True))
-        ]
+        ],
     )
+
+
+def generated_sources(subject: Subject, winner: Finalist) -> dict[str, str]:
+    """The source of each distinct kernel that a generator wrote for the plan, by cost key."""
+    sources = {}
+    for key, pick in {pick.proposal.key: pick for pick in winner.partitions}.items():
+        backend = get_backend(pick.proposal.backend)
+        if isinstance(backend, Generator):
+            region, layouts = subject.region(pick.proposal)
+            schedule = pick.schedule or backend.schedules(region, layouts, subject.target).schedules[0]
+            sources[key] = backend.source(region, layouts, schedule, subject.target)
+    return sources
 
 
 def baseline_rival(

@@ -64,4 +64,4 @@ def test_tune_works_from_an_installation(source, repository, tmp_path):
     job = json.loads(run(environment / "bin/intarsia", *tune, cwd=tmp_path))
     assert {partition["backend"] for partition in job["partitions"]} == {"c"}
     assert (tmp_path / "dense.plan").exists()
-    run(python, "-c", "import intarsia_service.routes.home as h; h._TEMPLATES.get_template('home.html')", cwd=tmp_path)
+    run(python, "-c", "from intarsia_service.routes.dashboard import _ASSETS as a; a['app.js']", cwd=tmp_path)

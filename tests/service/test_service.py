@@ -14,7 +14,7 @@ from intarsia_store.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 from tests.service.problems import problem_detail
-from tests.store.samples import CPU, CPU_OFFER, claim_next, measurement, submit
+from tests.store.samples import CPU, CPU_OFFER, measurement
 
 
 def test_a_lookup_answers_in_the_order_asked(http, client, store):
@@ -62,20 +62,6 @@ def test_other_sites_are_refused(http, url):
         assert problem_detail(http.get("/v1/jobs", headers={"Host": host}), 403).startswith("Host: ")
     for origin in ("https://other.example", "null", "http://127.0.0.1:1"):
         assert problem_detail(http.post("/v1/graphs", headers={"Origin": origin}), 403).startswith("Origin: ")
-
-
-def test_the_home_page_shows_names_as_text_and_loads_nothing(http, store):
-    assert "None yet" in http.get("/").text
-    job = submit(store, name="<script>alert(1)</script>")
-    store.tasks.fail(claim_next(store), "<img src=x>", bad_input=True)
-    page = http.get("/")
-    assert "&lt;script&gt;alert(1)" in page.text
-    assert not re.search("<script|<img|//", page.text)
-    assert "default-src 'none'" in page.headers["content-security-policy"]
-    links = re.findall('<a href="(.*?)"', page.text)
-    assert {"openapi.json", f"v1/jobs/{job.id}"} <= set(links)
-    assert {http.get(link).status_code for link in links} == {200}
-    problem_detail(http.get("/docs"), 404)
 
 
 def test_the_openapi_document_defines_whatever_it_refers_to(http):

@@ -1,0 +1,107 @@
+// Every job, and one model's latency over time.
+
+import { go, href } from "../address.js";
+import { get, poll } from "../api.js";
+import { h, keepingFocus, put } from "../dom.js";
+import * as format from "../format.js";
+import { badge, cursorOf, empty, field, filters, heading, input, pager, select, table, twoLines, when } from "../widgets.js";
+import { trendCard } from "./trend.js";
+
+const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
+const PAGE_SIZE = 25;
+
+export async function historyView({ query, signal }) {
+  const { model, state, device, graph, sort, order } = query;
+  const asked = { model, state, device, graph_id: graph, sort, order, cursor: cursorOf(query), limit: PAGE_SIZE };
+  const [first, trend] = await Promise.all([
+    get("/jobs", asked, signal),
+    graph && get(`/graphs/${encodeURIComponent(graph)}/latencies`, {}, signal),
+  ]);
+  const filtered = Boolean(model || state || device || graph || query.pages);
+  const picked = new Set();
+  const compare = h("button", { type: "button", disabled: true, title: "Tick two jobs that succeeded" }, "Compare two");
+  compare.addEventListener("click", () => {
+    const [a, b] = picked;
+    go("/compare", { a, b });
+  });
+  const pick = (id, ticked) => {
+    picked[ticked ? "add" : "delete"](id);
+    compare.disabled = picked.size !== 2;
+  };
+
+  const list = h("div");
+  let drawn;
+  const draw = (page) => {
+    if (drawn === JSON.stringify(page)) return;
+    drawn = JSON.stringify(page);
+    const rows = page.items.length ? h("div.card.flush", table(columns(query, picked, pick), page.items)) : nothing(filtered);
+    keepingFocus(() => put(list, rows, pager("/", query, page.next_cursor)));
+  };
+  draw(first);
+  poll(signal, async () => draw(await get("/jobs", asked, signal)));
+
+  const oneModel = graph && first.items.length > 0;
+  return [
+    heading(
+      oneModel ? format.modelName(first.items[0]) : "History",
+      graph ? ["Every job of this model. ", h("a", { href: href("/") }, "Show all models")] : "Every tuning job, and what it gained.",
+      first.items.length > 1 && compare,
+    ),
+    trend && trend.items.length > 0 && trendCard(trend.items, signal),
+    (filtered || first.items.length > 0) &&
+      filters(
+        "/",
+        { graph, sort, order },
+        "Filter",
+        !graph && field("Model", input("model", model, { type: "search", placeholder: "Part of its name" })),
+        field("Device", input("device", device, { placeholder: "cpu, cuda or a name" })),
+        field("State", select("state", state, [["", "any"], ...STATES])),
+      ),
+    list,
+  ];
+}
+
+function nothing(filtered) {
+  if (filtered) return empty("No job matches", "Loosen the filters, or clear them.", h("a.button", { href: href("/") }, "Clear the filters"));
+  const advice = ["Upload a model here, or run ", h("code", `intarsia tune MODEL --server ${new URL(".", location)}`)];
+  return empty("No jobs yet", advice, h("a.button.primary", { href: href("/new") }, "Tune a model"));
+}
+
+function columns(query, picked, pick) {
+  const sortable = (title, sort, firstOrder, cell, kind) => {
+    const current = (query.sort ?? "created") === sort && (query.order ?? "desc");
+    const order = current ? { asc: "desc", desc: "asc" }[current] : firstOrder;
+    const link = h("a", { id: `sort-${sort}`, href: href("/", { ...query, pages: null, sort, order }) }, title);
+    return [link, cell, kind, current && `${current}ending`];
+  };
+  const tick = (job) =>
+    job.state === "succeeded" &&
+    h("input", {
+      type: "checkbox",
+      id: `pick-${job.id}`,
+      checked: picked.has(job.id),
+      "aria-label": `Compare job ${job.id.slice(0, 8)}`,
+      onchange: (event) => pick(job.id, event.target.checked),
+    });
+  const name = (job) => {
+    const dims = Object.entries(job.options.dims).map(([dim, size]) => ` · ${dim}=${size}`);
+    const link = h("a.strong", { id: `job-${job.id}`, href: href(`/jobs/${job.id}`) }, format.modelName(job));
+    return twoLines(link, [h("span.mono", job.id.slice(0, 8)), dims]);
+  };
+  const trend = (job) => !query.graph && h("a", { id: `trend-${job.id}`, href: href("/", { graph: job.graph_id }) }, "Trend");
+  return [
+    [h("span.unseen", "Compare"), tick, "tight"],
+    sortable("Model", "model", "asc", name, "wrap"),
+    ["Device", (job) => job.device_name ?? job.device_kind ?? format.NONE],
+    ["State", (job) => badge(job.state)],
+    sortable("Latency", "latency", "asc", (job) => format.time(job.latency_us), "number"),
+    sortable("Speed-up", "speedup", "desc", (job) => h(job.speedup > 1.005 ? "strong.good" : "span", format.speedup(job.speedup)), "number"),
+    ["Cache hits", cacheHits, "number"],
+    sortable("Submitted", "created", "desc", (job) => when(job.created_at), "number"),
+    [h("span.unseen", "Latency over time"), trend, "tight"],
+  ];
+}
+
+function cacheHits({ cached, measured }) {
+  return cached == null ? format.NONE : twoLines(format.share(cached, cached + measured), `${cached} of ${cached + measured}`);
+}

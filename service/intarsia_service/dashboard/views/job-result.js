@@ -1,0 +1,124 @@
+// The result of a job that succeeded.
+
+import { href } from "../address.js";
+import { h } from "../dom.js";
+import * as format from "../format.js";
+import { opsOfNodes, timeline } from "../graph/timeline.js";
+import { backendColour } from "../theme.js";
+import { backend, bar, card, facts, firstFew, notice, swatch, table, tiles, twoLines } from "../widgets.js";
+
+export function result(job, plan) {
+  const [best] = Object.entries(job.baselines).filter(([, time]) => time != null).sort((a, b) => a[1] - b[1]);
+  return [
+    job.budget_exhausted && notice("warn", "The budget ran out, so this is the best plan so far. A rerun carries on from here."),
+    tiles(
+      job.latency_us == null
+        ? ["Predicted latency", format.time(job.predicted_us), `${format.sentence(job.predicted_source)} The ranks were not timed.`]
+        : ["Latency", format.time(job.latency_us), `Median; spread ${format.time(job.spread_us)}`],
+      ["Speed-up", format.speedup(job.speedup), job.speedup ? `Over ${best[0]} alone` : "No baseline to set it against"],
+      ["Cache hits", format.share(job.cached, job.cached + job.measured), `${job.cached} reused, ${job.measured} measured`],
+      ["Largest error", job.max_error ? job.max_error.toExponential(1) : "0", `Limit ${job.tolerance.toExponential(1)}`],
+    ),
+    race(job),
+    timeSpent(job, plan),
+    job.sharding && sharding(job.sharding),
+    details(job),
+  ];
+}
+
+function race(job) {
+  const baselines = Object.entries(job.baselines).map(([name, time]) => [`${name} alone`, time, job.baseline_spreads_us[name]]);
+  const rows = [...(job.latency_us == null ? [] : [["Intarsia’s plan", job.latency_us, job.spread_us, true]]), ...baselines];
+  if (!rows.length) return null;
+  const longest = Math.max(...rows.map(([, time, spread]) => (time ?? 0) + (spread ?? 0) / 2));
+  const drawn = ([, time, spread = 0, own]) => {
+    if (time == null) return h("span.muted", "It failed; the notes below say why");
+    const whisker = { left: `${(100 * Math.max(0, time - spread / 2)) / longest}%`, width: `${(100 * spread) / longest}%` };
+    return h("span.race", bar(time / longest, own ? "var(--accent)" : "var(--faint)"), h("i", { style: whisker }));
+  };
+  return card(
+    "The plan and the baselines",
+    `${job.raced ? "Measured by this job" : "Measured by an earlier job"} in an interleaved race. A whisker is as wide as the interquartile range.`,
+    table(
+      [
+        ["Runner", ([name, , , own]) => h(own ? "strong" : "span", name), "tight"],
+        [h("span.unseen", "Bar"), drawn, "grow"],
+        ["Median", ([, time]) => format.time(time), "number"],
+        ["Spread", ([, , spread]) => format.time(spread), "number"],
+        ["Plan’s speed-up", ([, time, , own]) => !own && format.speedup(time && job.latency_us ? time / job.latency_us : null), "number"],
+      ],
+      rows,
+    ),
+  );
+}
+
+function timeSpent(job, plan) {
+  const opsOf = opsOfNodes(plan);
+  const partitions = plan.partitions.map((partition, place) => ({ ...partition, place }));
+  const kinds = [...Map.groupBy(partitions, (each) => `${each.backend} ${opsOf(each.nodes)}`).values()].map((same) => {
+    const dearest = same.reduce((a, b) => (b.cost_us > a.cost_us ? b : a));
+    const link = h("a", { href: href(`/jobs/${job.id}/graph`, { partition: dearest.place }) }, opsOf(dearest.nodes));
+    return { link, same, where: backend(dearest.backend), colour: backendColour(dearest.backend) };
+  });
+  const others = [["Layout conversions", job.conversions], ["Collectives", job.sharding?.collectives ?? []]]
+    .filter(([, same]) => same.length)
+    .map(([link, same]) => ({ link, same, where: swatch("var(--faint)", "between partitions"), colour: "var(--faint)" }));
+  const rows = [...kinds, ...others].map((row) => ({ ...row, cost: format.sum(row.same, (each) => each.cost_us) })).sort((a, b) => b.cost - a.cost);
+  const total = format.sum(rows, (row) => row.cost);
+  const modelled = (row) => row.same.some((each) => each.cost_source === "modelled") && h("span.aside", "modelled ");
+  const columns = [
+    ["Ops", (row) => row.link, "wrap"],
+    ["Backend", (row) => row.where],
+    ["Count", (row) => row.same.length, "number"],
+    ["Time", (row) => [modelled(row), format.time(row.cost)], "number"],
+    ["Share", (row) => format.share(row.cost, total), "number"],
+    [h("span.unseen", "Bar"), (row) => bar(row.cost / (rows[0].cost || 1), row.colour), "third"],
+  ];
+  return card(
+    "Where the time goes",
+    `${format.count(partitions.length, "partition")} in the order in which they run. Timed one by one, the steps add up to ${format.time(total)}.`,
+    timeline(plan, (place) => (location.hash = href(`/jobs/${job.id}/graph`, { partition: place }))),
+    firstFew(rows, 8, (some) => table(columns, some)),
+  );
+}
+
+function sharding(report) {
+  const collectives = [
+    ["Collective", (each) => twoLines(format.words(each.kind), `along ${each.mesh_axis}`)],
+    ["Tensor", (each) => each.tensor, "wrap"],
+    ["Placement", (each) => h("code", `${each.source} → ${each.target}`)],
+    ["Size", (each) => format.bytes(each.nbytes), "number"],
+    ["Time", (each) => twoLines(format.time(each.cost_us), each.cost_source), "number"],
+  ];
+  const placements = [["Tensor", ([tensor]) => tensor, "wrap"], ["Placement", ([, placement]) => h("code", placement)]];
+  return card(
+    "Sharding",
+    "The partitions above are one device’s.",
+    facts([
+      ["Mesh", report.mesh],
+      ["Transport", report.transport === "turns" ? "None: the ranks took turns" : report.transport.toUpperCase()],
+      ["Memory", `${format.bytes(report.memory_bytes)} on each device`],
+      ["Time", `${format.time(report.compute_us)} computing, ${format.time(report.communication_us)} communicating`],
+    ]),
+    report.collectives.length > 0 && firstFew(report.collectives, 8, (some) => table(collectives, some)),
+    firstFew(Object.entries(report.placements), 8, (some) => table(placements, some)),
+  );
+}
+
+function details(job) {
+  const listed = (object, text) => Object.entries(object ?? {}).map(text).join(", ");
+  const ruledOut = listed(Object.fromEntries(Object.entries(job.outcomes).filter(([name]) => name !== "ok")), ([name, n]) => `${n} ${format.words(name)}`);
+  const { specs, pins, backends } = job.options;
+  const pairs = [
+    ["Job", h("span.mono", job.id)],
+    ["Took", format.duration((new Date(job.finished_at) - new Date(job.started_at)) / 1000)],
+    ["Candidates", [`${job.candidates} distinct: ${job.measured} measured, ${job.cached} reused, ${job.unmeasured} not measured. `,
+      job.measured > 0 && h("a", { href: href("/costs", { job_id: job.id }) }, "See the measurements")]],
+    ["Ruled out", ruledOut],
+    ["Backends", listed(job.backend_versions, ([name, version]) => `${name} ${version}`) || backends.join(", ")],
+    ["Specs", specs.map((spec) => spec.name ?? spec).join(", ")],
+    ["Pins", listed(pins, ([nodes, name]) => `${nodes}=${name}`)],
+    ["Notes", job.notes.length > 0 && job.notes.map((note) => h("p", note))],
+  ];
+  return card("Details", null, facts(pairs.filter(([, value]) => value)));
+}

@@ -1,0 +1,55 @@
+// One job: its progress while it runs, and then its result.
+
+import { href, reload } from "../address.js";
+import { get, poll } from "../api.js";
+import { h, put } from "../dom.js";
+import * as format from "../format.js";
+import { card, empty, notice, tiles } from "../widgets.js";
+import { hasEnded, jobHeading } from "./job-heading.js";
+import { result } from "./job-result.js";
+
+const STAGES = { prepare: "Prepare", measure: "Measure", search: "Search", race: "Race" };
+
+export async function jobView({ id, signal }) {
+  const job = await get(`/jobs/${id}`, {}, signal);
+  const body = job.state === "succeeded" ? result(job, await get(`/jobs/${id}/graph`, {}, signal)) : hasEnded(job) ? ending(job) : live(job, signal);
+  return [jobHeading(job, "Summary"), body];
+}
+
+function ending(job) {
+  if (job.state === "cancelled") return empty("This job was cancelled", "Its measurements are kept, so a rerun carries on from them.");
+  const next = job.bad_input
+    ? h("a", { href: href("/new", { graph: job.graph_id }) }, "Tune this model with other options")
+    : ["The fault was not in the model. Look at ", h("a", { href: href("/fleet") }, "the fleet"), ", then rerun the job."];
+  return notice("bad", h("strong", "This job failed"), h("p.preserved", format.sentence(job.error)), h("p", next));
+}
+
+function live(first, signal) {
+  const body = h("div");
+  const status = h("p", { role: "status" });
+  const draw = (job) => {
+    const { stage, message, done, total, best_us: best } = job.progress ?? {};
+    const waiting = job.state === "queued";
+    const text = format.sentence(message ?? (waiting ? "waiting for a worker" : "starting"));
+    if (status.textContent !== text) put(status, text);
+    const stages = Object.entries(STAGES).map(([name, label]) => h("li", { "aria-current": name === stage && "step" }, label));
+    put(
+      body,
+      stage === "waiting" && notice("warn", "No live worker can serve this job. ", h("a", { href: href("/fleet") }, "See the fleet")),
+      tiles(
+        ["Best latency so far", format.time(best), best == null ? "Nothing whole is timed yet" : "Before the final race"],
+        ["Costs settled", total ? `${done} of ${total}` : format.NONE, "Measured or reused"],
+        [waiting ? "Waiting for" : "Running for", format.duration(Math.max(0, Date.now() - new Date(job.started_at ?? job.created_at)) / 1000),
+          job.options.budget == null ? "No budget" : `Budget: ${format.duration(job.options.budget)} of measuring`],
+      ),
+      card("Progress", null, h("ol.stages", stages), h("progress", { "aria-label": "Costs settled", max: total, value: total ? done : null }), status),
+    );
+  };
+  draw(first);
+  poll(signal, async () => {
+    const job = await get(`/jobs/${first.id}`, {}, signal);
+    if (job.state === first.state) draw(job);
+    else reload();
+  });
+  return body;
+}

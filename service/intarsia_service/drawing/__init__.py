@@ -1,0 +1,1 @@
+"""Draws a plan: `levels` chooses the boxes and arrows, and `dot` places them."""

@@ -1,0 +1,1 @@
+"""Sets jobs beside each other: what changed between them, and what that cost."""
