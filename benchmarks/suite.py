@@ -18,8 +18,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from benchmarks.networks import NETWORKS
+from benchmarks.skeleton import LIGHT_MODELS, seeded
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 DEFAULT_FOLDER = Path("build/models")
 
@@ -41,93 +43,24 @@ class SuiteModel:
         return path
 
 
-def _export(module: Any, inputs: dict[str, Any], output: str, path: Path, **fixed: Any) -> None:
-    import torch
-
-    class OneOutput(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.module = module
-
-        def forward(self, *arguments: Any) -> Any:
-            return self.module(**dict(zip(inputs, arguments, strict=True)), **fixed)[output]
-
-    torch.onnx.export(
-        OneOutput().eval(),
-        tuple(inputs.values()),
-        str(path),
-        input_names=list(inputs),
-        output_names=[output],
-        dynamo=True,
-        opset_version=18,
-        verbose=False,
-    )
+def _published(name: str, path: Path) -> None:
+    NETWORKS[name].export(NETWORKS[name].published(), 1, path)
 
 
-def _tokens(count: int) -> dict[str, Any]:
-    import torch
-
-    return {
-        "input_ids": torch.randint(1000, (1, count)),
-        "attention_mask": torch.ones(1, count, dtype=torch.int64),
-    }
-
-
-def _resnet(path: Path) -> None:
-    import torch
-    from transformers import AutoModelForImageClassification
-
-    module = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
-    _export(module, {"pixel_values": torch.randn(1, 3, 224, 224)}, "logits", path)
-
-
-def _text_encoder(repository: str, tokens: int, path: Path) -> None:
-    from transformers import AutoModel
-
-    _export(AutoModel.from_pretrained(repository), _tokens(tokens), "last_hidden_state", path)
-
-
-def _distilgpt2(path: Path) -> None:
-    from transformers import AutoModelForCausalLM
-
-    module = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-    _export(module, _tokens(64), "logits", path, use_cache=False)
-
-
-def _whisper_encoder(path: Path) -> None:
-    import torch
-    from transformers import WhisperModel
-
-    module = WhisperModel.from_pretrained("openai/whisper-tiny").get_encoder()
-    _export(module, {"input_features": torch.randn(1, 80, 3000)}, "last_hidden_state", path)
-
-
-def _seeded_light_model(file_name: str, path: Path) -> None:
-    """Give one of ONNX's weightless test networks seeded weights that keep its signal alive."""
-    model = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light" / file_name)
+def write_seeded(name: str, path: Path, batch: int = 1) -> None:
+    """A model of the suite at its full depth, with seeded weights. Needs no hub."""
+    if name in NETWORKS:
+        NETWORKS[name].export(NETWORKS[name].seeded(), batch, path)
+        return
+    model = seeded(name)
     graph = model.graph
-    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    fills = [node for node in graph.node if node.op_type == "ConstantOfShape"]
-    multiplied = {name for node in graph.node if node.op_type in ("Mul", "Unsqueeze") for name in node.input}
-    positive = {node.input[i] for node in graph.node if node.op_type == "BatchNormalization" for i in (1, 4)}
-    random = np.random.default_rng(0)
-    for node in fills:
-        name, shape = node.output[0], tuple(constants[node.input[0]])
-        if len(shape) > 1:
-            fan_in = np.prod([size for size in shape if size > 1][1:])
-            values = random.normal(0, np.sqrt(2 / fan_in), shape)
-        elif name in positive or (name in multiplied and name.endswith("_w_0")):
-            values = random.uniform(0.8, 1.2, shape)
-        else:
-            values = random.normal(0, 0.05, shape)
-        graph.initializer.append(numpy_helper.from_array(values.astype(np.float32), name))
-        graph.node.remove(node)
-    used = {name for node in graph.node for name in node.input}
-    kept = [tensor for tensor in graph.initializer if tensor.name in used]
-    weights = {tensor.name for tensor in graph.initializer}
-    fed = [value for value in graph.input if value.name not in weights]
-    rebuilt = onnx.helper.make_graph(graph.node, path.stem, fed, graph.output, kept)
-    onnx.save(onnx.helper.make_model(rebuilt, opset_imports=model.opset_import, ir_version=7), path)
+    for value in (*graph.input, *graph.output):
+        value.type.tensor_type.shape.dim[0].dim_value = batch
+    targets = {node.input[1] for node in graph.node if node.op_type == "Reshape"}
+    for tensor in (tensor for tensor in graph.initializer if tensor.name in targets):
+        if (shape := numpy_helper.to_array(tensor))[0] == 1:
+            tensor.CopyFrom(numpy_helper.from_array(np.array([batch, *shape[1:]]), tensor.name))
+    onnx.save(model, path)
     _require_input_dependence(path)
 
 
@@ -174,14 +107,8 @@ def _static_int8(path: Path) -> None:
 _HUB_DIMS = {"batch_size": 1, "sequence_length": 32}
 
 SUITE = (
-    SuiteModel("resnet50", _resnet),
-    SuiteModel("bert-base", partial(_text_encoder, "google-bert/bert-base-uncased", 128)),
-    SuiteModel("minilm", partial(_text_encoder, "sentence-transformers/all-MiniLM-L6-v2", 32)),
-    SuiteModel("distilgpt2", _distilgpt2),
-    SuiteModel("whisper-encoder", _whisper_encoder),
-    SuiteModel("squeezenet", partial(_seeded_light_model, "light_squeezenet.onnx")),
-    SuiteModel("inception-v1", partial(_seeded_light_model, "light_inception_v1.onnx")),
-    SuiteModel("densenet121", partial(_seeded_light_model, "light_densenet121.onnx")),
+    *(SuiteModel(name, partial(_published, name)) for name in NETWORKS),
+    *(SuiteModel(name, partial(write_seeded, name)) for name in LIGHT_MODELS),
 )
 OTHER_EXPORTS = (
     SuiteModel("minilm-hub", _xenova_minilm, _HUB_DIMS),
