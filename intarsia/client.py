@@ -17,7 +17,8 @@ from httpx_sse import EventSource
 from pydantic import BaseModel, ValidationError
 
 from intarsia.api.common import MAX_NAME_LENGTH, Page, Problem
-from intarsia.api.costs import MAX_LOOKUP_KEYS, Cost, CostLookupResults
+from intarsia.api.costs import Cost, CostLookupResults, FoundCost
+from intarsia.api.limits import MAX_LOOKUP_KEYS
 from intarsia.api.graphs import Graph, GraphManifest
 from intarsia.api.jobs import Job, JobState, SucceededJob
 from intarsia.api.layouts import TunedLayout
@@ -135,9 +136,9 @@ class Client:
         filters = {} if node is None else {"node": node}
         return list(self._items(Page[PartitionExplanation], _job_path(job_id, "/candidates"), filters))
 
-    def lookup_costs(self, keys: Sequence[str]) -> list[Cost | None]:
+    def lookup_costs(self, keys: Sequence[str]) -> list[FoundCost | None]:
         """Each key's fastest correct schedule, or None, in the order of the keys."""
-        results: list[Cost | None] = []
+        results: list[FoundCost | None] = []
         for start in range(0, len(keys), MAX_LOOKUP_KEYS):
             body = {"keys": list(keys[start : start + MAX_LOOKUP_KEYS])}
             results += self._call(CostLookupResults, "POST", "/v1/costs/lookup", json=body).results

@@ -6,15 +6,16 @@ Nothing here runs the graph, so it may lack weights and hold any op whose result
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import onnx
 from onnx import helper
 
 from intarsia.api.compilers import ListedCandidate
 from intarsia.api.costs import CompilerTarget
-from intarsia.devices.device import Target
+from intarsia.devices.device import Precision, Target
 from intarsia.errors import BadInputError
 from intarsia.graph.as_written import graph_as_written
 from intarsia.graph.dims import bind_dims
@@ -23,11 +24,15 @@ from intarsia.graph.files import external_range, internalize
 from intarsia.graph.ir import Graph, nested_nodes
 from intarsia.graph.protos import node_to_proto, type_to_proto
 from intarsia.graph.structure import digest, structure_digest
+from intarsia.layout.images import Images
+from intarsia.layout.order import Layouts, Order
+from intarsia.measure.work import boundary_types
 from intarsia.measure.keys import cost_key
 from intarsia.rules import Spec, enumerate_candidates, members, node_names
 from intarsia.rules.names import unknown_name
 
 _REPORTED = "reported:"  # before the backend's name, so that no installed backend can have the same key
+_MOST_SHAPES = 12  # as in a measurement
 
 
 def read_parameters(model: onnx.ModelProto, read: Callable[[str, int, int], bytes | None]) -> None:
@@ -60,36 +65,99 @@ def _sized_graph(model: onnx.ModelProto, dims: Mapping[str, int]) -> Graph:
     return graph_as_written(model)
 
 
+@dataclass(frozen=True)
+class Region:
+    """What a cost is keyed by, and what a nearest cost is found by."""
+
+    structure: str
+    layouts: list[list[Order | None]]  # each choice that it may have been measured at
+    prefix: str  # of the backend's name in its keys
+    ops: str
+    signature: str
+    shapes: list[list[int]]
+
+    @staticmethod
+    def of(region: Graph, structure: str, offered: Sequence[Layouts], prefix: str) -> Region:
+        boundary = region.inputs + region.outputs
+        return Region(
+            structure,
+            [[layouts.get(name) for name in boundary] for layouts in offered],
+            prefix,
+            "+".join(node.op for node in region.nodes),
+            " ".join(str(region.types[name]) for name in boundary),
+            [list(each.dims) for each in boundary_types(region)[:_MOST_SHAPES]],
+        )
+
+    def keys(self, backend: str, version: str, target: Target) -> list[str]:
+        return [cost_key(self.structure, layouts, self.prefix + backend, version, target) for layouts in self.layouts]
+
+
+class _Written:
+    """The graph as written, whose regions a compiler reports on."""
+
+    def __init__(self, model: onnx.ModelProto, dims: Mapping[str, int]) -> None:
+        self.graph = _sized_graph(model, dims)
+        self._functions = {(function.domain, function.name) for function in model.functions}
+        self._context = [structure_digest(self.graph), [each.SerializeToString().hex() for each in model.functions]]
+
+    def region(self, nodes: Iterable[int]) -> Region:
+        region = self.graph.extract(nodes)
+        structure = structure_digest(region)
+        unknown = not all(known.static for known in region.types.values())
+        if unknown or any((inner.domain, inner.op_type) in self._functions for inner in _all_nodes(region)):
+            structure = digest([structure, *self._context])  # the region alone does not say what work it is
+        return Region.of(region, structure, [{}], _REPORTED)
+
+
+def written_regions(model: onnx.ModelProto, dims: Mapping[str, int], partitions: Sequence[Sequence[str]]) -> list[Region]:
+    written = _Written(model, dims)
+    return [written.region(_indices(written.graph, nodes)) for nodes in partitions]
+
+
+def imported_regions(
+    model: Path, dims: Mapping[str, int], precision: Precision, partitions: Sequence[Sequence[str]]
+) -> list[Region]:
+    """As a job sees them, with constants folded."""
+    from intarsia.graph.importer import import_model  # it loads ONNX Runtime, which nothing else here needs
+    from intarsia.graph.precision import with_precision
+
+    graph = with_precision(import_model(model, dims), precision)
+    images = Images(graph)
+    regions = [graph.extract(_indices(graph, nodes)) for nodes in partitions]
+    return [Region.of(region, structure_digest(region), images.offers(region), "") for region in regions]
+
+
 def list_candidates(
     model: onnx.ModelProto, dims: Mapping[str, int], spec: Spec, declared: CompilerTarget
 ) -> list[ListedCandidate]:
     if spec.device not in (None, declared.device.kind):
         raise BadInputError(f"device: the spec {spec.name!r} is for {spec.device}; declare a device of that kind")
     target = Target(device=declared.device, threads=declared.threads, precision=declared.precision)
-    graph = _sized_graph(model, dims)
-    functions = {(function.domain, function.name) for function in model.functions}
-    context = [structure_digest(graph), [function.SerializeToString().hex() for function in model.functions]]
+    written = _Written(model, dims)
     listed = []
-    for number, candidate in enumerate(enumerate_candidates(graph, spec)):
-        region = graph.extract(members(candidate.nodes))
-        structure = structure_digest(region)
-        unknown = not all(known.static for known in region.types.values())
-        if unknown or any((inner.domain, inner.op_type) in functions for inner in _all_nodes(region)):
-            structure = digest([structure, *context])  # the region alone does not say what work it is
-        layouts = [None] * (len(region.inputs) + len(region.outputs))
-        key = cost_key(structure, layouts, _REPORTED + spec.backend_name, declared.backend_version, target)
+    for number, candidate in enumerate(enumerate_candidates(written.graph, spec)):
+        region = written.region(members(candidate.nodes))
+        (key,) = region.keys(spec.backend_name, declared.backend_version, target)
         listed.append(
             ListedCandidate(
                 id=f"{spec.name}:{number}",
                 spec=spec.name,
                 rule_name=candidate.rule_name,
-                nodes=node_names(graph, candidate.nodes),
-                ops="+".join(node.op for node in region.nodes),
+                nodes=node_names(written.graph, candidate.nodes),
+                ops=region.ops,
+                shapes=region.shapes,
                 cost_key=key,
                 refused=candidate.refused,
             )
         )
     return listed
+
+
+def _indices(graph: Graph, nodes: Sequence[str]) -> list[int]:
+    for name in nodes:
+        if name not in graph.index_of:
+            raise BadInputError(f"nodes: {unknown_name('node', name, graph.index_of)}")
+    return sorted({graph.index_of[name] for name in nodes})
 
 
 def _all_nodes(region: Graph) -> list[onnx.NodeProto]:
@@ -99,10 +167,7 @@ def _all_nodes(region: Graph) -> list[onnx.NodeProto]:
 def region_model(source: onnx.ModelProto, dims: Mapping[str, int], nodes: Sequence[str]) -> onnx.ModelProto:
     """Weights become inputs, which keeps the model small. Its metadata says which inputs they are."""
     graph = _sized_graph(source, dims)
-    for name in nodes:
-        if name not in graph.index_of:
-            raise BadInputError(f"nodes: {unknown_name('node', name, graph.index_of)}")
-    region = graph.extract({graph.index_of[name] for name in nodes})
+    region = graph.extract(_indices(graph, nodes))
     weights = tuple(dict.fromkeys(name for node in region.nodes for name in region.weights(node)))
     parameters = {name: value for name, value in region.constants.items() if name not in weights}
     model, _ = to_model(replace(region, inputs=region.inputs + weights, constants=parameters))

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from intarsia.errors import BadInputError, IntarsiaError
-from intarsia_cli.commands import db
+from intarsia_cli.commands import db, token
 from intarsia_cli.commands.candidates import candidates
 from intarsia_cli.commands.doctor import doctor
 from intarsia_cli.commands.explain import explain
@@ -31,6 +31,7 @@ app = typer.Typer(
 for command in (tune, run, explain, export, kernels, candidates, solve, serve, worker, doctor):
     app.command()(command)
 app.add_typer(db.app, name="db")
+app.add_typer(token.app, name="token")
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from intarsia.api.common import Dims
 from intarsia.api.costs import CompilerTarget, CostValue
+from intarsia.api.limits import MAX_SOLVE_SECONDS
 
 
 class CandidateRequest(CompilerTarget):
@@ -21,6 +22,7 @@ class ListedCandidate(BaseModel):
     rule_name: str
     nodes: list[str]
     ops: str
+    shapes: list[list[int]] = Field(description="Of its static inputs, weights and outputs")
     cost_key: str
     refused: str | None = Field(description="The reason, if the spec's validation refuses it")
 
@@ -48,5 +50,5 @@ class SolveRequest(BaseModel):
     candidates: list[SolveCandidate]
     launch_penalty: CostValue = 0
     time_limit: float = Field(
-        default=60, ge=0, le=600, description="Seconds, after which `gap` says what might be left"
+        default=60, ge=0, le=MAX_SOLVE_SECONDS, description="Seconds, after which `gap` says what might be left"
     )

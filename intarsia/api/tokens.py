@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from enum import StrEnum
+
+from pydantic import BaseModel
 
 
 class Role(StrEnum):
@@ -15,3 +18,13 @@ class Role(StrEnum):
     def covers(self, needed: Role) -> bool:
         roles = list(Role)
         return roles.index(self) >= roles.index(needed)
+
+
+class Token(BaseModel):
+    """All but the secret."""
+
+    id: str
+    name: str
+    role: Role
+    requests_per_minute: int
+    created_at: datetime

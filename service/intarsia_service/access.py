@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, TypeVar
 
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.routing import APIRoute
 
 from intarsia.api.tokens import Role
+from intarsia.errors import BadInputError
+from intarsia_service.bodies import parse_json
+from intarsia_service.state import service_of
+
+TOKEN_COOKIE = "intarsia_token"
+SECURITY_SCHEMES = {"token": {"type": "http", "scheme": "bearer"}}
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
@@ -32,12 +38,46 @@ def public(endpoint: Endpoint) -> Endpoint:
     return endpoint
 
 
+def caller_role(request: Request) -> Role:
+    """Within a route that needs a role. Where no token is required, everybody is an admin."""
+    role: Role = request.scope.get("intarsia.role", Role.ADMIN)
+    return role
+
+
 class GuardedRoute(APIRoute):
+    """Checks the token before any of the body is read, which a dependency could not."""
+
     def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
         if endpoint not in _ROLES:
             raise TypeError(f"{path} declares no role; put @needs(Role...) or @public under its router's decorator")
         self.role = _ROLES[endpoint]
+        if self.role is not None:
+            options["openapi_extra"] = {"security": [{"token": [self.role]}], **(options.get("openapi_extra") or {})}
         super().__init__(path, endpoint, **options)
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            gate = service_of(request).gate
+            if gate.require_token and self.role is not None:
+                request.scope["intarsia.role"] = await gate.admit(_secret(request), self.role)
+            return await handle(_BoundedRequest(request.scope, request.receive) if self.body_field else request)
+
+        return guarded
 
 
 Router = partial(APIRouter, route_class=GuardedRoute)
+
+
+class _BoundedRequest(Request):
+    async def json(self) -> Any:
+        try:
+            return parse_json(await self.body())
+        except BadInputError as error:  # FastAPI would hide the message of any other kind
+            raise HTTPException(422, str(error)) from None
+
+
+def _secret(request: Request) -> str | None:
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else request.cookies.get(TOKEN_COOKIE)

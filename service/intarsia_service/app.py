@@ -12,6 +12,8 @@ from fastapi import FastAPI
 
 from intarsia.api.common import Problem
 from intarsia_service import routes
+from intarsia_service.access import SECURITY_SCHEMES
+from intarsia_service.bodies import SCHEMA_REFERENCE
 from intarsia_service.guard import SameSiteOnly
 from intarsia_service.problems import MEDIA_TYPE, answer_errors_with_problems
 from intarsia_service.state import ServiceState
@@ -24,10 +26,16 @@ _PROBLEM = {
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        # FastAPI lists a model among the components only if some route answers with it as application/json.
+        # FastAPI lists a model among the components only if it parses or writes that model itself.
         document = super().openapi()
-        schema = Problem.model_json_schema(ref_template="#/components/schemas/{model}")
-        document["components"]["schemas"] |= schema.pop("$defs") | {"Problem": schema}
+        components = document["components"]
+        described = [Problem.model_json_schema(ref_template=SCHEMA_REFERENCE)]
+        components["schemas"]["Problem"] = described[0]
+        for operation in (operation for path in document["paths"].values() for operation in path.values()):
+            described += [body["schema"] for body in operation.get("requestBody", {}).get("content", {}).values()]
+        for schema in described:
+            components["schemas"] = schema.pop("$defs", {}) | components["schemas"]
+        components["securitySchemes"] = SECURITY_SCHEMES
         return document
 
 

@@ -1,4 +1,4 @@
-"""Keeps other sites' pages out of a service that has no passwords.
+"""Keeps other sites' pages out of the service.
 
 A page anywhere can make a browser send requests to loopback, and by rebinding its own name it can read the answers.
 The first shows as a foreign `Origin` header, and the second as a foreign `Host`.
@@ -15,6 +15,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from intarsia_service.listener import is_loopback
 from intarsia_service.problems import problem
 
+_PROBES = ("/healthz", "/readyz")  # an orchestrator calls these by whatever address it gave us
+
 
 class SameSiteOnly:
     def __init__(self, app: ASGIApp, allowed_hosts: Collection[str] | None) -> None:
@@ -23,7 +25,7 @@ class SameSiteOnly:
         self._allowed_hosts = None if allowed_hosts is None else {host.lower() for host in allowed_hosts}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(Headers(scope=scope)) if scope["type"] == "http" else None
+        refusal = self._refusal(Headers(scope=scope)) if scope["path"] not in _PROBES else None
         await (self._app if refusal is None else problem(403, refusal))(scope, receive, send)
 
     def _refusal(self, headers: Headers) -> str | None:

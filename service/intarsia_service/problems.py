@@ -14,7 +14,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from intarsia.api.common import FieldError, Problem
 from intarsia.errors import BadInputError
-from intarsia_store.errors import ConflictError, NotFoundError, StoreUnavailableError
+from intarsia_service.bodies import BadFieldsError, bad_fields
+from intarsia_store.errors import BusyError, ConflictError, NotFoundError, StoreUnavailableError
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -35,7 +36,7 @@ def problem(
 
 
 def answer_errors_with_problems(app: FastAPI) -> None:
-    for kind in (*_STATUSES, HTTPException, RequestValidationError, Exception):
+    for kind in (*_STATUSES, BusyError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _answer)
     app.add_middleware(_TooLargeAsProblem)
 
@@ -62,24 +63,21 @@ class _TooLargeAsProblem:
         await self._app(scope, receive, send_or_replace)
 
 
-def _answer(_: Request, error: Exception) -> Response:
+async def _answer(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return problem(error.status_code, error.detail, headers=error.headers)
     if isinstance(error, RequestValidationError):
-        fields = [FieldError(field=_field_name(each["loc"]), message=each["msg"]) for each in error.errors()]
-        return problem(422, "; ".join(f"{each.field}: {each.message}" for each in fields), fields)
+        error = bad_fields(error.errors())
+    if isinstance(error, BadFieldsError):
+        return problem(422, str(error), error.fields)
+    if isinstance(error, BusyError):
+        return problem(429, str(error), headers={"Retry-After": "1"})
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             return problem(status, str(error))
     return problem(500, "the service failed; its log has the details")
 
 
-def _field_name(location: Sequence[str | int]) -> str:
-    """FastAPI's locations start with the part of the request: body, query, path or header."""
-    part, *path = location
-    return _encodable(".".join(map(str, path)) if path and isinstance(path[0], str) else str(part))
-
-
 def _encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
+    """A message may quote half of a surrogate pair, which UTF-8 cannot spell."""
     return text.encode(errors="replace").decode()

@@ -14,6 +14,8 @@ from intarsia_service.app import create_app
 from intarsia_service.listener import on_loopback
 from intarsia_service.offload import Offload
 from intarsia_service.state import ServiceState
+from intarsia_service.gate import Gate
+from intarsia_store.costs.cache import CostCache
 from intarsia_store.periodic import periodically
 from intarsia_store.scratch import scratch_folder
 from intarsia_store.store import Store
@@ -24,9 +26,11 @@ _DRAIN_SECONDS = 10
 
 
 @contextmanager
-def serving(store: Store, pool: str, listener: socket.socket, allowed_hosts: Collection[str] = ()) -> Iterator[None]:
-    with scratch_folder(store.settings.home) as scratch, closing(Offload()) as offload:
-        state = ServiceState(store, pool, scratch, offload)
+def serving(store: Store, pool: str, listener: socket.socket, allowed_hosts: Collection[str] = (), *, require_token: bool = False) -> Iterator[None]:
+    """Any address but loopback requires tokens."""
+    with scratch_folder(store.settings.home) as scratch, closing(Offload()) as offload, closing(CostCache(store.database, store.settings.broker_url)) as cost_cache:
+        gate = Gate(store.tokens, require_token or not on_loopback(listener))
+        state = ServiceState(store, pool, scratch, offload, gate, cost_cache)
         # On another address, and with no names given, we cannot know what clients call us.
         app = create_app(state, allowed_hosts if allowed_hosts or on_loopback(listener) else None)
         config = uvicorn.Config(

@@ -10,6 +10,9 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from intarsia_service.offload import Offload
+from intarsia_service.gate import Gate
+from intarsia_service.site import Site
+from intarsia_store.costs.cache import CostCache
 from intarsia_store.store import Store
 
 
@@ -19,12 +22,22 @@ class ServiceState:
     pool: str
     scratch: Path
     offload: Offload
+    gate: Gate
+    cost_cache: CostCache
     stopping: threading.Event = field(default_factory=threading.Event)  # ends event streams, which would hold us up
+
+    @property
+    def site(self) -> Site:
+        return Site(self.store.settings, self.scratch)
+
+
+def service_of(request: Request) -> ServiceState:
+    state: ServiceState = request.app.state.service
+    return state
 
 
 async def _service(request: Request) -> ServiceState:
-    state: ServiceState = request.app.state.service
-    return state
+    return service_of(request)
 
 
 Service = Annotated[ServiceState, Depends(_service)]

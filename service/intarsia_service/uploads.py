@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -13,72 +13,70 @@ from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 
 from intarsia.api.graphs import Graph, GraphManifest
+from intarsia.api.limits import MAX_MODEL_BYTES
 from intarsia.errors import BadInputError
-from intarsia.graph.files import check_weight_files, weight_files
+from intarsia.graph.outline import write_outline
+from intarsia_service.admission import check_outline
 from intarsia_service.state import ServiceState
-from intarsia_store.errors import NotFoundError
+from intarsia_store.errors import NotFoundError, StoreUnavailableError
 from intarsia_store.graphs import graph_id
 
-MAX_MODEL_BYTES = 2 << 30  # the most that protobuf can parse
-MAX_BLOB_BYTES = 64 << 30
-MAX_JSON_BYTES = 16 << 20
-
-_MODEL_NAME = "model.onnx"  # as error messages will call it
+_WRITE_BYTES = 1 << 20
+_SMALL_OUTLINE_BYTES = 1 << 20  # sooner checked than a process is started
 
 
 @dataclass(frozen=True)
 class Upload:
     file: Path
     digest: str
+    size: int
 
 
 @asynccontextmanager
 async def receive_upload(request: Request, scratch: Path) -> AsyncIterator[Upload]:
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        file = Path(folder, _MODEL_NAME)
-        digest = hashlib.sha256()
+    async with _folder(scratch) as folder:
+        file, digest, pending = folder / "body", hashlib.sha256(), bytearray()
         with file.open("wb") as stream:
 
-            def keep(chunk: bytes) -> None:
-                digest.update(chunk)
-                stream.write(chunk)
+            def keep() -> None:
+                digest.update(pending)
+                stream.write(pending)
+                pending.clear()
 
             async for chunk in request.stream():
-                await run_in_threadpool(keep, chunk)
-        yield Upload(file, digest.hexdigest())
+                pending += chunk
+                if len(pending) >= _WRITE_BYTES:
+                    await run_in_threadpool(keep)
+            keep()
+        yield Upload(file, digest.hexdigest(), file.stat().st_size)
 
 
-def admit_model(service: ServiceState, upload: Upload, name: str) -> Graph:
+async def admit_model(service: ServiceState, upload: Upload, name: str) -> Graph:
     manifest = GraphManifest(model=upload.digest, name=name)
-    if graph := service.store.graphs.find(graph_id(manifest)):
-        return graph
-    _check_model(upload.file, {})
-    service.store.blobs.add(upload.file, upload.digest)
-    return service.store.graphs.add(manifest, upload.file.stat().st_size)
+    if not await run_in_threadpool(service.store.graphs.find, graph_id(manifest)):
+        await _check_model(service, upload.file, {})
+    await run_in_threadpool(service.store.blobs.add, upload.file, upload.digest)
+    return await run_in_threadpool(service.store.graphs.add, manifest, upload.size)
 
 
-def admit_manifest(service: ServiceState, manifest: GraphManifest) -> Graph:
+async def admit_manifest(service: ServiceState, manifest: GraphManifest) -> Graph:
     if manifest.weights_omitted and manifest.weights:
         raise BadInputError("weights: `weights_omitted` is set, so list none")
-    # As `weight_files` spells them, since a model may say "./weights.bin".
+    # As `external_range` spells them, since a model may say "./weights.bin".
     weights = {str(PurePosixPath(location)): digest for location, digest in manifest.weights.items()}
     manifest = manifest.model_copy(update={"weights": weights})
-    model_size = blob_size(service, "model", manifest.model)
+    model_size = await run_in_threadpool(blob_size, service, "model", manifest.model)
     sizes = {
-        location: blob_size(service, f"weights[{location!r}]", each) for location, each in manifest.weights.items()
+        location: await run_in_threadpool(blob_size, service, f"weights[{location!r}]", digest)
+        for location, digest in weights.items()
     }
-    if graph := service.store.graphs.find(graph_id(manifest)):
-        return graph
     if model_size > MAX_MODEL_BYTES:
         raise BadInputError("model: an ONNX file cannot exceed 2 GiB; export it with external weights")
-    with tempfile.TemporaryDirectory(dir=service.scratch) as folder:
-        model = Path(folder, _MODEL_NAME)
-        service.store.blobs.copy_to(manifest.model, model)
-        if manifest.weights_omitted:
-            weight_files(model)  # it must still be a whole model
-        else:
-            _check_model(model, sizes)
-    return service.store.graphs.add(manifest, model_size + sum(sizes.values()))
+    if not await run_in_threadpool(service.store.graphs.find, graph_id(manifest)):
+        async with _folder(service.scratch) as folder:
+            await run_in_threadpool(service.store.blobs.copy_to, manifest.model, folder / "model")
+            await _check_model(service, folder / "model", None if manifest.weights_omitted else sizes)
+    return await run_in_threadpool(service.store.graphs.add, manifest, model_size + sum(sizes.values()))
 
 
 def blob_size(service: ServiceState, field: str, digest: str) -> int:
@@ -89,15 +87,22 @@ def blob_size(service: ServiceState, field: str, digest: str) -> int:
         raise BadInputError(f"{field}: {error}") from None
 
 
-def _check_model(model: Path, sizes: dict[str, int]) -> None:
-    locations = weight_files(model)
-    if missing := [location for location in locations if location not in sizes]:
-        raise BadInputError(
-            f"weights: the weight file {missing[0]!r} is missing; send each file to PUT /v1/blobs/{{sha256}}, "
-            "then post a JSON manifest that lists it under `weights`"
-        )
-    # Workers write each entry to disk, and only the model's own locations are known to stay inside its folder.
-    if unused := sizes.keys() - set(locations):
-        raise BadInputError(f"weights: the model has no weight file {min(unused)!r}; remove it from the manifest")
-    if locations:
-        check_weight_files(model, sizes)
+async def _check_model(service: ServiceState, model: Path, sizes: Mapping[str, int] | None) -> None:
+    outline = model.with_name("outline")
+    await run_in_threadpool(write_outline, model, outline)
+    if outline.stat().st_size <= _SMALL_OUTLINE_BYTES:
+        await run_in_threadpool(check_outline, outline, sizes)
+    else:
+        await service.offload.run(check_outline, outline, sizes)
+
+
+@asynccontextmanager
+async def _folder(scratch: Path) -> AsyncIterator[Path]:
+    try:
+        folder = tempfile.TemporaryDirectory(dir=scratch)
+        try:
+            yield Path(folder.name)
+        finally:
+            await run_in_threadpool(folder.cleanup)  # deleting gigabytes takes a while
+    except OSError as error:
+        raise StoreUnavailableError(f"the service cannot write to its disk: {error.strerror}") from error

@@ -17,3 +17,7 @@ class StoreUnavailableError(IntarsiaError):
 
 class SchemaError(IntarsiaError):
     """The database's schema is not the one that this code was written for."""
+
+
+class BusyError(IntarsiaError):
+    """A limit on waiting work was reached. The same request may succeed later."""

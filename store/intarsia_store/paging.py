@@ -10,6 +10,7 @@ from sqlalchemy import Column, ColumnElement, Connection, Row, Select
 
 from intarsia.api.common import Page
 
+AnyRow = Row[*tuple[Any, ...]]
 Item = TypeVar("Item")
 
 
@@ -27,7 +28,7 @@ def newest_first(
     rows: Select[*tuple[Any, ...]],
     number: Column[int],
     query: PageQuery,
-    convert: Callable[[Row[*tuple[Any, ...]]], Item],
+    convert: Callable[[AnyRow], Item],
 ) -> Page[Item]:
     if query.cursor is not None:
         rows = rows.where(number < int(query.cursor))

@@ -17,6 +17,7 @@ from intarsia_store.schema import ensure_schema
 from intarsia_store.settings import Settings
 from intarsia_store.specs import Specs
 from intarsia_store.tasks import Tasks
+from intarsia_store.tokens import Tokens
 from intarsia_store.verdicts import Verdicts
 from intarsia_store.workers import Workers
 
@@ -34,6 +35,7 @@ class Store:
         self.verdicts = Verdicts(database)
         self.layouts = Layouts(database)
         self.specs = Specs(database)
+        self.tokens = Tokens(database)
         self.workers = Workers(database)
 
     def explanation(self, job_id: str) -> Explanation:

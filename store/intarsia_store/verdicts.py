@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, delete, select
 
 from intarsia.tuning.contract import Json
+from intarsia_store.costs.withdrawal import remember_withdrawal
 from intarsia_store.database import Database, Now, upsert
 from intarsia_store.tables.records import verdicts
 
@@ -23,3 +24,9 @@ class Verdicts:
         with self._database.read() as connection:
             verdict: Json | None = connection.scalar(select(verdicts.c.verdict).where(verdicts.c.key == key))
         return verdict
+
+    def forget(self, key: str) -> None:
+        with self._database.write() as connection:
+            made_ms = connection.scalar(delete(verdicts).where(verdicts.c.key == key).returning(verdicts.c.created_ms))
+            if made_ms is not None:
+                remember_withdrawal(connection, {key: made_ms})

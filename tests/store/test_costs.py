@@ -39,7 +39,8 @@ def test_only_hangs_and_lack_of_memory_expire_and_are_then_replaced(store):
 
     store.costs.record([measurement(Outcome.HUNG), measurement(Outcome.UNSUPPORTED)], "new", "graph")
     revived, refused = store.costs.best([Outcome.HUNG, Outcome.UNSUPPORTED])
-    assert (revived.job_id, revived.expires_at, refused) == ("new", None, None)
+    assert (revived.cost_us, refused) == (10, None)
+    assert store.costs.under([Outcome.HUNG], "graph")[0].expires_at is None
 
 
 def test_a_wrong_row_keeps_the_loosest_tolerance_that_it_missed(store):
@@ -51,9 +52,9 @@ def test_a_wrong_row_keeps_the_loosest_tolerance_that_it_missed(store):
 def test_a_keys_cost_is_its_fastest_correct_schedule(store):
     rows = [measurement("k", "a", cost_us=7), measurement("k", "b", cost_us=3), measurement("k", "c", Outcome.CRASHED)]
     store.costs.record([*rows, measurement("bad", outcome=Outcome.UNSUPPORTED)], "job", "graph")
-    misses = [f"miss {number}" for number in range(6000)]  # more than one statement takes
+    misses = [f"miss {number}" for number in range(6000)]
     *absent, best, bad, again = store.costs.best([*misses, "k", "bad", "k"])
-    assert (best.schedule, best.cost_us, bad, again) == ("b", 3, None, best)
+    assert (best.cost_us, bad, again) == (3, None, best)
     assert absent == [None] * 6000
 
 

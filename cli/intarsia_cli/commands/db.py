@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
+from typing import TYPE_CHECKING
 
 import typer
 
+if TYPE_CHECKING:
+    from intarsia_store.store import Store
+
 app = typer.Typer(help="Look after the database.", no_args_is_help=True)
+
+
+def configured_store() -> AbstractContextManager[Store]:
+    from intarsia_store.settings import Settings
+    from intarsia_store.store import open_store
+
+    return open_store(Settings.from_environment())
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Specs, costs, verdicts and layouts."""
+"""Specs, costs, verdicts, layouts and tokens."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -48,10 +48,60 @@ def upgrade() -> None:
         sa.Column("job_id", sa.Text),
         sa.Column("created_ms", sa.BigInteger, nullable=False),
         sa.Column("expires_ms", sa.BigInteger),
+        sa.Column("kind", sa.BigInteger, nullable=False),
+        sa.Column("shape_bits", sa.BigInteger, nullable=False),
+        sa.Column("elements", sa.BigInteger, nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_costs"),
         sa.UniqueConstraint("key", "schedule", "graph_id", name="uq_costs_key_schedule_graph_id"),
     )
+    op.create_index("ix_costs_key_source_cost_ns_outcome", "costs", ["key", "source", "cost_ns", "outcome"])
+    op.create_index("ix_costs_id_kind_shape_bits", "costs", ["id", "kind", "shape_bits"])
+    op.create_index("ix_costs_kind_elements", "costs", ["kind", "elements"])
+    op.create_index("ix_costs_family_device_fingerprint_id", "costs", ["family", "device_fingerprint", "id"])
     op.create_index("ix_costs_job_id", "costs", ["job_id"])
+
+    op.create_table(
+        "cost_kinds",
+        sa.Column("id", _SERIAL, autoincrement=False, nullable=False),
+        sa.Column("ops", sa.Text, nullable=False),
+        sa.Column("dtypes", sa.Text, nullable=False),
+        sa.Column("backend", sa.Text, nullable=False),
+        sa.Column("backend_version", sa.Text, nullable=False),
+        sa.Column("device_fingerprint", sa.Text, nullable=False),
+        sa.Column("threads", sa.Integer, nullable=False),
+        sa.Column("precision", sa.Text, nullable=False),
+        sa.Column("outcome", sa.Text, nullable=False),
+        sa.Column("source", sa.Text, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_cost_kinds"),
+    )
+
+    op.create_table(
+        "cost_stamps",
+        sa.Column("prefix", sa.Text, nullable=False),
+        sa.Column("serial", sa.BigInteger, nullable=False),
+        sa.Column("stamp", sa.Text, nullable=False),
+        sa.PrimaryKeyConstraint("prefix", name="pk_cost_stamps"),
+    )
+    op.create_index("ix_cost_stamps_serial", "cost_stamps", ["serial"])
+
+    op.create_table(
+        "withdrawals",
+        sa.Column("subject", sa.Text, nullable=False),
+        sa.Column("until_ms", sa.BigInteger, nullable=False),
+        sa.PrimaryKeyConstraint("subject", name="pk_withdrawals"),
+    )
+
+    op.create_table(
+        "tokens",
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("digest", sa.Text, nullable=False),
+        sa.Column("role", sa.Text, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("requests_per_minute", sa.Integer, nullable=False),
+        sa.Column("created_ms", sa.BigInteger, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_tokens"),
+        sa.UniqueConstraint("digest", name="uq_tokens_digest"),
+    )
 
     op.create_table(
         "verdicts",
@@ -73,6 +123,8 @@ def upgrade() -> None:
         sa.Column("shape", sa.Text, nullable=False),
         sa.Column("axis_order", sa.Text, nullable=False),
         sa.Column("layout", sa.Text, nullable=False),
+        sa.Column("mesh", sa.Text),
+        sa.Column("placement", sa.Text),
         sa.PrimaryKeyConstraint("id", name="pk_layouts"),
         sa.ForeignKeyConstraint(["graph_id"], ["graphs.id"], name="fk_layouts_graph_id"),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_layouts_job_id", ondelete="CASCADE"),

@@ -13,19 +13,20 @@ from intarsia.api.tokens import Role
 from intarsia.errors import BadInputError
 from intarsia_service.access import Router, needs
 from intarsia_service.state import Service
-from intarsia_service.uploads import MAX_BLOB_BYTES, receive_upload
+from intarsia.api.limits import MAX_BLOB_BYTES
+from intarsia_service.bodies import RAW_BYTES, request_body
+from intarsia_service.uploads import receive_upload
 
 router = Router(prefix="/v1/blobs", tags=["blobs"])
 
 DigestInPath = Annotated[str, Path(pattern=DIGEST_PATTERN)]
-RAW_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 
 @router.put(
     "/{sha256}",
     status_code=201,
     max_body_size=MAX_BLOB_BYTES,
-    openapi_extra={"requestBody": {"required": True, "content": RAW_BYTES}},
+    openapi_extra=request_body(RAW_BYTES),
 )
 @needs(Role.SUBMIT)
 async def put_blob(sha256: DigestInPath, request: Request, service: Service) -> Blob:
@@ -33,7 +34,7 @@ async def put_blob(sha256: DigestInPath, request: Request, service: Service) -> 
         if upload.digest != sha256:
             raise BadInputError(f"sha256: the body's digest is {upload.digest}; send the whole file under its own")
         await run_in_threadpool(service.store.blobs.add, upload.file, sha256)
-        return Blob(sha256=sha256, size=upload.file.stat().st_size)
+        return Blob(sha256=sha256, size=upload.size)
 
 
 @router.head("/{sha256}", response_class=Response)

@@ -1,4 +1,4 @@
-"""What is kept for later: specs, costs, verdicts and layouts."""
+"""What is kept for later: specs, costs, verdicts, layouts and tokens."""
 
 from __future__ import annotations
 
@@ -46,8 +46,57 @@ costs = Table(
     Column("job_id", AnyText),
     Column("created_ms", BigInteger, nullable=False),
     Column("expires_ms", BigInteger),
+    Column("kind", BigInteger, nullable=False),  # this and the next two are derived, to find rows by
+    Column("shape_bits", BigInteger, nullable=False),
+    Column("elements", BigInteger, nullable=False),
     UniqueConstraint("key", "schedule", "graph_id"),
+    Index(None, "key", "source", "cost_ns", "outcome"),  # look-ups read nothing else
+    Index(None, "id", "kind", "shape_bits"),
+    Index(None, "kind", "elements"),
+    Index(None, "family", "device_fingerprint", "id"),
     Index(None, "job_id"),
+)
+
+cost_kinds = Table(
+    "cost_kinds",
+    metadata,
+    Column("id", Serial, primary_key=True, autoincrement=False),  # a hash of the rest
+    Column("ops", AnyText, nullable=False),
+    Column("dtypes", AnyText, nullable=False),
+    Column("backend", AnyText, nullable=False),
+    Column("backend_version", AnyText, nullable=False),
+    Column("device_fingerprint", AnyText, nullable=False),
+    Column("threads", Integer, nullable=False),
+    Column("precision", AnyText, nullable=False),
+    Column("outcome", AnyText, nullable=False),
+    Column("source", AnyText, nullable=False),
+)
+
+cost_stamps = Table(
+    "cost_stamps",
+    metadata,
+    Column("prefix", AnyText, primary_key=True),
+    Column("serial", BigInteger, nullable=False),
+    Column("stamp", AnyText, nullable=False),
+    Index(None, "serial"),
+)
+
+withdrawals = Table(
+    "withdrawals",
+    metadata,
+    Column("subject", AnyText, primary_key=True),  # a device fingerprint, a cost key or a verdict's key
+    Column("until_ms", BigInteger, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", AnyText, primary_key=True),
+    Column("digest", AnyText, nullable=False, unique=True),
+    Column("role", AnyText, nullable=False),
+    Column("name", AnyText, nullable=False),
+    Column("requests_per_minute", Integer, nullable=False),
+    Column("created_ms", BigInteger, nullable=False),
 )
 
 verdicts = Table(
@@ -71,6 +120,8 @@ layouts = Table(
     Column("shape", JsonText, nullable=False),
     Column("axis_order", JsonText, nullable=False),
     Column("layout", AnyText, nullable=False),
+    Column("mesh", AnyText),
+    Column("placement", AnyText),
     Index(None, "job_id"),
     Index(None, "graph_id"),
 )

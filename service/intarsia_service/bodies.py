@@ -1,0 +1,67 @@
+"""JSON bodies, read within limits. A route that must be quick, or whose body is large, validates its own."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import from_json
+
+from intarsia.api.common import FieldError
+from intarsia.api.limits import MAX_JSON_VALUES
+from intarsia.errors import BadInputError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+SCHEMA_REFERENCE = "#/components/schemas/{model}"
+RAW_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+_FIELDS_REPORTED = 20
+
+
+class BadFieldsError(BadInputError):
+    def __init__(self, fields: Sequence[FieldError]) -> None:
+        super().__init__(fields)
+        self.fields = fields
+
+    def __str__(self) -> str:
+        return "; ".join(f"{each.field}: {each.message}" for each in self.fields)
+
+
+def bad_fields(errors: Iterable[Mapping[str, Any]], *within: str) -> BadFieldsError:
+    """With `within`, each of pydantic's locations starts with the part of the request, as FastAPI's do."""
+    fields = []
+    for error in islice(errors, _FIELDS_REPORTED):
+        part, *path = *within, *error["loc"]
+        name = ".".join(map(str, path)) if path and isinstance(path[0], str) else str(part)
+        fields.append(FieldError(field=name, message=error["msg"]))
+    return BadFieldsError(fields)
+
+
+def parse_json(body: bytes, max_values: int = MAX_JSON_VALUES) -> Any:
+    # Parsed, "[[],[],..." takes thirty times its own size.
+    if len(body) > max_values and sum(map(body.count, b",[{")) > max_values:
+        raise BadInputError(f"body: it has over {max_values:,} JSON values; split the request")
+    try:
+        return from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False, cache_strings="keys")
+    except ValueError as error:
+        raise BadInputError(f"body: {error}; send JSON in UTF-8, nested at most 200 deep") from None
+
+
+def validated(model: type[Model], data: Any) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise bad_fields(error.errors(include_url=False, include_input=False), "body") from None
+
+
+def json_content(annotation: Any) -> dict[str, Any]:
+    """Describes a body that FastAPI does not see. The application moves its `$defs` among the components."""
+    return {"application/json": {"schema": TypeAdapter(annotation).json_schema(ref_template=SCHEMA_REFERENCE)}}
+
+
+def request_body(content: Mapping[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": content}}

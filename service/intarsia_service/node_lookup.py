@@ -1,0 +1,97 @@
+"""Looks costs up by a graph's nodes, outside the API's process.
+
+A worker keys a partition of the imported graph, at each layout that it is offered. A compiler that reports its own
+costs keys one of the graph as written. A key hides its parts, so a miss is explained by making the keys that the same
+partition has on every other device and backend version, and looking for those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic_core import to_json
+
+from intarsia.api.costs import Cost, CostSource, CostTarget, NodeCost, NodeLookup, NodeLookupResults
+from intarsia.compilers import Region, imported_regions, written_regions
+from intarsia.devices.device import Target
+from intarsia.jobs import Outcome
+from intarsia_service.graph_work import model_with_parameters
+from intarsia_service.site import Site
+from intarsia_store.store import Store
+
+_OTHERS_NAMED = 3
+
+
+def look_up_nodes(site: Site, lookup: NodeLookup) -> bytes:
+    with site.opened() as (store, folder):
+        known = [target for target in store.costs.targets() if target.backend == lookup.backend]
+        sources = sorted({target.source for target in known}) or ["reported"]
+        readings = [_regions(store, folder, lookup, source) for source in sources]
+        finder = _Finder(store, lookup, known)
+        answers = [finder.answer(dict(zip(sources, regions, strict=True))) for regions in zip(*readings, strict=True)]
+    return to_json(NodeLookupResults(results=[cost for cost, _ in answers], reasons=[reason for _, reason in answers]))
+
+
+def _regions(store: Store, folder: Path, lookup: NodeLookup, source: CostSource) -> list[Region]:
+    partitions = [[nodes] if isinstance(nodes, str) else nodes for nodes in lookup.nodes]
+    if source == "reported":
+        return written_regions(model_with_parameters(store, folder, lookup.graph_id), lookup.dims, partitions)
+    graph = store.graphs.get(lookup.graph_id)
+    model = folder / graph.model
+    store.blobs.copy_to(graph.model, model)
+    for location, digest in graph.weights.items():
+        (folder / location).parent.mkdir(parents=True, exist_ok=True)
+        store.blobs.copy_to(digest, folder / location)
+    return imported_regions(model, lookup.dims, lookup.precision, partitions)
+
+
+class _Finder:
+    def __init__(self, store: Store, lookup: NodeLookup, known: Sequence[CostTarget]) -> None:
+        self._costs, self._lookup = store.costs, lookup
+        self._devices = store.costs.devices() | {lookup.device.fingerprint: lookup.device}
+        self._ours = [target for target in known if not self._differences(target)]
+        others = [target for target in known if target not in self._ours and target.device_fingerprint in self._devices]
+        self._others = sorted(others, key=lambda target: len(self._differences(target)))
+
+    def answer(self, regions: dict[CostSource, Region]) -> tuple[NodeCost | None, str | None]:
+        rows = self._costs.under(self._keys(regions, self._ours), self._lookup.graph_id)
+        if correct := [row for row in rows if row.outcome is Outcome.OK]:
+            return NodeCost(**dict(min(correct, key=lambda row: (row.source, row.cost_us))), exact=True), None
+        if rows:
+            return None, f"its outcome is {rows[0].outcome}: {rows[0].detail}"
+        nearest = self._nearest(regions) if self._lookup.nearest else None
+        return NodeCost(**dict(nearest), exact=False) if nearest else None, self._why_missing(regions)
+
+    def _nearest(self, regions: dict[CostSource, Region]) -> Cost | None:
+        for target in self._ours:
+            region = regions[target.source]
+            if found := self._costs.nearest(target, region.ops, region.signature, region.shapes):
+                return found
+        return None
+
+    def _why_missing(self, regions: dict[CostSource, Region]) -> str:
+        owners = {key: target for target in self._others for key in self._keys(regions, [target])}
+        found = [target for target, cost in zip(owners.values(), self._costs.best(list(owners)), strict=True) if cost]
+        elsewhere = list(dict.fromkeys(", ".join(self._differences(target)) for target in found))
+        if not elsewhere:
+            return f"it has no cost in backend {self._lookup.backend!r} at these shapes"
+        return f"it has a cost only for {'; or for '.join(elsewhere[:_OTHERS_NAMED])}"
+
+    def _keys(self, regions: dict[CostSource, Region], targets: Sequence[CostTarget]) -> list[str]:
+        keys = []
+        for each in targets:
+            target = Target(device=self._devices[each.device_fingerprint], threads=each.threads, precision=each.precision)
+            keys += regions[each.source].keys(each.backend, each.backend_version, target)
+        return keys
+
+    def _differences(self, target: CostTarget) -> list[str]:
+        lookup = self._lookup
+        device = f"another device, {target.device_model} ({target.device_fingerprint})"
+        facts = [
+            (target.device_fingerprint == lookup.device.fingerprint, device),
+            (target.backend_version == lookup.backend_version, f"backend version {target.backend_version!r}"),
+            (target.threads == lookup.threads, f"{target.threads} thread(s)"),
+            (target.precision == lookup.precision, f"precision {target.precision}"),
+        ]
+        return [text for same, text in facts if not same]

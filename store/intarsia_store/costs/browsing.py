@@ -1,0 +1,115 @@
+"""Finds costs by what they describe: filtered pages, and the nearest shapes."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from pydantic import Field
+from sqlalchemy import ColumnElement, Connection, Select, select
+
+from intarsia.api.common import Page
+from intarsia.api.costs import Cost, CostSource, CostTarget
+from intarsia.jobs import Outcome
+from intarsia_store.costs.rows import CURRENT, cost_of, dtypes_of, elements_of, shape_bits
+from intarsia_store.devices import on_device
+from intarsia_store.paging import AnyRow, PageQuery, equal_where_given
+from intarsia_store.tables.fleet import devices
+from intarsia_store.tables.records import cost_kinds, costs
+
+_NEIGHBOURS = 100  # rows considered on each side of a region's size
+
+
+class CostQuery(PageQuery):
+    key: str | None = None
+    backend: str | None = None
+    op: str | None = Field(default=None, description="An op type that the partition contains")
+    shape: str | None = Field(
+        default=None,
+        pattern=r"^\[?[0-9]{1,18}( ?[,x] ?[0-9]{1,18}){0,63}\]?$",
+        description="Of an input, weight or output, as `1,64,56,56` or `1x64x56x56`",
+    )
+    dtype: str | None = Field(default=None, description="Of an input or output, as NumPy names it")
+    outcome: Outcome | None = None
+    source: CostSource | None = None
+    device: str | None = Field(default=None, description="A device fingerprint, `cpu` or `cuda`")
+    job_id: str | None = Field(default=None, description="The job that recorded the row")
+
+
+def find(connection: Connection, query: CostQuery) -> Page[Cost]:
+    rows = list(islice(_matches(connection, query), query.limit + 1))
+    shown = rows[: query.limit]
+    return Page(items=list(map(cost_of, shown)), next_cursor=str(shown[-1].id) if len(rows) > len(shown) else None)
+
+
+def targets(connection: Connection) -> list[CostTarget]:
+    names = [name for name in CostTarget.model_fields if name in cost_kinds.c]
+    columns = [*(cost_kinds.c[name] for name in names), devices.c.model.label("device_model")]
+    joined = cost_kinds.outerjoin(devices, devices.c.fingerprint == cost_kinds.c.device_fingerprint)
+    rows = connection.execute(select(*columns).select_from(joined).distinct().order_by(*columns))
+    return [CostTarget(**row._asdict()) for row in rows]
+
+
+def nearest(
+    connection: Connection, target: CostTarget, ops: str, signature: str, shapes: Sequence[Sequence[int]]
+) -> Cost | None:
+    """Among the rows of about this size, the one whose axes differ by the least factors; then the fastest."""
+    same = [cost_kinds.c[name] == value for name, value in target if name in cost_kinds.c]
+    same += [cost_kinds.c.ops == ops, cost_kinds.c.outcome == Outcome.OK]
+    same.append(cost_kinds.c.dtypes.in_((dtypes_of(signature), "")))  # a reported cost has no signature
+    size, rows = elements_of(shapes), list[AnyRow]()
+    for kind in connection.scalars(select(cost_kinds.c.id).where(*same)).all():
+        of_kind = select(costs).where(costs.c.kind == kind).limit(_NEIGHBOURS)
+        rows += connection.execute(of_kind.where(costs.c.elements >= size).order_by(costs.c.elements))
+        rows += connection.execute(of_kind.where(costs.c.elements < size).order_by(costs.c.elements.desc()))
+    ranks = list(map(len, shapes))
+    comparable = [row for row in rows if row.shapes and list(map(len, row.shapes)) == ranks]
+    best = min(comparable, key=lambda row: (_distance(row.shapes, shapes), row.cost_ns), default=None)
+    return None if best is None else cost_of(best)
+
+
+def _distance(first: Sequence[Sequence[int]], second: Sequence[Sequence[int]]) -> float:
+    pairs = (pair for one, other in zip(first, second, strict=True) for pair in zip(one, other, strict=True))
+    return sum(abs(math.log(max(size, 1) / max(other, 1))) for size, other in pairs)
+
+
+def _matches(connection: Connection, query: CostQuery) -> Iterator[AnyRow]:
+    """A narrow index names the likely rows, so a filter that matches little does not read the whole table."""
+    likely = select(costs.c.id).where(*equal_where_given((costs.c.key, query.key), (costs.c.job_id, query.job_id)))
+    if (kinds := _kinds(query)) is not None:
+        if connection.scalar(kinds.limit(1)) is None:
+            return
+        # "+ 0" keeps both databases from fetching every row of these kinds, to sort them.
+        likely = likely.where((costs.c.kind + 0).in_(kinds))
+    shape = [int(size) for size in re.findall("[0-9]+", query.shape or "")]
+    if shape:
+        bits = shape_bits([shape])
+        likely = likely.where(costs.c.shape_bits.bitwise_and(bits) == bits)
+    before = None if query.cursor is None else int(query.cursor)
+    while True:
+        older = likely if before is None else likely.where(costs.c.id < before)
+        numbers = connection.scalars(older.order_by(costs.c.id.desc()).limit(2 * query.limit)).all()
+        rows = connection.execute(select(costs).where(costs.c.id.in_(numbers), CURRENT).order_by(costs.c.id.desc()))
+        yield from (row for row in rows.all() if not shape or shape in row.shapes)
+        if len(numbers) < 2 * query.limit:
+            return
+        before = numbers[-1]
+
+
+def _kinds(query: CostQuery) -> Select[int] | None:
+    kind = cost_kinds.c
+    filters = equal_where_given(
+        (kind.backend, query.backend), (kind.outcome, query.outcome), (kind.source, query.source)
+    )
+    if query.device is not None:
+        filters.append(on_device(kind.device_fingerprint, query.device))
+    for listed, member in ((kind.ops, query.op), (kind.dtypes, query.dtype)):
+        if member is not None:
+            filters.append(_lists(listed, member))
+    return select(kind.id).where(*filters) if filters else None
+
+
+def _lists(listed: ColumnElement[str], member: str) -> ColumnElement[bool]:
+    return ("+" + listed + "+").icontains(f"+{member}+", autoescape=True)

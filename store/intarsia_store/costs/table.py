@@ -1,0 +1,156 @@
+"""Measurements, one row for each cost key and schedule.
+
+The first row stays, so a repeated job sees the same costs and makes the same plan. A wrong result may depend on the
+weights, so it binds one graph only. A hang or a lack of memory may depend on the moment, so it expires.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from intarsia.api.common import Page
+from intarsia.api.costs import Cost, CostReport, CostTarget, FoundCost, Withdrawal
+from intarsia.devices.device import Device
+from intarsia.jobs import Measurement, Outcome
+from intarsia_store.costs import browsing
+from intarsia_store.costs.answers import MISS, read_answers
+from intarsia_store.costs.rows import (
+    CURRENT,
+    EVERY_GRAPH,
+    IDENTITY,
+    cost_of,
+    measurement_of,
+    row_of,
+    store_kinds,
+)
+from intarsia_store.costs.stamps import STALE_SECONDS, restamp
+from intarsia_store.costs.withdrawal import withdraw_device, withdraw_older
+from intarsia_store.database import Database, Now, upsert
+from intarsia_store.devices import store_device
+from intarsia_store.paging import AnyRow
+from intarsia_store.tables.fleet import devices
+from intarsia_store.tables.records import costs
+
+_REPORTED_SCHEDULE = "null"  # no backend's schedule is written so
+_EXPIRING = (Outcome.CRASHED, Outcome.HUNG, Outcome.OUT_OF_MEMORY)
+_LIFETIME_MS = 24 * 3600 * 1000
+_KEYS_PER_STATEMENT = 5000  # both databases limit a statement's parameters
+_FAMILY_ROWS = 3000
+_MEASURED = costs.c.source == "measured"
+
+
+class Costs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def record(self, measurements: Sequence[Measurement], job_id: str, graph_id: str, since_ms: int = 0) -> None:
+        """What was measured for these keys before `since_ms` is withdrawn."""
+        if not measurements:
+            return
+        rows = [
+            row_of(each, "measured", graph_id if each.outcome is Outcome.WRONG else EVERY_GRAPH, job_id)
+            for each in measurements
+        ]
+        keys = sorted({each.key for each in measurements})
+        with self._database.write() as connection:
+            store_kinds(connection, rows)
+            if since_ms:
+                withdraw_older(connection, keys, since_ms)
+            new = upsert(connection, costs).excluded
+            looser = (costs.c.outcome == Outcome.WRONG) & (costs.c.tolerance < new.tolerance)
+            _insert(connection, rows, replace_if=(costs.c.expires_ms <= Now()) | looser)
+            restamp(connection, keys)
+
+    def report(self, report: CostReport) -> None:
+        """A client's own costs. Each replaces its earlier report, and never a row that a worker measured."""
+        declared = report.model_dump(include={"backend", "backend_version", "threads", "precision"})
+        declared |= {"device_fingerprint": report.device.fingerprint, "signature": "", "schedule": _REPORTED_SCHEDULE}
+        latest = {cost.key: Measurement(outcome=Outcome.OK, **declared, **dict(cost)) for cost in report.costs}
+        if not latest:
+            return
+        rows = [row_of(each, "reported", EVERY_GRAPH, None) for each in latest.values()]
+        with self._database.write() as connection:
+            store_device(connection, report.device)
+            store_kinds(connection, rows)
+            _insert(connection, rows, replace_if=None)
+            restamp(connection, latest)
+
+    def withdraw(self, device_fingerprint: str) -> Withdrawal:
+        """Delete a device's costs and verdicts. Once this returns, no process answers with them."""
+        with self._database.write() as connection:
+            gone = withdraw_device(connection, device_fingerprint)
+        time.sleep(STALE_SECONDS)
+        return gone
+
+    def for_graph(self, keys: Sequence[str], graph_id: str, since_ms: int = 0) -> dict[str, list[Measurement]]:
+        found: dict[str, list[Measurement]] = {}
+        for row in self._rows(keys, graph_id, _MEASURED, costs.c.created_ms >= since_ms):
+            found.setdefault(row.key, []).append(measurement_of(row))
+        return found
+
+    def under(self, keys: Sequence[str], graph_id: str) -> list[Cost]:
+        """Every row of these keys that holds for the graph, measured or reported."""
+        return list(map(cost_of, self._rows(keys, graph_id)))
+
+    def best(self, keys: Sequence[str]) -> list[FoundCost | None]:
+        """Each key's fastest correct schedule, in the order of the keys. A measured cost goes before a reported one."""
+        answers = read_answers(self._database, keys)
+        return [None if answer == MISS else FoundCost.model_validate_json(answer) for answer in answers]
+
+    def best_of_family(self, family: str, device_fingerprint: str, limit: int = 300) -> list[Measurement]:
+        """The fastest schedule of each of the family's newest keys, newest first."""
+        wanted = (costs.c.family == family) & (costs.c.device_fingerprint == device_fingerprint) & _MEASURED
+        newest = select(costs).where(wanted, costs.c.outcome == Outcome.OK).order_by(costs.c.id.desc())
+        fastest: dict[str, AnyRow] = {}
+        with self._database.read() as connection:
+            for row in connection.execute(newest.limit(_FAMILY_ROWS)):
+                if row.key not in fastest or row.cost_ns <= fastest[row.key].cost_ns:
+                    fastest[row.key] = row
+        return [measurement_of(row) for row in list(fastest.values())[:limit]]
+
+    def keys_recorded_by(self, job_id: str) -> set[str]:
+        with self._database.read() as connection:
+            return set(connection.scalars(select(costs.c.key).where(costs.c.job_id == job_id)))
+
+    def find(self, query: browsing.CostQuery) -> Page[Cost]:
+        with self._database.read() as connection:
+            return browsing.find(connection, query)
+
+    def nearest(self, target: CostTarget, ops: str, signature: str, shapes: Sequence[Sequence[int]]) -> Cost | None:
+        with self._database.read() as connection:
+            return browsing.nearest(connection, target, ops, signature, shapes)
+
+    def targets(self) -> list[CostTarget]:
+        """Everything that costs have been stored for."""
+        with self._database.read() as connection:
+            return browsing.targets(connection)
+
+    def devices(self) -> dict[str, Device]:
+        """By fingerprint."""
+        with self._database.read() as connection:
+            rows = connection.execute(select(devices).order_by(devices.c.model, devices.c.fingerprint))
+            return {row.fingerprint: Device(**row._asdict()) for row in rows}
+
+    def _rows(self, keys: Sequence[str], graph_id: str, *conditions: ColumnElement[bool]) -> Iterator[AnyRow]:
+        distinct = list(dict.fromkeys(keys))
+        rows = select(costs).where(costs.c.graph_id.in_((EVERY_GRAPH, graph_id)), CURRENT, *conditions)
+        with self._database.read() as connection:
+            for start in range(0, len(distinct), _KEYS_PER_STATEMENT):
+                wanted = costs.c.key.in_(distinct[start : start + _KEYS_PER_STATEMENT])
+                yield from connection.execute(rows.where(wanted).order_by(costs.c.id))
+
+
+def _insert(connection: Connection, rows: Sequence[dict[str, Any]], replace_if: ColumnElement[bool] | None) -> None:
+    now = connection.execute(select(Now())).scalar_one()
+    # In one order everywhere, so that two workers with the same keys cannot deadlock.
+    dated = [
+        row | {"created_ms": now, "expires_ms": now + _LIFETIME_MS if row["outcome"] in _EXPIRING else None}
+        for row in sorted(rows, key=lambda row: [row[name] for name in IDENTITY])
+    ]
+    statement = upsert(connection, costs)
+    replacement = {name: statement.excluded[name] for name in dated[0]}
+    connection.execute(statement.on_conflict_do_update(index_elements=IDENTITY, set_=replacement, where=replace_if), dated)
