@@ -18,10 +18,10 @@ from pydantic import BaseModel, ValidationError
 
 from intarsia.api.common import MAX_NAME_LENGTH, Page, Problem
 from intarsia.api.costs import Cost, CostLookupResults, FoundCost
-from intarsia.api.limits import MAX_LOOKUP_KEYS
 from intarsia.api.graphs import Graph, GraphManifest
 from intarsia.api.jobs import Job, JobState, SucceededJob
 from intarsia.api.layouts import TunedLayout
+from intarsia.api.limits import MAX_LOOKUP_KEYS
 from intarsia.api.workers import Worker
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.explanation import PartitionExplanation

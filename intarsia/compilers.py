@@ -26,8 +26,8 @@ from intarsia.graph.protos import node_to_proto, type_to_proto
 from intarsia.graph.structure import digest, structure_digest
 from intarsia.layout.images import Images
 from intarsia.layout.order import Layouts, Order
-from intarsia.measure.work import boundary_types
 from intarsia.measure.keys import cost_key
+from intarsia.measure.work import boundary_types
 from intarsia.rules import Spec, enumerate_candidates, members, node_names
 from intarsia.rules.names import unknown_name
 
@@ -109,7 +109,9 @@ class _Written:
         return Region.of(region, structure, [{}], _REPORTED)
 
 
-def written_regions(model: onnx.ModelProto, dims: Mapping[str, int], partitions: Sequence[Sequence[str]]) -> list[Region]:
+def written_regions(
+    model: onnx.ModelProto, dims: Mapping[str, int], partitions: Sequence[Sequence[str]]
+) -> list[Region]:
     written = _Written(model, dims)
     return [written.region(_indices(written.graph, nodes)) for nodes in partitions]
 

@@ -27,6 +27,7 @@ def running_service(
     *,
     worker_log: Path | None = None,
     allowed_hosts: Collection[str] = (),
+    require_token: bool = False,
 ) -> Iterator[None]:
     """Requests are answered only once every worker has registered, so the first job finds its device."""
     with ExitStack() as stack:
@@ -44,7 +45,7 @@ def running_service(
                     store.workers.retire(dead)
 
         stack.enter_context(periodically(replace_dead_workers, _SUPERVISE_SECONDS))
-        stack.enter_context(serving(store, pool, listener, allowed_hosts))
+        stack.enter_context(serving(store, pool, listener, allowed_hosts, require_token=require_token))
         yield
 
 

@@ -13,17 +13,22 @@ from intarsia.errors import BadInputError
 from intarsia.graph.files import all_tensors, check_range, external_range, read_model
 from intarsia.graph.outline import TOO_DEEP, TOO_MANY_NODES
 
-_ITEM_BYTES = {code: onnx.helper.tensor_dtype_to_np_dtype(code).itemsize for code in onnx.helper.get_all_tensor_dtypes()}
+_ITEM_BYTES = {
+    code: onnx.helper.tensor_dtype_to_np_dtype(code).itemsize for code in onnx.helper.get_all_tensor_dtypes()
+}
 
 
 def check_outline(outline: Path, sizes: Mapping[str, int] | None) -> None:
     """`sizes` are those of the weight files, by location, or None if they were omitted."""
     model = read_model(outline)
     graphs = _graphs(model)
-    if sum(len(each.node) for each in (*graphs, *model.functions)) > MAX_NODES:
+    if sum(len(graph.node) for graph in graphs) + sum(len(function.node) for function in model.functions) > MAX_NODES:
         raise BadInputError(TOO_MANY_NODES)
     for name, code, dims in _declared_tensors(model, graphs):
-        if math.prod(max(size, 1) for size in dims[:64]) * _ITEM_BYTES.get(code, 1) > MAX_TENSOR_BYTES and 0 not in dims:
+        if (
+            math.prod(max(size, 1) for size in dims[:64]) * _ITEM_BYTES.get(code, 1) > MAX_TENSOR_BYTES
+            and 0 not in dims
+        ):
             raise BadInputError(
                 f"tensor {name!r} is declared with shape {list(dims[:64])}, over the limit of "
                 f"{MAX_TENSOR_BYTES >> 30} GiB; use smaller sizes"
@@ -45,7 +50,10 @@ def check_outline(outline: Path, sizes: Mapping[str, int] | None) -> None:
 
 
 def _graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
-    graphs, nodes = [model.graph], [node for each in (model.graph, *model.functions) for node in each.node]
+    graphs, nodes = (
+        [model.graph],
+        [*model.graph.node, *(node for function in model.functions for node in function.node)],
+    )
     for _ in range(MAX_GRAPH_DEPTH + 1):
         bodies = [attribute.g for node in nodes for attribute in node.attribute if attribute.HasField("g")]
         if not bodies:

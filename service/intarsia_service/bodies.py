@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ SCHEMA_REFERENCE = "#/components/schemas/{model}"
 RAW_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 _FIELDS_REPORTED = 20
+_UNION_MEMBER = re.compile(r"constrained-\w+|str|(list|dict)\[.*\]")  # pydantic puts these among the fields' names
 
 
 class BadFieldsError(BadInputError):
@@ -31,14 +33,13 @@ class BadFieldsError(BadInputError):
         return "; ".join(f"{each.field}: {each.message}" for each in self.fields)
 
 
-def bad_fields(errors: Iterable[Mapping[str, Any]], *within: str) -> BadFieldsError:
-    """With `within`, each of pydantic's locations starts with the part of the request, as FastAPI's do."""
-    fields = []
+def bad_fields(errors: Iterable[Mapping[str, Any]]) -> BadFieldsError:
+    """Each location starts with the part of the request: body, query, path or header."""
+    messages: dict[str, str] = {}
     for error in islice(errors, _FIELDS_REPORTED):
-        part, *path = *within, *error["loc"]
-        name = ".".join(map(str, path)) if path and isinstance(path[0], str) else str(part)
-        fields.append(FieldError(field=name, message=error["msg"]))
-    return BadFieldsError(fields)
+        path = [str(step) for step in error["loc"][1:] if not _UNION_MEMBER.fullmatch(str(step))]
+        messages.setdefault(".".join(path) or error["loc"][0], error["msg"])
+    return BadFieldsError([FieldError(field=field, message=message) for field, message in messages.items()])
 
 
 def parse_json(body: bytes, max_values: int = MAX_JSON_VALUES) -> Any:
@@ -55,7 +56,8 @@ def validated(model: type[Model], data: Any) -> Model:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        raise bad_fields(error.errors(include_url=False, include_input=False), "body") from None
+        errors = error.errors(include_url=False, include_input=False)
+        raise bad_fields({**each, "loc": ("body", *each["loc"])} for each in errors) from None
 
 
 def json_content(annotation: Any) -> dict[str, Any]:

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
@@ -21,8 +17,7 @@ from intarsia.rules import Spec
 from intarsia.search.problem import PricedCandidate, Problem, solve_problem
 from intarsia_service.bodies import parse_json, validated
 from intarsia_service.site import Site
-from intarsia_store.settings import Settings
-from intarsia_store.store import Store, open_store
+from intarsia_store.store import Store
 
 
 def candidates(site: Site, graph_id: str, spec: Spec, request: CandidateRequest) -> bytes:

@@ -81,7 +81,9 @@ class _Finder:
     def _keys(self, regions: dict[CostSource, Region], targets: Sequence[CostTarget]) -> list[str]:
         keys = []
         for each in targets:
-            target = Target(device=self._devices[each.device_fingerprint], threads=each.threads, precision=each.precision)
+            target = Target(
+                device=self._devices[each.device_fingerprint], threads=each.threads, precision=each.precision
+            )
             keys += regions[each.source].keys(each.backend, each.backend_version, target)
         return keys
 

@@ -50,7 +50,8 @@ class Offload:
             raise BusyError(f"the service is busy with {PROCESSES} heavy requests; try again shortly") from None
 
         def call() -> T:
-            return lane.child.call(_gently, function, *arguments, timeout=timeout, check=self._check_open)
+            result: T = lane.child.call(_gently, function, *arguments, timeout=timeout, check=self._check_open)
+            return result
 
         try:
             return await asyncio.wrap_future(lane.thread.submit(call))

@@ -11,10 +11,10 @@ import uvicorn
 
 from intarsia.errors import IntarsiaError
 from intarsia_service.app import create_app
+from intarsia_service.gate import Gate
 from intarsia_service.listener import on_loopback
 from intarsia_service.offload import Offload
 from intarsia_service.state import ServiceState
-from intarsia_service.gate import Gate
 from intarsia_store.costs.cache import CostCache
 from intarsia_store.periodic import periodically
 from intarsia_store.scratch import scratch_folder
@@ -26,9 +26,20 @@ _DRAIN_SECONDS = 10
 
 
 @contextmanager
-def serving(store: Store, pool: str, listener: socket.socket, allowed_hosts: Collection[str] = (), *, require_token: bool = False) -> Iterator[None]:
+def serving(
+    store: Store,
+    pool: str,
+    listener: socket.socket,
+    allowed_hosts: Collection[str] = (),
+    *,
+    require_token: bool = False,
+) -> Iterator[None]:
     """Any address but loopback requires tokens."""
-    with scratch_folder(store.settings.home) as scratch, closing(Offload()) as offload, closing(CostCache(store.database, store.settings.broker_url)) as cost_cache:
+    with (
+        scratch_folder(store.settings.home) as scratch,
+        closing(Offload()) as offload,
+        closing(CostCache(store.database, store.settings.broker_url)) as cost_cache,
+    ):
         gate = Gate(store.tokens, require_token or not on_loopback(listener))
         state = ServiceState(store, pool, scratch, offload, gate, cost_cache)
         # On another address, and with no names given, we cannot know what clients call us.

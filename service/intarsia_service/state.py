@@ -9,8 +9,8 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from intarsia_service.offload import Offload
 from intarsia_service.gate import Gate
+from intarsia_service.offload import Offload
 from intarsia_service.site import Site
 from intarsia_store.costs.cache import CostCache
 from intarsia_store.store import Store

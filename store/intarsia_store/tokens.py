@@ -10,9 +10,9 @@ from sqlalchemy import delete, insert, select
 
 from intarsia.api.limits import DEFAULT_REQUESTS_PER_MINUTE
 from intarsia.api.tokens import Role, Token
-from intarsia_store.paging import AnyRow
 from intarsia_store.database import Database, Now, as_datetime
 from intarsia_store.errors import NotFoundError
+from intarsia_store.paging import AnyRow
 from intarsia_store.tables.records import tokens
 
 TRUSTED_SECONDS = 0.25  # how long a process may go on a token's last check

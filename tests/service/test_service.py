@@ -5,11 +5,10 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from intarsia.api.costs import MAX_LOOKUP_KEYS
+from intarsia.api.limits import MAX_JSON_BYTES, MAX_LOOKUP_KEYS
 from intarsia.jobs import Outcome
 from intarsia_service.listener import listen, url_of
 from intarsia_service.server import serving
-from intarsia_service.uploads import MAX_JSON_BYTES
 from intarsia_store.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store

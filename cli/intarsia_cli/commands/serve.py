@@ -23,6 +23,9 @@ def serve(
         list[str] | None,
         typer.Option("--allowed-host", metavar="NAME", help="A Host name to accept beside loopback's. Repeatable."),
     ] = None,
+    require_token: Annotated[
+        bool, typer.Option("--require-token", help="Require tokens on loopback too, as on any other address.")
+    ] = False,
 ) -> None:
     """Run the API and local workers, until Ctrl-C or SIGTERM."""
     from intarsia_cli.embedded import running_service
@@ -34,14 +37,13 @@ def serve(
 
     log_to_stderr()
     with suppress(Interrupted), interruptible(), listen(host, port) as listener:
-        if not on_loopback(listener):
-            say(
-                f"warning: {host} is not a loopback address, and the service has no authentication: anyone who can "
-                "reach it can download plans, which hold weights, and run models on the workers"
-            )
         specs = [WorkerSpec(device) for device in _worker_devices(workers)]
         settings = Settings.from_environment()
-        with running_service(settings, listener, SHARED_POOL, specs, allowed_hosts=allowed_hosts or ()):
+        with running_service(
+            settings, listener, SHARED_POOL, specs, allowed_hosts=allowed_hosts or (), require_token=require_token
+        ):
+            if require_token or not on_loopback(listener):
+                say("Requests need a token; `intarsia token create --role read|submit|admin` makes one")
             say(f"Serving at {url_of(listener)} with {len(specs)} local worker(s); Ctrl-C stops it")
             while True:
                 time.sleep(0.5)  # a signal may land on another thread, which would not end a longer wait

@@ -5,23 +5,18 @@ from __future__ import annotations
 from typing import Annotated
 
 from fastapi import Query, Request
-from fastapi.concurrency import run_in_threadpool
-from fastapi.exceptions import RequestValidationError
-from pydantic import ValidationError
 
 from intarsia.api.common import MAX_NAME_LENGTH
 from intarsia.api.graphs import Graph, GraphManifest
+from intarsia.api.limits import MAX_JSON_BYTES, MAX_MODEL_BYTES
 from intarsia.api.tokens import Role
 from intarsia.errors import BadInputError
 from intarsia_service.access import Router, needs
-from intarsia_service.routes.blobs import RAW_BYTES
+from intarsia_service.bodies import RAW_BYTES, json_content, parse_json, request_body, validated
 from intarsia_service.state import Service
 from intarsia_service.uploads import admit_manifest, admit_model, receive_upload
-from intarsia.api.limits import MAX_JSON_BYTES, MAX_MODEL_BYTES
-from intarsia_service.bodies import json_content, parse_json, request_body, validated
 
 router = Router(prefix="/v1/graphs", tags=["graphs"])
-
 
 
 @router.post(

@@ -153,4 +153,6 @@ def _insert(connection: Connection, rows: Sequence[dict[str, Any]], replace_if: 
     ]
     statement = upsert(connection, costs)
     replacement = {name: statement.excluded[name] for name in dated[0]}
-    connection.execute(statement.on_conflict_do_update(index_elements=IDENTITY, set_=replacement, where=replace_if), dated)
+    connection.execute(
+        statement.on_conflict_do_update(index_elements=IDENTITY, set_=replacement, where=replace_if), dated
+    )

@@ -45,5 +45,7 @@ def withdraw_older(connection: Connection, keys: Sequence[str], since_ms: int) -
 def remember_withdrawal(connection: Connection, dates: Mapping[str, int]) -> None:
     statement = upsert(connection, withdrawals)
     new, old = statement.excluded.until_ms, withdrawals.c.until_ms
-    later = statement.on_conflict_do_update(index_elements=["subject"], set_={"until_ms": case((new > old, new), else_=old)})
+    later = statement.on_conflict_do_update(
+        index_elements=["subject"], set_={"until_ms": case((new > old, new), else_=old)}
+    )
     connection.execute(later, [{"subject": subject, "until_ms": until} for subject, until in sorted(dates.items())])
