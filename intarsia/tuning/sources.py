@@ -11,8 +11,11 @@ from intarsia.backends.protocol import Generator
 from intarsia.backends.registry import FALLBACK, GENERATORS, get_backend
 from intarsia.devices.cpu import cpu_device
 from intarsia.devices.cuda import REFERENCE_GPU
-from intarsia.devices.device import DeviceKind, Target
+from intarsia.devices.device import DeviceKind, Precision, Target
 from intarsia.graph.importer import import_model
+from intarsia.graph.ir import Graph
+from intarsia.graph.precision import with_precision
+from intarsia.graph.structure import structure_digest
 from intarsia.plan.assembly import conversion_region
 from intarsia.search import Cover, solve
 from intarsia.tuning.catalog import Catalog, copy_estimate
@@ -30,11 +33,29 @@ class KernelListing(BaseModel):
     unsupported: list[str]
 
 
-def write_kernel_sources(model: Path, device: DeviceKind, dims: Mapping[str, int], folder: Path) -> KernelListing:
+def write_kernel_sources(
+    model: Path, device: DeviceKind, dims: Mapping[str, int], folder: Path, precision: Precision | None = None
+) -> KernelListing:
     graph = import_model(model, dims)
-    target = Target(device=REFERENCE_GPU if device == "cuda" else cpu_device(), threads=cpu_device().cores)
+    sources, unsupported = kernel_sources(with_precision(graph, precision) if precision else graph, device)
+    folder.mkdir(parents=True, exist_ok=True)
+    files = []
+    for number, (text, nodes) in enumerate(sources.items()):
+        files.append(KernelFile(file=f"kernel_{number:03d}{_generator(device).suffix}", nodes=nodes))
+        (folder / files[-1].file).write_text(text)
+    return KernelListing(kernels=files, unsupported=unsupported)
+
+
+def _generator(device: DeviceKind) -> Generator:
     backend = get_backend(GENERATORS[device])
     assert isinstance(backend, Generator)
+    return backend
+
+
+def kernel_sources(graph: Graph, device: DeviceKind) -> tuple[dict[str, list[str]], list[str]]:
+    """The text of each distinct kernel with the nodes that it runs, and the nodes that are left to the fallback."""
+    target = Target(device=REFERENCE_GPU if device == "cuda" else cpu_device(), threads=cpu_device().cores)
+    backend = get_backend(GENERATORS[device])
     entries = list(Catalog(graph, target, {backend.name: "", FALLBACK: ""}, [backend.name]))
     choices = [e.choice(e.estimate_us + _FALLBACK_SURCHARGE * (e.proposal.backend == FALLBACK)) for e in entries]
     cover = solve(graph, choices, lambda tensor, *_: copy_estimate(2 * graph.types[tensor].nbytes))
@@ -48,12 +69,12 @@ def write_kernel_sources(model: Path, device: DeviceKind, dims: Mapping[str, int
         else:
             work.append((region, entry.layouts, names))
     work += [(*conversion_region(graph, item.tensor, item.source, item.target), []) for item in cover.conversions]
-    folder.mkdir(parents=True, exist_ok=True)
-    files: dict[str, KernelFile] = {}
+    texts: dict[object, str] = {}  # by structure, since layers repeat
+    sources: dict[str, list[str]] = {}
     for region, layouts, names in work:
-        text = backend.source(region, layouts, backend.schedules(region, layouts, target).schedules[0], target)
-        if text not in files:
-            files[text] = KernelFile(file=f"kernel_{len(files):03d}{backend.suffix}", nodes=[])
-            (folder / files[text].file).write_text(text)
-        files[text].nodes += names
-    return KernelListing(kernels=list(files.values()), unsupported=unsupported)
+        key = structure_digest(region), *(layouts.get(name) for name in region.inputs + region.outputs)
+        if key not in texts:
+            schedule = backend.schedules(region, layouts, target).schedules[0]
+            texts[key] = _generator(device).source(region, layouts, schedule, target)
+        sources.setdefault(texts[key], []).extend(names)
+    return sources, unsupported

@@ -9,7 +9,7 @@ from intarsia.graph.ir import Graph
 from intarsia.graph.session import evaluate
 from intarsia.kernels.cuda.builder import lower_for_gpu
 from intarsia.kernels.cuda.emitter import emit
-from intarsia.kernels.cuda.nvrtc import compile_cuda
+from intarsia.kernels.cuda.nvrtc import run_nvrtc
 from intarsia.kernels.cuda.schedule import CudaSchedule
 from tests.cuda.emulator import Emulator, Launch
 from tests.cuda.support import UNWRITTEN, assert_matches, restored, stored
@@ -30,7 +30,7 @@ def emulate(variants):
     sources = list(dict.fromkeys(file.source for file in files))
     with ThreadPoolExecutor(1) as background:
         building = background.submit(Emulator, sources)
-        _compile_with_nvrtc(sources)
+        compile_with_nvrtc(sources)
     emulator = building.result()
 
     buffers, launches = {}, []
@@ -58,14 +58,15 @@ def check(variants):
         assert_matches(outputs, expected[id(variant)], f"{variant.layouts} {variant.schedule}")
 
 
-def _compile_with_nvrtc(sources):
+def compile_with_nvrtc(sources, architectures=("sm_80", "sm_90")):
     """A host compiler accepts much that NVRTC does not. One program for them all saves most of the time."""
     joined = "\n".join(
         f"namespace file{number} {{\n" + source.replace('extern "C" ', "") + "\n}"
         for number, source in enumerate(sources)
     )
-    for architecture in ("sm_80", "sm_90"):
-        assert (b"stage0" in compile_cuda(joined, architecture)) == ("stage0" in joined)
+    for architecture in architectures:
+        log = run_nvrtc(joined, architecture)[1]
+        assert log.count("Compiling entry function") == joined.count("__global__")
 
 
 def _initial_buffers(variant, program, file):

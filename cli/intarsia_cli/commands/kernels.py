@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from intarsia.devices.device import DeviceKind
+from intarsia.devices.device import DeviceKind, Precision
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia_cli.arguments import DimsOption, JsonOption, ModelArgument, model_file, parse_dims
 from intarsia_cli.terminal import errors_as_json, printable
@@ -22,6 +22,7 @@ def kernels(
         Path | None, typer.Option("--output", "-o", metavar="DIR", help="Default: <model stem>-kernels.")
     ] = None,
     device: Annotated[DeviceKind, typer.Option(help="It need not be present.")] = "cpu",
+    precision: Annotated[Precision | None, typer.Option(help="Default: the model's own.")] = None,
     dims: DimsOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -41,7 +42,7 @@ def kernels(
             raise BadInputError(f"cannot make the folder {folder}: {error.strerror}; change -o") from None
         try:
             # Importing a model runs its constant parts, which may crash or never end.
-            listing = child.call(write_kernel_sources, file, device, sizes, folder, timeout=_TIMEOUT_SECONDS)
+            listing = child.call(write_kernel_sources, file, device, sizes, folder, precision, timeout=_TIMEOUT_SECONDS)
         except ChildFailedError as error:
             raise IntarsiaError(f"writing the kernels of {file} failed: {error}") from error
     if as_json:
