@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, closing
-from typing import TYPE_CHECKING
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from intarsia.errors import BadInputError
 
 if TYPE_CHECKING:
     from intarsia_store.store import Store
@@ -34,3 +38,59 @@ def upgrade() -> None:
         found = upgrade_schema(database)
     change = "already had" if found == HEAD else "now has"
     print(f"The database at {database.url} {change} schema {HEAD}.")
+
+
+@app.command()
+def devices() -> None:
+    """List the devices that have costs: fingerprint, model and backend versions."""
+    with configured_store() as store:
+        targets = store.costs.targets()
+    for fingerprint, group in groupby(targets, lambda target: target.device_fingerprint):
+        own = list(group)
+        backends = dict.fromkeys(f"{target.backend} {target.backend_version}" for target in own)
+        print(_printable(f"{fingerprint}  {own[0].device_model or 'unknown model'}  ({', '.join(backends)})"))
+
+
+@app.command("export")
+def export_(
+    file: Annotated[Path, typer.Argument(help="Compressed if it ends in .gz.", dir_okay=False)],
+    device: Annotated[
+        list[str] | None, typer.Option(metavar="FINGERPRINT", help="Only this device's. Repeatable.")
+    ] = None,
+) -> None:
+    """Write the costs and the races' verdicts to a file. It holds no weights."""
+    from intarsia_store.costs.exchange import export_costs
+
+    with configured_store() as store:
+        if unknown := set(device or ()) - {target.device_fingerprint for target in store.costs.targets()}:
+            raise BadInputError(f"no device with fingerprint {min(unknown)!r} has costs; see `intarsia db devices`")
+        tally = export_costs(store.database, file, device or None)
+    print(f"Exported {tally.costs} cost(s) and {tally.verdicts} verdict(s) to {file}.")
+
+
+@app.command("import")
+def import_(file: Annotated[Path, typer.Argument(help="Written by `intarsia db export`.")]) -> None:
+    """Merge an export into the database. Importing it again changes nothing."""
+    from intarsia_store.costs.exchange import import_costs
+
+    with configured_store() as store:
+        tally = import_costs(store.database, file)
+    print(
+        f"Imported {tally.costs} cost(s) and {tally.verdicts} verdict(s); "
+        f"skipped {tally.present} already here and {tally.withdrawn} withdrawn."
+    )
+
+
+@app.command()
+def withdraw(
+    device: Annotated[str, typer.Option(metavar="FINGERPRINT", help="As `intarsia db devices` lists it.")],
+) -> None:
+    """Delete a device's costs and verdicts, so that jobs measure again. No import brings them back."""
+    with configured_store() as store:
+        gone = store.costs.withdraw(device)
+    print(f"Withdrew {gone.costs} cost(s) and {gone.verdicts} verdict(s).")
+
+
+def _printable(text: str) -> str:
+    """A client names its own device and backend, and could put terminal controls there."""
+    return "".join(character if character.isprintable() else "?" for character in text)
