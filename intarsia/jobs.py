@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from intarsia.devices.device import Device, DeviceKind, Precision
 
 CostSource = Literal["measured", "modelled"]
+StageName = Literal["waiting", "prepare", "measure", "search", "race"]
 Size = Annotated[int, Field(ge=0, lt=2**31)]
 MAX_VARIANTS = 32  # combinations of sizes in one plan
 
@@ -109,7 +110,7 @@ class Measurement(BaseModel):
 
 
 class Progress(BaseModel):
-    stage: Literal["waiting", "prepare", "measure", "search", "race"]
+    stage: StageName
     message: str
     done: int | None = None  # cost keys settled so far
     total: int | None = None
@@ -120,7 +121,8 @@ class PartitionReport(BaseModel):
     backend: str
     rule_name: str
     nodes: list[str]
-    cost_us: float
+    cost_us: float  # inside the whole plan
+    alone_us: float | None = None  # the stored cost, by which it was set beside its rivals
     cost_key: str
     cost_source: CostSource = "measured"
     schedule: dict[str, object] = {}
@@ -131,6 +133,7 @@ class ConversionReport(BaseModel):
     source: list[int]
     target: list[int]
     cost_us: float
+    alone_us: float | None = None
 
 
 class TensorLayout(BaseModel):
@@ -175,7 +178,19 @@ class ShardingReport(BaseModel):
     search_seconds: float
 
 
+class SizeReport(BaseModel):
+    """One combination of the sizes that a plan was tuned for."""
+
+    dims: dict[str, int]
+    latency_us: float
+    predicted_us: float
+    baselines: dict[str, float | None]
+    max_error: float
+
+
 class JobResult(BaseModel):
+    """With several sizes, the times and partitions are the first's, the counts are sums and the error is the worst."""
+
     latency_us: float | None  # None when the ranks of a sharded plan had to take turns
     spread_us: float | None
     predicted_us: float
@@ -192,11 +207,13 @@ class JobResult(BaseModel):
     outcomes: dict[Outcome, int] = {}  # of the measured and cached keys
     partitions: list[PartitionReport]
     conversions: list[ConversionReport] = []
+    layouts: dict[str, str] = {}  # of the inputs and outputs that were given a mode, as in `{1,3,2,0}`
     device: Device
     backend_versions: dict[str, str] = {}
     threads: int
     precision: Precision
     dims: dict[str, int] = {}
+    sizes: list[SizeReport] = []  # only if there are several
     raced: bool  # False when the latencies are those of an earlier job's race
     budget_exhausted: bool = False
     notes: list[str] = []

@@ -54,6 +54,7 @@ def _session_environment(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("INTARSIA_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("INTARSIA_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        patch.setenv("INTARSIA_RETAKES", "0")  # tests disturb one another
         yield
 
 

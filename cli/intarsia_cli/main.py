@@ -14,6 +14,7 @@ from intarsia_cli.commands.doctor import doctor
 from intarsia_cli.commands.explain import explain
 from intarsia_cli.commands.export import export
 from intarsia_cli.commands.kernels import kernels
+from intarsia_cli.commands.layout import layout
 from intarsia_cli.commands.run import run
 from intarsia_cli.commands.serve import serve
 from intarsia_cli.commands.solve import solve
@@ -28,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (tune, run, explain, export, kernels, candidates, solve, serve, worker, doctor):
+for command in (tune, run, explain, export, kernels, candidates, solve, layout, serve, worker, doctor):
     app.command()(command)
 app.add_typer(db.app, name="db")
 app.add_typer(token.app, name="token")

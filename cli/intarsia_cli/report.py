@@ -18,7 +18,7 @@ def print_report(job: SucceededJob, model: str, plan: Path) -> None:
     dims = "".join(f", {name}={size}" for name, size in job.dims.items())
     heading = f"{model} on {job.device.model}: {threads}, {job.precision}{dims}"
     screen.print(printable(heading), style="bold", soft_wrap=True)
-    for each in (_latencies(job), _shares(job)):
+    for each in (_latencies(job), _shares(job), *([_sizes(job)] if job.sizes else [])):
         screen.print()
         screen.print(each)
     screen.print()
@@ -37,6 +37,17 @@ def _latencies(job: SucceededJob) -> Table:
         else:
             speedup = f"{latency / job.latency_us:.2f}x" if job.latency_us else ""
             rows.add_row(name, _duration(latency), _duration(job.baseline_spreads_us.get(backend)), speedup)
+    return rows
+
+
+def _sizes(job: SucceededJob) -> Table:
+    figures = ("Latency", "Best baseline", "Plan's speed-up")
+    rows = table("Sizes", *figures, figures=figures)
+    for size in job.sizes:
+        best = min(filter(None, size.baselines.values()), default=None)
+        speedup = f"{best / size.latency_us:.2f}x" if best and size.latency_us else ""
+        name = ", ".join(f"{name}={value}" for name, value in size.dims.items())
+        rows.add_row(printable(name), _duration(size.latency_us), _duration(best), speedup)
     return rows
 
 
@@ -63,6 +74,8 @@ def _facts(job: SucceededJob) -> list[tuple[str, str]]:
         ("Largest error", f"{job.max_error:.1e} (limit {job.tolerance:.1e})"),
         ("Costs", f"{job.measured} measured, {job.cached} reused, {job.unmeasured} unmeasured, of {job.candidates}"),
     ]
+    if job.layouts:
+        facts.append(("Layouts", ", ".join(f"{name}={mode}" for name, mode in job.layouts.items())))
     failures = [(outcome, count) for outcome, count in job.outcomes.items() if count and outcome is not Outcome.OK]
     if failures:
         facts.append(("Ruled out", ", ".join(f"{count} {outcome.replace('_', ' ')}" for outcome, count in failures)))

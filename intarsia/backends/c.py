@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from intarsia.backends.fusion_rule import fusion_rule
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.devices.cpu import INSTRUCTION_SETS, supports
 from intarsia.devices.cpu_engine import CpuLaunch
 from intarsia.devices.device import Device, DeviceKind, Target
-from intarsia.devices.engine import Engine, Memory, aligned
+from intarsia.devices.engine import Engine, aligned
 from intarsia.devices.native import Library, build_library, compiler_version, load_library
 from intarsia.errors import UnavailableError
 from intarsia.graph.ir import Array, Graph
@@ -59,7 +60,7 @@ class CBackend:
         source = _emit(program, schedule, target)
         scratch = _offsets(program.buffers("scratch"))
         settings = {
-            "boundary": len(program.inputs) + len(program.outputs),
+            "packing": digest(source.setup_text),
             "prepared": _offsets(program.buffers("prepared")),
             "scratch": scratch,
             "setup": source.setup_tasks,
@@ -76,28 +77,43 @@ class CBackend:
     def load(self, kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> CStep:
         if not supports(target.device.isa):
             raise UnavailableError(f"its kernels use {target.device.isa}, which this CPU lacks")
-        settings = kernel.settings
-        memory = [*map(engine.upload, constants), engine.allocate(settings["prepared"][-1])]
-        fixed = [block.pointer for block in memory[:-1]] + [memory[-1].pointer + at for at in settings["prepared"][:-1]]
-        step = CStep(load_library(kernel.binary), settings, memory, fixed)
-        if settings["setup"]:
-            engine.segment([step.launches("setup", settings["setup"], [0] * (1 + settings["boundary"]) + fixed)]).run()
-        return step
+        settings, library = kernel.settings, load_library(kernel.binary)
+        identity = (settings["packing"], *settings["prepared"], *map(id, constants))
+        if (weights := _loaded_weights.get(identity)) is None:
+            *offsets, size = settings["prepared"]
+            uploaded, prepared = list(map(engine.upload, constants)), engine.allocate(size)
+            addresses = [block.pointer for block in uploaded] + [prepared.pointer + offset for offset in offsets]
+            if settings["setup"]:
+                engine.segment([_launches(library, "setup", settings["setup"], [0, *addresses])]).run()
+            weights = _loaded_weights[identity] = _Weights(addresses, (*constants, *uploaded, prepared))
+        return CStep(library, settings, weights)
+
+
+@dataclass(frozen=True)
+class _Weights:
+    """Kernels that pack the same arrays in the same way share one copy, as those for several sizes often do."""
+
+    addresses: Sequence[int]  # of constants and prepared buffers
+    owners: Sequence[object]  # keep the addresses valid, and the constants' identities taken
+
+
+_loaded_weights: WeakValueDictionary[tuple[object, ...], _Weights] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
 class CStep:
     library: Library
     settings: Mapping[str, Any]
-    memory: Sequence[Memory]  # keeps `fixed` valid
-    fixed: Sequence[int]  # the addresses of constants and prepared buffers
+    weights: _Weights
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CpuLaunch]:
         scratch = [workspace + offset for offset in self.settings["scratch"][:-1]]
-        return self.launches("stage", self.settings["stages"], [status, *inputs, *outputs, *self.fixed, *scratch])
+        arguments = [status, *self.weights.addresses, *inputs, *outputs, *scratch]
+        return _launches(self.library, "stage", self.settings["stages"], arguments)
 
-    def launches(self, prefix: str, tasks: Sequence[int], arguments: Sequence[int]) -> list[CpuLaunch]:
-        return [CpuLaunch(self.library.address(f"{prefix}{i}"), arguments, count) for i, count in enumerate(tasks)]
+
+def _launches(library: Library, prefix: str, tasks: Sequence[int], arguments: Sequence[int]) -> list[CpuLaunch]:
+    return [CpuLaunch(library.address(f"{prefix}{number}"), arguments, count) for number, count in enumerate(tasks)]
 
 
 @cache

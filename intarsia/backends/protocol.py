@@ -30,6 +30,7 @@ class Kernel:
     constants: tuple[str, ...] = ()  # the region's constants that `load` needs, in order
     workspace_bytes: int = 0  # scratch memory that other kernels may overwrite between runs
     faults: tuple[str, ...] = ()  # the error for each non-zero status, from 1
+    adjacent_outputs: bool = False  # whether each output must start at the first aligned byte after the one before
 
 
 @runtime_checkable

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import mmap
 import os
 import weakref
@@ -20,6 +21,7 @@ from intarsia.devices.native import Library, build_library, load_library
 from intarsia.graph.ir import Array, ValueType
 from intarsia.graph.mapped import as_bytes
 
+_REFERENCE_STEPS = 1 << 20  # a millisecond or two
 _HUGE_PAGE = 1 << 21
 _SLAB_BYTES = 1 << 24
 _EVICTION_BYTES_PER_THREAD = 1 << 22  # several times any core's private cache
@@ -71,13 +73,23 @@ class CpuSegment:
         launches = [launch for step in steps for launch in step]
         self._team = team
         self._ends = np.cumsum([0, *map(len, steps)])
-        self._arguments = [np.array(launch.arguments, np.uintp) for launch in launches]
-        rows = zip(launches, self._arguments, strict=True)
-        self._table = np.array([(item.function, array.ctypes.data, item.tasks) for item, array in rows], np.uintp)
+        self._arguments = np.array([word for launch in launches for word in launch.arguments], np.uintp)
+        sizes = (len(launch.arguments) * self._arguments.itemsize for launch in launches)
+        rows = zip(launches, itertools.accumulate(sizes, initial=self._arguments.ctypes.data), strict=False)
+        self._table = np.array([(item.function, address, item.tasks) for item, address in rows], np.uintp)
         self._call = (team.handle, self._table.ctypes.data, len(launches))
 
     def run(self) -> None:
         self._team.library.functions.ix_run(*self._call, None)
+
+    def redirector(self, view: Array) -> Callable[[Array], None]:
+        """A function that makes the launches use another array where they were bound to `view`."""
+        slots = np.flatnonzero(self._arguments == view.ctypes.data)
+
+        def redirect(array: Array) -> None:
+            self._arguments[slots] = array.ctypes.data
+
+        return redirect
 
     def profile(self) -> list[float]:
         clock = np.empty(len(self._table) + 1, np.int64)
@@ -133,6 +145,15 @@ class CpuEngine:
             return CpuLaunch(address, (array.ctypes.data, array.nbytes // self._threads), self._threads)
 
         segment = self.segment([[touch(self._other_data[:model_bytes]), *map(touch, inputs)], launches])
+        return lambda: segment.profile()[1]
+
+    def reference_stopwatch(self) -> Callable[[], float]:
+        """Times a fixed amount of work on every thread."""
+        address = self._team.library.address("ix_reference")
+        wake, work = (
+            CpuLaunch(address, (steps,), self._threads) for steps in (_REFERENCE_STEPS // 8, _REFERENCE_STEPS)
+        )
+        segment = self.segment([[wake], [work]])
         return lambda: segment.profile()[1]
 
     @cached_property

@@ -158,3 +158,12 @@ void ix_touch(void *const *args, long task) {
   const volatile char *start = (const char *)args[0] + task * bytes;
   for (long i = 0; i < bytes; i += 64) (void)start[i];
 }
+
+/* A launch whose time depends only on how much of a core it gets: each step waits for the last, and none for memory. */
+void ix_reference(void *const *args, long task) {
+  uint64_t state = task;
+  for (long steps = (long)args[0]; steps; steps--) {
+    state = state * state + 1;
+    __asm__ volatile("" : "+r"(state));
+  }
+}

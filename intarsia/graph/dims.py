@@ -49,6 +49,18 @@ def check_names(given: Mapping[str, Any], inputs: Mapping[str, ValueType] | tupl
             raise BadInputError(f"the model has no input {name!r}; its inputs are {', '.join(map(repr, inputs))}")
 
 
+def resized(graph: Graph, samples: Mapping[str, Array], sizes: Mapping[str, int]) -> dict[str, Array]:
+    """The samples, cut or repeated along the dimensions named in `sizes`, so that one set serves every size."""
+    check_names(samples, graph.inputs)
+    fitted = dict(samples)
+    for name, sample in samples.items():
+        for axis, symbol in enumerate((graph.types[name].shape or ())[: sample.ndim]):
+            size = sizes.get(f"{name}:{axis}" if symbol is None else symbol) if not isinstance(symbol, int) else None
+            if size is not None and sample.shape[axis]:
+                fitted[name] = fitted[name].take(range(size), axis, mode="wrap")
+    return fitted
+
+
 def bind_dims(graph: Graph, dims: Mapping[str, int], samples: Mapping[str, Array]) -> tuple[Graph, dict[str, int]]:
     """The graph with static inputs, and the size of each symbol. An axis with no symbol is called `<input>:<axis>`."""
     check_names(samples, graph.inputs)

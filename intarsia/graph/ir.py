@@ -76,6 +76,9 @@ class ValueType:
     def nbytes(self) -> int:
         return math.prod(self.dims) * self.element.itemsize
 
+    def transposed(self, axes: Iterable[int]) -> ValueType:
+        return ValueType(self.dtype, tuple(self.dims[axis] for axis in axes))
+
     def __str__(self) -> str:
         if self.dtype is None:
             return "non-tensor"

@@ -27,7 +27,10 @@ class RuntimeRefusalError(IntarsiaError):
 
 
 class Session:
-    def __init__(self, model: bytes, weights: Mapping[str, Array], threads: int, optimize: bool) -> None:
+    def __init__(
+        self, model: bytes, weights: Mapping[str, Array], threads: int, optimize: bool, providers: Sequence[Any] = ()
+    ) -> None:
+        """Whatever `providers` do not take runs on the CPU."""
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = threads
@@ -41,8 +44,8 @@ class Session:
         if weights:
             options.add_external_initializers(list(weights), self._weights)
         try:
-            self._session = onnxruntime.InferenceSession(
-                model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+            self.native = onnxruntime.InferenceSession(
+                model, options, providers=[*providers, "CPUExecutionProvider"], enable_fallback=False
             )
         except Exception as error:  # its errors have no common base
             raise RuntimeRefusalError.of(error) from error
@@ -57,11 +60,11 @@ class Session:
 
     @property
     def outputs(self) -> Sequence[Any]:
-        return list(self._session.get_outputs())
+        return list(self.native.get_outputs())
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
         try:
-            return list(self._session.run(None, feeds))
+            return list(self.native.run(None, feeds))
         except Exception as error:
             raise RuntimeRefusalError.of(error) from error
 

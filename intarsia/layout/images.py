@@ -35,7 +35,7 @@ class Images:
         operands = node.inputs[:1] if node.kind in _WINDOW_OPS else node.reads
         return [name for name in (*operands, *node.writes) if name not in self._graph.constants]
 
-    def _last(self, names: Iterable[str]) -> Layouts:
+    def channels_last(self, names: Iterable[str]) -> Layouts:
         shapes = {name: self._graph.types[name].dims for name in names if name in self._tensors}
         orders = {name: channels_last(len(shape)) for name, shape in shapes.items()}
         return {name: order for name, order in orders.items() if moves_data(shapes[name], order)}
@@ -47,7 +47,7 @@ class Images:
 
     def offers(self, region: Graph) -> list[Layouts]:
         """Row-major, channels-last, and a change from one to the other where the images begin or end."""
-        inputs, outputs = self._last(region.inputs), self._last(region.outputs)
+        inputs, outputs = self.channels_last(region.inputs), self.channels_last(region.outputs)
         offered: list[Layouts] = [{}, {**inputs, **outputs}]
         if any(map(self._wanted_row_major, inputs)):
             offered.append(outputs)

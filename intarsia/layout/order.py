@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 Order = tuple[int, ...]
 
@@ -16,6 +17,18 @@ def row_major(rank: int) -> Order:
 
 def channels_last(rank: int) -> Order:
     return (0, *range(2, rank), 1)
+
+
+def inverse(order: Order) -> Order:
+    """The permutation that takes an array with its axes in this order back to its own."""
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def laid_out(array: Any, order: Order | None) -> Any:
+    """The same values and shape, lying in this order. It is copied only if it lies otherwise."""
+    if not order or array.transpose(order).flags.c_contiguous:
+        return array
+    return array.transpose(order).copy(order="C").transpose(inverse(order))
 
 
 def order_of(layouts: Layouts, name: str, rank: int) -> Order:

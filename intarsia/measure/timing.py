@@ -26,6 +26,7 @@ class Timing:
     median_us: float
     spread_us: float  # the interquartile range
     samples: int
+    disturbed: bool = False  # by other work on the device
 
     @staticmethod
     def of(samples: Sequence[float]) -> Timing:
@@ -33,13 +34,17 @@ class Timing:
         return Timing(float(median), float(high - low), len(samples))
 
 
-def time_kernels(stopwatches: Sequence[Callable[[], float]]) -> list[Timing]:
+def time_kernels(
+    stopwatches: Sequence[Callable[[], float]], after_round: Callable[[], None] | None = None
+) -> list[Timing]:
     samples: list[list[float]] = [[] for _ in stopwatches]
     running = list(range(len(stopwatches)))
     start = time.perf_counter()
     for finished in range(1, _MOST_ROUNDS + 1):
         for rival in running:
             samples[rival].append(stopwatches[rival]())
+        if after_round:
+            after_round()
         if finished == _FIRST_ROUNDS:
             best = min(map(min, samples))
             running = [rival for rival in running if min(samples[rival]) <= best * _CLEAR_LOSER]
@@ -48,7 +53,9 @@ def time_kernels(stopwatches: Sequence[Callable[[], float]]) -> list[Timing]:
     return [Timing.of(taken) for taken in samples]
 
 
-def race(runners: Mapping[str, Callable[[], object]]) -> dict[str, Timing]:
+def race(
+    runners: Mapping[str, Callable[[], object]], after_turn: Callable[[str], object] | None = None
+) -> dict[str, Timing]:
     """Wall times of whole models, in shuffled turns. The first run of a turn refills the caches, and is not counted."""
     samples: dict[str, list[float]] = {name: [] for name in runners}
     shuffler, start = random.Random(0), time.perf_counter()
@@ -56,6 +63,8 @@ def race(runners: Mapping[str, Callable[[], object]]) -> dict[str, Timing]:
         for name in shuffler.sample(list(runners), len(runners)):
             runners[name]()
             samples[name] += _turn(runners[name])
+            if after_turn:
+                after_turn(name)
         if finished >= _FIRST_ROUNDS and time.perf_counter() - start > _RACE_SECONDS_EACH * len(runners):
             break
     return {name: Timing.of(taken) for name, taken in samples.items()}

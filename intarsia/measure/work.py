@@ -6,6 +6,7 @@ import math
 
 from intarsia.graph.ir import Graph, Node, ValueType
 
+_MOST_SHAPES = 12
 _LARGEST_PARAMETER = 8  # elements; such a constant is a scalar or a shape, not a weight
 
 
@@ -25,3 +26,8 @@ def boundary_types(region: Graph) -> list[ValueType]:
     """Of the static inputs, weights and outputs."""
     weights = [name for name, value in region.constants.items() if value.size > _LARGEST_PARAMETER]
     return [region.types[name] for name in (*region.inputs, *weights, *region.outputs) if region.types[name].static]
+
+
+def shapes_of(region: Graph) -> list[list[int]]:
+    shapes = [list(item.dims) for item in boundary_types(region)]
+    return shapes if len(shapes) <= _MOST_SHAPES else [*shapes[: _MOST_SHAPES - 1], shapes[-1]]

@@ -25,7 +25,7 @@ class Compiled:
 
 
 def physical_type(value_type: ValueType, order: Order | None) -> ValueType:
-    return value_type if order is None else ValueType(value_type.dtype, tuple(value_type.dims[a] for a in order))
+    return value_type if order is None else value_type.transposed(order)
 
 
 def conversion_region(graph: Graph, tensor: str, source: Any, target: Any) -> tuple[Graph, Layouts]:
@@ -36,8 +36,9 @@ def conversion_region(graph: Graph, tensor: str, source: Any, target: Any) -> tu
     return Graph((node,), ("source",), ("target",), types, {}, graph.opsets), layouts
 
 
-def assemble(graph: Graph, partitions: Iterable[Compiled], convert: Converter) -> Route:
-    """`partitions` are in an order in which they can run."""
+def assemble(graph: Graph, partitions: Iterable[Compiled], convert: Converter, ends: Layouts | None = None) -> Route:
+    """`partitions` are in an order in which they can run. `ends` has the orders of the graph's inputs and outputs."""
+    ends = ends or {}
     values: dict[tuple[str, Order | None], int] = {}
     made_in: dict[str, Order | None] = {}
     steps: list[Step] = []
@@ -52,15 +53,15 @@ def assemble(graph: Graph, partitions: Iterable[Compiled], convert: Converter) -
             steps.append(Step(backend, kernel, (values[tensor, made_in[tensor]],), (define(tensor, order),)))
         return values[tensor, order]
 
-    inputs = tuple(define(name, None) for name in graph.inputs)
+    inputs = tuple(define(name, ends.get(name)) for name in graph.inputs)
     for part in partitions:
         operands = tuple(need(name, part.layouts.get(name)) for name in part.inputs)
         results = tuple(define(name, part.layouts.get(name)) for name in part.outputs)
         steps.append(Step(part.backend, part.kernel, operands, results))
     fixed = {define(name, None): name for name in graph.outputs if name in graph.constants and name not in made_in}
-    outputs = tuple(need(name, None) for name in graph.outputs)
+    outputs = tuple(need(name, ends.get(name)) for name in graph.outputs)
     types = tuple(physical_type(graph.types[tensor], order) for tensor, order in values)
-    return Route(types, inputs, outputs, tuple(steps), fixed)
+    return Route(types, inputs, outputs, tuple(steps), fixed, orders={values[end]: end[1] for end in ends.items()})
 
 
 def single_step(region: Graph, backend: str, kernel: Kernel, layouts: Layouts) -> Route:

@@ -6,22 +6,25 @@ import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from intarsia.backends.protocol import DeviceStep, HostStep
 from intarsia.backends.registry import get_backend
+from intarsia.devices.cpu_engine import CpuEngine, CpuSegment
 from intarsia.devices.device import Target
-from intarsia.devices.engine import Engine, Launch, Segment
+from intarsia.devices.engine import Accelerator, Engine, Launch, Segment
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.graph.ir import Array, ValueType
 from intarsia.graph.mapped import release_pages
-from intarsia.plan.arena import Block, place
+from intarsia.plan.lanes import spread
 from intarsia.plan.model import Route
+from intarsia.plan.placement import lay_out
 
 Loaded = DeviceStep | HostStep
 _STATUS = np.dtype(np.int32)
+_LEAST_LENT_BYTES = 1 << 14  # fewer are copied sooner than the launches are pointed at them
 _RELEASE_BYTES = 1 << 24
 
 
@@ -51,10 +54,12 @@ class Executor:
 
     def __init__(self, route: Route, loaded: Sequence[Loaded], constants: Mapping[str, Array], engine: Engine) -> None:
         self._route, self._loaded, self._engine = route, loaded, engine
+        self._accelerator = engine if isinstance(engine, Accelerator) else None
         self._fixed = {value: constants[name] for value, name in route.fixed.items()}
         self._last_use = {value: number for number, step in enumerate(route.steps) for value in step.inputs}
         self._last_use |= dict.fromkeys(route.outputs, len(route.steps))
         self._views: dict[int, Any] = {}
+        self._lent: dict[int, list[Callable[[Array], None]]] = {}  # the caller's arrays, which are used where they lie
         self._stopwatch: Callable[[], float] | None = None
         runs = [
             (on_device, list(numbers))
@@ -72,32 +77,43 @@ class Executor:
         born: dict[int, int] = {}
         uploads: list[list[int]] = []
         for numbers in runs:
-            made = {value: number for number in numbers for value in steps[number].outputs}
+            made = {value: number for number in reversed(numbers) for value in steps[number].outputs}
             read = dict.fromkeys(value for number in numbers for value in steps[number].inputs)
             uploads.append([value for value in read if value not in made and value not in born])
-            born |= dict.fromkeys(uploads[-1], numbers[0]) | made
-        blocks = [Block(self._route.values[v].nbytes, step, self._last_use.get(v, step)) for v, step in born.items()]
-        workspaces = [Block(step.kernel.workspace_bytes, number, number) for number, step in enumerate(steps)]
+            born = dict.fromkeys(uploads[-1], numbers[0]) | made | born  # several steps may each write a part
+        side_by_side = self._accelerator if self._route.side_by_side else None
+        lanes = [spread([steps[number] for number in numbers]) for numbers in runs] if side_by_side else []
+        ends = list(range(len(steps)))
+        for numbers, spread_out in zip(runs, lanes, strict=False):
+            ends[numbers[0] : numbers[-1] + 1] = [numbers[last] for last in spread_out.horizons]
         status = ValueType(_STATUS, (len(steps),))
-        (status_offset, *offsets), size = place([Block(status.nbytes, -1, len(steps)), *workspaces, *blocks])
-        self._arena = arena = self._engine.allocate(size)
-        placed = dict(zip(born, offsets[len(steps) :], strict=True))
-        self._views = {value: arena.view(offset, self._route.values[value]) for value, offset in placed.items()}
-        self._status = arena.view(status_offset, status)
+        if isinstance(self._engine, CpuEngine):
+            hosts = {value for fed in uploads for value in fed}.difference(self._route.inputs)
+            outer = {*self._route.inputs, *self._route.outputs}.intersection(born) - hosts
+            self._lent = {value: [] for value in outer if self._route.values[value].nbytes >= _LEAST_LENT_BYTES}
+        placed = lay_out(self._route, born, ends, status.nbytes, apart=self._lent)
+        self._arena = arena = self._engine.allocate(placed.size)
+        self._views = {value: arena.view(offset, self._route.values[value]) for value, offset in placed.values.items()}
+        self._status = arena.view(placed.status, status)
         self._clear_status()
 
         def launches(number: int) -> Sequence[Launch]:
             step, loaded = steps[number], self._loaded[number]
             assert isinstance(loaded, DeviceStep)
-            inputs, outputs = ([arena.pointer + placed[v] for v in side] for side in (step.inputs, step.outputs))
-            status_word = arena.pointer + status_offset + number * _STATUS.itemsize
-            return loaded.bind(inputs, outputs, arena.pointer + offsets[number], status_word)
+            inputs, outputs = ([arena.pointer + placed.values[v] for v in side] for side in (step.inputs, step.outputs))
+            status_word = arena.pointer + placed.status + number * _STATUS.itemsize
+            return loaded.bind(inputs, outputs, arena.pointer + placed.workspaces[number], status_word)
 
         stretches = []
-        for numbers, fed in zip(runs, uploads, strict=True):
+        for position, (numbers, fed) in enumerate(zip(runs, uploads, strict=True)):
             bound = [launches(number) for number in numbers]
             can_fault = any(steps[number].kernel.faults for number in numbers)
-            stretches.append(_Stretch(numbers, fed, bound, self._engine.segment(bound), can_fault))
+            segment = (
+                side_by_side.branches(bound, lanes[position].seats) if side_by_side else self._engine.segment(bound)
+            )
+            for value, redirects in self._lent.items():
+                redirects.append(cast(CpuSegment, segment).redirector(self._views[value]))
+            stretches.append(_Stretch(numbers, fed, bound, segment, can_fault))
         return stretches
 
     def _clear_status(self) -> None:
@@ -105,12 +121,24 @@ class Executor:
 
     def run(self, inputs: Sequence[Any], times: list[float] | None = None) -> list[Any]:
         """The outputs are the caller's. `times`, if given, receives each step's microseconds."""
-        route, engine = self._route, self._engine
-        on_device = any(map(engine.owns, inputs))
+        if self._accelerator and any(map(self._engine.owns, inputs)):
+            with self._accelerator.callers_stream():
+                return self._run(inputs, times, on_device=True)
+        return self._run(inputs, times, on_device=False)
+
+    def _run(self, inputs: Sequence[Any], times: list[float] | None, on_device: bool) -> list[Any]:
+        route = self._route
         held: dict[int, Any] = dict(zip(route.inputs, inputs, strict=True))
+        for value, redirects in self._lent.items():
+            view = self._views[value]
+            held[value] = np.require(held[value], view.dtype, ["C", "A"]) if value in held else np.empty_like(view)
+            for redirect in redirects:
+                redirect(held[value])
         for item in self._program:
             if isinstance(item, _Stretch):
                 self._run_stretch(item, held, times)
+                if item is not self._program[-1]:
+                    self._raise_faults(item)
                 continue
             step, loaded, start = route.steps[item], self._loaded[item], time.perf_counter()
             operands = [self._on_host(value, held) for value in step.inputs]
@@ -120,7 +148,10 @@ class Executor:
                     held.pop(value, None)
             if times is not None:
                 times.append((time.perf_counter() - start) * 1e6)
-        return [self._result(value, held, on_device) for value in route.outputs]
+        results = [self._result(value, held, on_device) for value in route.outputs]
+        if self._program and isinstance(last := self._program[-1], _Stretch):
+            self._raise_faults(last)  # it waits for the device, so the results' copies are queued first
+        return results
 
     def _run_stretch(self, stretch: _Stretch, held: Mapping[int, Any], times: list[float] | None) -> None:
         for value in stretch.uploads:
@@ -128,11 +159,14 @@ class Executor:
                 raise IntarsiaError(
                     f"a step gave shape {held[value].shape} where {self._route.values[value]} was planned"
                 )
-            self._engine.write(self._views[value], held[value])
+            if value not in self._lent:
+                self._engine.write(self._views[value], held[value])
         if times is None:
             stretch.segment.run()
         else:
             times += stretch.segment.profile()
+
+    def _raise_faults(self, stretch: _Stretch) -> None:
         if stretch.can_fault and (status := self._engine.read(self._status)).any():
             number = int(np.flatnonzero(status)[0])
             message = self._route.steps[number].kernel.faults[status[number] - 1]
@@ -151,8 +185,7 @@ class Executor:
         if value in self._fixed or value in self._route.inputs:
             result = result.copy()
         if on_device and isinstance(result, np.ndarray) and result.dtype != object:
-            memory = self._engine.upload(result)
-            return self._engine.clone(memory.view(0, ValueType.of(result)), on_device)
+            return self._engine.clone(result, on_device)
         return result
 
     def sample(self, inputs: Sequence[Any], model_bytes: int) -> float:
@@ -163,6 +196,9 @@ class Executor:
             self.run(inputs, times)
             return times[0]
         if self._stopwatch is None:
+            for value, array in zip(self._route.inputs, inputs, strict=True):
+                if value in self._lent:
+                    self._engine.write(self._views[value], array)
             warm = [self._views[value] for value in item.uploads]
             self._stopwatch = self._engine.stopwatch(item.launches[0], warm, model_bytes)
         return self._stopwatch()

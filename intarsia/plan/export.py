@@ -47,6 +47,8 @@ def export_onnx(plan: PlanData, path: Path) -> None:
     model.ir_version = max(model.ir_version, _IR_WITH_NODE_METADATA)
     model.producer_name = "intarsia"
     model.metadata_props.add(key=f"{DOMAIN}.precision", value=plan.target.precision)
+    if plan.orders:
+        model.metadata_props.add(key=f"{DOMAIN}.layouts", value=json.dumps(plan.orders))
     if sum(value.nbytes for value in stored.values()) > _MOST_INLINE_BYTES:
         weights = path.with_name(f"{path.name}.data")
         weights.unlink(missing_ok=True)  # onnx would append to it
@@ -63,7 +65,7 @@ def _tuned_graph(plan: PlanData) -> Graph:
         for tensor in model.graph.initializer
     }
     source = source_of(model, constants).graph
-    tuned = {name: plan.tuned.values[value] for name, value in zip(source.inputs, plan.tuned.inputs, strict=True)}
+    tuned = dict(zip(source.inputs, plan.tuned.input_types, strict=True))
     return specialize(replace(source, types={**source.types, **tuned}))
 
 

@@ -67,6 +67,8 @@ def write_plan(plan: PlanData, path: Path) -> None:
             "model": add_binary(plan.model),
             "decisions": list(map(vars, plan.decisions)),
             "tuned": _route_to_json(plan.tuned, add_binary),
+            "other_sizes": [_route_to_json(route, add_binary) for route in plan.other_sizes],
+            "orders": plan.orders,
             "fallback": _route_to_json(plan.fallback, add_binary),
             "sharding": plan.sharding,
             "stages": [_route_to_json(route, add_binary) for route in plan.stages],
@@ -89,6 +91,8 @@ def read_plan(path: Path) -> PlanData:
                 optional=manifest["optional"],
                 constants={name: _mapped_array(archive, content, item) for name, item in manifest["constants"].items()},
                 tuned=_route_from_json(manifest["tuned"], archive),
+                other_sizes=[_route_from_json(item, archive) for item in manifest["other_sizes"]],
+                orders={name: tuple(order) for name, order in manifest["orders"].items()},
                 fallback=_route_from_json(manifest["fallback"], archive),
                 model=archive.read(manifest["model"]),
                 decisions=[Decision(**entry) for entry in manifest["decisions"]],
@@ -133,7 +137,8 @@ def _route_to_json(route: Route, add_binary: Callable[[bytes], str]) -> dict[str
         for step in route.steps
     ]
     values = list(map(_type_to_json, route.values))
-    return {**vars(route), "values": values, "steps": steps, "fixed": list(route.fixed.items())}
+    by_value = {"fixed": list(route.fixed.items()), "orders": list(route.orders.items())}
+    return {**vars(route), "values": values, "steps": steps, **by_value}
 
 
 def _route_from_json(item: dict[str, Any], archive: zipfile.ZipFile) -> Route:
@@ -141,4 +146,7 @@ def _route_from_json(item: dict[str, Any], archive: zipfile.ZipFile) -> Route:
         return Step(backend, Kernel(**{**kernel, "binary": archive.read(kernel["binary"])}), (*inputs,), (*outputs,))
 
     values, steps = tuple(map(_type_from_json, item["values"])), tuple(step(**entry) for entry in item["steps"])
-    return Route(values, tuple(item["inputs"]), tuple(item["outputs"]), steps, dict(item["fixed"]))
+    fixed, orders = dict(item["fixed"]), {value: tuple(order) for value, order in item["orders"]}
+    return Route(
+        values, (*item["inputs"],), (*item["outputs"],), steps, fixed, item["side_by_side"], orders, item["aliases"]
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,12 +24,12 @@ class Lanes:
 
 def spread(steps: Sequence[Step]) -> Lanes:
     """A step takes a lane in which it waits for nothing that it does not need, for as long as there is one."""
-    writers: dict[int, int] = {}
+    writers: dict[int, list[int]] = defaultdict(list)  # several steps may each write a part
     before: list[int] = []  # for each step, the set of those that have ended when it starts
     tails: list[int] = []  # the last step of each lane
     seats: list[Seat] = []
     for number, step in enumerate(steps):
-        needed = sorted({writers[value] for value in step.inputs if value in writers})
+        needed = sorted({writer for value in step.inputs for writer in writers[value]})
         ended = _with_ancestors(needed, before)
         free = [tail for tail in tails if ended >> tail & 1]
         if not free and len(tails) < _MOST_LANES:
@@ -41,7 +42,8 @@ def spread(steps: Sequence[Step]) -> Lanes:
         implied = _with_ancestors(waits, before, inclusive=False)
         seats.append(Seat(lane, tuple(n for n in needed if seats[n].lane != lane and not implied >> n & 1)))
         before.append(_with_ancestors(waits, before))
-        writers |= dict.fromkeys(step.outputs, number)
+        for value in step.outputs:
+            writers[value].append(number)
     horizons = [next(n for n in reversed(range(len(steps))) if not before[n] >> own & 1) for own in range(len(steps))]
     return Lanes(seats, horizons)
 

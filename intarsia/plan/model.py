@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from intarsia.backends.protocol import Kernel
 from intarsia.devices.device import Target
 from intarsia.graph.ir import Array, ValueType
+from intarsia.layout.order import Order, inverse
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,17 @@ class Route:
     outputs: tuple[int, ...]
     steps: tuple[Step, ...]
     fixed: Mapping[int, str]  # the outputs that are constants
+    side_by_side: bool = False  # whether an accelerator runs independent steps at once
+    orders: Mapping[int, Order] = field(default_factory=dict)  # of the inputs and outputs that are not row-major
+    aliases: Mapping[str, str] = field(default_factory=dict)  # the plan's names for constants of this route alone
+
+    @property
+    def input_types(self) -> list[ValueType]:
+        """With the axes in the model's own order."""
+        return [
+            self.values[value].transposed(inverse(self.orders[value])) if value in self.orders else self.values[value]
+            for value in self.inputs
+        ]
 
 
 @dataclass(frozen=True)
@@ -52,5 +64,7 @@ class PlanData:
     model: bytes  # as written, with its large weights left in `constants`
     decisions: Sequence[Decision]
     team_library: bytes = b""
+    other_sizes: Sequence[Route] = ()  # `tuned` and `decisions` are the first size's
+    orders: Mapping[str, Order] = field(default_factory=dict)  # of the inputs and outputs that were given a mode
     sharding: Mapping[str, Any] | None = None  # an `intarsia.sharding.program.Program`, as JSON
     stages: Sequence[Route] = ()  # what each rank runs between its collectives, in place of `tuned`

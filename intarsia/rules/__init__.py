@@ -3,7 +3,19 @@
 from intarsia.rules.bits import bits_of, members
 from intarsia.rules.candidate import Candidate, describe_candidates, node_names
 from intarsia.rules.combiners import AllSimple, BindConstants, TupleArg, TupleProj
-from intarsia.rules.language import AsComposite, ByKind, Combine, Grow, Host, OnlyValid, Pattern, Primitive, Rule, Union
+from intarsia.rules.language import (
+    AsComposite,
+    ByKind,
+    Combine,
+    Grow,
+    Host,
+    OnlyValid,
+    Pattern,
+    Primitive,
+    Rule,
+    Siblings,
+    Union,
+)
 from intarsia.rules.limits import EnumerationLimitError
 from intarsia.rules.spec import Spec, Validation, apply_spec, enumerate_candidates, parse_spec, read_spec, spec_schema
 from intarsia.rules.where import Where
@@ -22,6 +34,7 @@ __all__ = [
     "Pattern",
     "Primitive",
     "Rule",
+    "Siblings",
     "Spec",
     "TupleArg",
     "TupleProj",

@@ -19,6 +19,7 @@ from intarsia.rules.limits import Allowance
 from intarsia.rules.matching import Matcher, Miss
 from intarsia.rules.names import check_op, onnx_ops, unknown_name
 from intarsia.rules.pattern import Call, Named, parse_pattern, terms_within
+from intarsia.rules.siblings import sibling_sets
 from intarsia.rules.where import Where
 
 Limit = Annotated[StrictInt, Field(ge=0, description="0 means no limit")]
@@ -163,6 +164,17 @@ class Union(_Rule):
         return self._nested(found)
 
 
+class Siblings(_Rule):
+    """Joins the sub-rule's candidates that read one and the same tensor, and each give one result of equal type."""
+
+    rule: Literal["siblings"] = "siblings"
+    sub: Rule
+
+    def candidates(self, scope: Scope) -> list[Candidate]:
+        sets = (candidate.nodes for candidate in self.sub.candidates(scope.below("sub")))
+        return self._labelled(scope, sibling_sets(scope.flow.graph, sets))
+
+
 class AsComposite(_Rule):
     """Makes each candidate one composite group, which tells the backend what kernel the nodes stand for."""
 
@@ -219,5 +231,6 @@ class Combine(_Rule):
 
 
 Rule = Annotated[
-    Pattern | ByKind | Host | Grow | Union | AsComposite | Primitive | OnlyValid | Combine, Field(discriminator="rule")
+    Pattern | ByKind | Host | Grow | Union | Siblings | AsComposite | Primitive | OnlyValid | Combine,
+    Field(discriminator="rule"),
 ]

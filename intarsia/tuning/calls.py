@@ -5,24 +5,25 @@ from __future__ import annotations
 import ctypes
 import gc
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from intarsia.backends.onnxruntime_cuda import has_cuda_provider
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.graph.session import RuntimeRefusalError
 from intarsia.graph.structure import digest
 from intarsia.jobs import ConversionReport, Measurement, Outcome, PartitionReport, TensorLayout
-from intarsia.measure.timing import Timing, race
+from intarsia.layout.order import Order
 from intarsia.plan.file import write_plan
-from intarsia.tuning import finals, trials
+from intarsia.tuning import building, finals, reporting, trials
 from intarsia.tuning.catalog import is_runtime
 from intarsia.tuning.constraints import listed
-from intarsia.tuning.explaining import baseline_rival, explain
+from intarsia.tuning.explaining import baseline_rival, explain, generated_sources
 from intarsia.tuning.planner import Planner, planner_of
 from intarsia.tuning.records import Costs, Finalist, Job, Proposal, Survey, Verdict, Wave, schedule_text
-from intarsia.tuning.subject import subject_of
+from intarsia.tuning.subject import Subject, subject_of
 
 VERDICT_VERSION = 1
 _compiled_ahead: dict[tuple[Proposal, str], Kernel | IntarsiaError] = {}
@@ -41,8 +42,8 @@ def survey(job: Job) -> Survey:
     generator = next(item for item in backend_statuses(job.device) if item.name == GENERATORS[job.device.kind])
     if generator.unavailable:
         notes.append(f"No kernels were generated: {generator.unavailable}.")
-    if job.device.kind == "cuda":
-        notes.append("No GPU runtime was raced: ONNX Runtime ran on the host's CPU.")
+    if job.device.kind == "cuda" and not has_cuda_provider():
+        notes.append("No GPU runtime was raced: ONNX Runtime ran on the host's CPU, for want of onnxruntime-gpu.")
     if len(subject.answers.cases) == 1:
         notes.append("The plan was checked on one input only, since a second could not safely be made from it.")
     if subject.answers.random_outputs:
@@ -51,6 +52,7 @@ def survey(job: Job) -> Survey:
         )
     notes += [f"The spec {spec.name!r} is for {spec.device}, and was not used." for spec in subject.ignored_specs]
     choices = [subject.competitors, [spec.to_data() for spec in subject.specs], subject.constraints.describe()]
+    choices.append(subject.boundary.describe())
     versions = {name: subject.versions.get(name) for name in {*subject.competitors, FALLBACK, generator.name}}
     device = [target.device.fingerprint, target.threads, target.precision]
     key = digest([VERDICT_VERSION, subject.structure, choices, versions, job.options.tolerance, device])
@@ -148,6 +150,8 @@ def last_resort(job: Job) -> Proposal:
     if subject.constraints and finals.unfit_reason(subject, FALLBACK):
         nodes = listed(subject.graph, subject.constraints.nodes)
         raise BadInputError(f"no plan that obeys the pins and exclusions on {nodes} runs and is right; relax them")
+    if objection := subject.boundary.objection:
+        raise BadInputError(f"no plan runs and is right, given that {objection}; drop --layout, or install a compiler")
     return subject.baseline(FALLBACK)
 
 
@@ -167,11 +171,19 @@ def blame(job: Job, finalist: Finalist) -> list[Measurement]:
     return finals.blame(subject_of(job), finalist)
 
 
-def time_plans(job: Job, plans: Sequence[Finalist]) -> list[Timing]:
+def time_plans(job: Job, plans: Sequence[Finalist]) -> list[finals.Raced]:
     _free_memory()
-    subject = subject_of(job)
-    routes = [finals.load(subject, finals.build(subject, plan)) for plan in plans]
-    return list(race({str(number): finals.runner(subject, route) for number, route in enumerate(routes)}).values())
+    return finals.time_plans(subject_of(job), plans)
+
+
+def in_place(job: Job, finalist: Finalist) -> Finalist | None:
+    """The same plan with its Concats written in place, if any can be."""
+    changed = finalist.model_copy(update={"in_place": True})
+    return changed if any(part.wholes for part in building.parts_of(subject_of(job), changed)) else None
+
+
+def boundary_orders(job: Job, finalist: Finalist) -> dict[str, Order]:
+    return subject_of(job).boundary.resolved(finalist.orders)
 
 
 @dataclass(frozen=True)
@@ -181,14 +193,20 @@ class Saved:
     partitions: list[PartitionReport]
     conversions: list[ConversionReport]
     layouts: list[TensorLayout]
+    orders: Mapping[str, Order]
 
 
-def save(job: Job, verdict: Verdict, costs: Costs) -> Saved:
+def save(job: Job, verdict: Verdict, costs: Costs, other_sizes: Sequence[Finalist]) -> Saved:
     finalist = verdict.winner
     subject = subject_of(job)
-    built, path = finals.build(subject, finalist), job.files.scratch / "result.plan"
-    write_plan(built.data, path)
-    partitions = finals.partition_reports(subject.graph, finalist)
+    built, path = building.build(subject, finalist), job.files.scratch / "result.plan"
+    plan = building.plan_data(subject, finalist, built.route)
+    for variant, winner in enumerate(other_sizes, 1):
+        other = Subject(replace(job, variant=variant))
+        plan = building.with_other_size(plan, other, building.build(other, winner).route)
+    write_plan(plan, path)
+    partitions = reporting.partition_reports(subject.graph, finalist, verdict.in_context_us)
+    conversions = [reporting.conversion_report(subject.graph, p, verdict.in_context_us) for p in built.conversions]
     beaten = [
         baseline_rival(
             item, timing.median_us if timing else None, verdict.timing.median_us, costs.get(item.key), unfit or ""
@@ -198,7 +216,9 @@ def save(job: Job, verdict: Verdict, costs: Costs) -> Saved:
         if item.backend != finalist.baseline
     ]
     catalog = _planner(job, verdict.merged).catalog
-    explanation = explain(subject.graph, catalog, costs, finalist, partitions, built.conversions, beaten)
+    explanation = explain(
+        subject.graph, catalog, costs, finalist, partitions, conversions, beaten, generated_sources(subject, finalist)
+    )
     explained = path.with_suffix(".json")
     explained.write_text(explanation.model_dump_json(), encoding="utf-8")
-    return Saved(path, explained, partitions, built.conversions, finals.tensor_layouts(subject, finalist.partitions))
+    return Saved(path, explained, partitions, conversions, reporting.tensor_layouts(subject, finalist), plan.orders)

@@ -17,6 +17,7 @@ from intarsia.measure.keys import cost_key
 from intarsia.measure.work import multiplies_of
 from intarsia.rules import Candidate, Spec, bits_of, enumerate_candidates, members, parse_spec
 from intarsia.search import Choice
+from intarsia.tuning.boundary import Boundary
 from intarsia.tuning.constraints import Constraints
 from intarsia.tuning.records import Proposal
 
@@ -66,9 +67,10 @@ class Catalog:
         competitors: Sequence[str],
         specs: Sequence[Spec] = (),
         constraints: Constraints | None = None,
+        boundary: Boundary | None = None,
     ) -> None:
         self._graph, self._target, self._versions = graph, target, versions
-        self._specs, self._constraints = specs, constraints
+        self._specs, self._constraints, self._boundary = specs, constraints, boundary
         self._images = Images(graph)
         self._regions: dict[int, tuple[Graph, str]] = {}
         self._answers: dict[object, list[int] | str] = {}
@@ -125,7 +127,8 @@ class Catalog:
                 kind="partition", backend=backend, rule_name=rule_name, nodes=nodes, layouts=orders, key=key
             )
 
-        offered = self._images.offers(region)
+        usual = self._images.offers(region)
+        offered = self._boundary.widen(region, usual) if self._boundary else usual
         orders = tuple(tuple(layouts.get(name) for name in region.inputs + region.outputs) for layouts in offered)
         if refusal:
             self.rejected.append((propose(orders[0]), refusal))
@@ -143,7 +146,7 @@ class Catalog:
             self.refusals.setdefault(refused.key, (refused, answer))
             self.rejected.append((refused, answer))
             return []
-        images = max(offered, key=len)
+        images = max(usual, key=len)
         return [Entry(propose(orders[i]), bits, offered[i], _estimate(region, offered[i], images)) for i in answer]
 
 

@@ -100,6 +100,7 @@ class Advance:
     state: Json
     then: TaskKind
     batches: Sequence[Json] = ()
+    verdict: tuple[str, Json] | None = None  # as in `Finish`, for one of several sizes
 
 
 @dataclass(frozen=True)

@@ -1,40 +1,30 @@
-"""Builds whole plans, checks them end to end, and finds the partition at fault in one that fails."""
+"""Checks whole plans end to end, times them, and finds the partition at fault in one that fails."""
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from intarsia.backends.protocol import Kernel, Runtime
-from intarsia.backends.registry import FALLBACK, get_backend
-from intarsia.devices.cpu_engine import build_team_library
+from intarsia.backends.registry import get_backend
+from intarsia.devices.engine import Accelerator
 from intarsia.errors import BadInputError, IntarsiaError, UnsupportedError
-from intarsia.graph.export import to_model
-from intarsia.graph.ir import Graph
 from intarsia.graph.mapped import release_pages
-from intarsia.jobs import ConversionReport, Measurement, Outcome, PartitionReport, TensorLayout
-from intarsia.layout.order import Layouts, Order, order_name, order_of, row_major
-from intarsia.plan.assembly import Compiled, assemble, single_step
-from intarsia.plan.model import Decision, PlanData
+from intarsia.jobs import Measurement, Outcome
+from intarsia.layout.order import laid_out
+from intarsia.measure.timing import Timing, race
+from intarsia.plan.lanes import spread
 from intarsia.plan.runtime import LoadedRoute
-from intarsia.tuning.catalog import is_runtime, spec_refusal
-from intarsia.tuning.explaining import named_layouts
-from intarsia.tuning.records import Finalist, Pick, Proposal
+from intarsia.tuning.building import build, plan_data
+from intarsia.tuning.catalog import spec_refusal
+from intarsia.tuning.records import Finalist, Pick
 from intarsia.tuning.subject import Subject
-from intarsia.tuning.trials import Trial, compile_all, describe, schedule_space
+from intarsia.tuning.trials import Trial, describe, schedule_space
 
 _PROFILE_RUNS = 5
-
-
-@dataclass(frozen=True)
-class Built:
-    data: PlanData
-    keys: list[str]  # of each step
-    conversions: list[ConversionReport]
 
 
 @dataclass(frozen=True)
@@ -43,108 +33,83 @@ class Check:
     passed: bool
     detail: str
     in_context_us: dict[str, float]  # by key
+    has_branches: bool = False  # that the device could run side by side
 
 
-def _kernel_name(pick: Pick) -> tuple[Proposal, str]:
-    return pick.proposal, repr(pick.schedule)
+@dataclass(frozen=True)
+class Raced:
+    timing: Timing
+    in_context_us: dict[str, float]  # by key
 
 
-def build(subject: Subject, finalist: Finalist) -> Built:
-    graph = subject.graph
-    conversions: list[ConversionReport] = []
-    keys: dict[int, str] = {}
-    kernels = subject.plan_kernels
-    missing = [pick for pick in finalist.partitions if _kernel_name(pick) not in kernels]
-    # One pick for each key goes first, on all cores, so that the rest find their binaries in the compiler's cache.
-    compile_all(subject, [(p.proposal, p.schedule) for p in {p.proposal.key: p for p in missing}.values()])
+class _Contestant:
+    """A finalist, loaded as a saved plan would be."""
 
-    def compiled(pick: Pick) -> Compiled:
-        region, layouts = subject.region(pick.proposal)
-        if _kernel_name(pick) not in kernels:
-            kernels[_kernel_name(pick)] = subject.compile(pick.proposal, pick.schedule)
-        kernel = kernels[_kernel_name(pick)]
-        keys[id(kernel)] = pick.proposal.key
-        return Compiled(pick.proposal.backend, kernel, region.inputs, region.outputs, layouts)
+    def __init__(self, subject: Subject, finalist: Finalist) -> None:
+        built = build(subject, finalist)
+        self.route = LoadedRoute(built.route, plan_data(subject, finalist, built.route), subject.target)
+        release_pages()
+        self._keys, self._picks = built.keys, Counter(pick.proposal.key for pick in finalist.picks)
+        orders = subject.boundary.by_name(finalist.orders)
+        self._inputs = [laid_out(subject.sample[name], orders.get(name)) for name in subject.graph.inputs]
+        self.has_branches = isinstance(subject.engine, Accelerator) and spread(built.route.steps).branched
+        self.profiles: list[list[float]] = []
 
-    def convert(tensor: str, source: Order | None, target: Order | None) -> tuple[str, Kernel]:
-        proposal = subject.conversion(tensor, source, target)
-        pick = next(pick for pick in finalist.conversions if pick.proposal.key == proposal.key)
-        plain = row_major(len(graph.types[tensor].dims))
-        conversions.append(
-            ConversionReport(
-                tensor=tensor, source=list(source or plain), target=list(target or plain), cost_us=pick.cost_us
-            )
-        )
-        return proposal.backend, compiled(pick.model_copy(update={"proposal": proposal})).kernel
+    def run(self) -> None:
+        self.route.run(self._inputs)
 
-    parts = [compiled(pick) for pick in finalist.partitions]
-    tuned = (
-        single_step(graph, parts[0].backend, parts[0].kernel, {})
-        if finalist.baseline
-        else assemble(graph, parts, convert)
-    )
-    source, runtime = subject.source.graph, get_backend(FALLBACK)
-    assert isinstance(runtime, Runtime)
-    schedule = {"optimize": subject.answers.optimised_fallback_is_right}
-    fallback = single_step(source, FALLBACK, runtime.compile_model(source, graph, schedule, subject.target), {})
-    model, external = to_model(source)
-    needed = [*external, *(name for step in tuned.steps + fallback.steps for name in step.kernel.constants)]
-    decisions = [
-        Decision(p.backend, p.rule_name, [graph.nodes[index].name for index in p.nodes], named_layouts(graph, p))
-        for p in (pick.proposal for pick in finalist.partitions)
-        if p.nodes
-    ]
-    native = subject.target.device.kind == "cpu" and not all(is_runtime(step.backend) for step in tuned.steps)
-    data = PlanData(
-        target=subject.target,
-        inputs={name: source.types[name] for name in source.inputs},
-        outputs=graph.outputs,
-        optional=list(subject.source.defaults),
-        constants={
-            name: subject.constants[name] for name in [*needed, *tuned.fixed.values(), *subject.source.defaults]
-        },
-        tuned=tuned,
-        fallback=fallback,
-        model=model.SerializeToString(),
-        decisions=decisions,
-        team_library=build_team_library() if native and "c" in subject.versions else b"",
-    )
-    return Built(data, [keys[id(step.kernel)] for step in tuned.steps], conversions)
+    def profile(self) -> None:
+        self.profiles.append([])
+        self.route.run(self._inputs, self.profiles[-1])
 
-
-def load(subject: Subject, built: Built) -> LoadedRoute:
-    route = LoadedRoute(built.data.tuned, built.data, subject.target)
-    release_pages()
-    return route
-
-
-def runner(subject: Subject, route: LoadedRoute) -> Callable[[], object]:
-    inputs = [subject.sample[name] for name in subject.graph.inputs]
-    return lambda: route.run(inputs)
+    def in_context_us(self) -> dict[str, float]:
+        """The mean over a key's picks of their median times. A Concat written in place takes none."""
+        if not self.profiles:
+            return {}
+        costs = dict.fromkeys(self._picks, 0.0)
+        for key, median in zip(self._keys, np.median(self.profiles, axis=0), strict=True):
+            costs[key] += float(median) / self._picks[key]
+        return costs
 
 
 def check(subject: Subject, finalist: Finalist, profile: bool) -> Check:
-    graph = subject.graph
-    built = build(subject, finalist)
-    route = load(subject, built)
+    graph, contestant = subject.graph, _Contestant(subject, finalist)
     try:
         found = [
             subject.answers.compare(
-                dict(zip(graph.outputs, route.run([sample[n] for n in graph.inputs]), strict=True)), expected
+                dict(zip(graph.outputs, contestant.route.run([sample[n] for n in graph.inputs]), strict=True)), expected
             )
             for sample, expected in subject.answers.cases
         ]
     except BadInputError as error:
         return Check(math.inf, False, str(error), {})
     worst = max(found, key=lambda item: item.error)
-    samples: dict[str, list[float]] = defaultdict(list)
     for _ in range(_PROFILE_RUNS * profile):
-        times: list[float] = []
-        route.run([subject.sample[name] for name in graph.inputs], times)
-        for key, taken in zip(built.keys, times, strict=True):
-            samples[key].append(taken)
-    medians = {key: float(np.median(taken)) for key, taken in samples.items()}
-    return Check(worst.error, worst.error <= subject.answers.tolerance, worst.detail, medians)
+        contestant.profile()
+    return Check(
+        worst.error,
+        worst.error <= subject.answers.tolerance,
+        worst.detail,
+        contestant.in_context_us(),
+        contestant.has_branches,
+    )
+
+
+def time_plans(subject: Subject, plans: Sequence[Finalist]) -> list[Raced]:
+    contestants = {str(number): _Contestant(subject, plan) for number, plan in enumerate(plans)}
+    runners = {name: contestant.run for name, contestant in contestants.items()}
+
+    def take(between: Callable[[], None]) -> list[Timing]:
+        def after_turn(name: str) -> None:
+            between()
+            contestants[name].profile()
+
+        for contestant in contestants.values():
+            contestant.profiles.clear()
+        return list(race(runners, after_turn).values())
+
+    timings = zip(subject.timed(take), contestants.values(), strict=True)
+    return [Raced(timing, contestant.in_context_us()) for timing, contestant in timings]
 
 
 def unfit_reason(subject: Subject, backend: str) -> str | None:
@@ -154,6 +119,8 @@ def unfit_reason(subject: Subject, backend: str) -> str | None:
         subject.specs, subject.graph, backend, everything
     ):
         return objection
+    if subject.boundary.objection:
+        return subject.boundary.objection
     try:
         get_backend(backend).layouts(subject.graph, [{}], subject.target)
     except UnsupportedError as error:
@@ -182,34 +149,4 @@ def blame(subject: Subject, finalist: Finalist) -> list[Measurement]:
         describe(subject, pick.proposal, schedule, Outcome.WRONG, f"the plan was wrong, and here {detail}")
         for _, detail, pick in guilty
         for schedule in [pick.schedule or {}, *schedule_space(subject, pick.proposal).schedules]
-    ]
-
-
-def partition_reports(graph: Graph, finalist: Finalist) -> list[PartitionReport]:
-    return [
-        PartitionReport(
-            backend=pick.proposal.backend,
-            rule_name=pick.proposal.rule_name,
-            nodes=[graph.nodes[index].name for index in pick.proposal.nodes],
-            cost_us=pick.cost_us,
-            cost_key=pick.proposal.key,
-            cost_source="measured" if pick.measured else "modelled",
-            schedule=pick.schedule or {},
-        )
-        for pick in finalist.partitions
-    ]
-
-
-def tensor_layouts(subject: Subject, picks: Sequence[Pick]) -> list[TensorLayout]:
-    """The order in which each tensor is made. Those inside a partition may never reach memory, and are left out."""
-    graph = subject.graph
-    made: dict[str, Layouts] = {name: {} for name in graph.inputs}
-    for pick in picks:
-        region, layouts = subject.region(pick.proposal)
-        made |= dict.fromkeys(region.outputs, layouts)
-    shapes = {name: graph.types[name].dims for name in made if graph.types[name].static}
-    orders = {name: order_of(made[name], name, len(shape)) for name, shape in shapes.items()}
-    return [
-        TensorLayout(tensor=name, shape=list(shapes[name]), order=list(order), layout=order_name(order))
-        for name, order in orders.items()
     ]

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 
 from intarsia.errors import IntarsiaError
 from intarsia.graph.structure import digest
-from intarsia.jobs import JobResult, Outcome, Progress
+from intarsia.jobs import Outcome
 from intarsia.measure.timing import Timing
 from intarsia.tuning import calls
-from intarsia.tuning.contract import Finish
-from intarsia.tuning.finals import Check
+from intarsia.tuning.contract import Advance, Finish
+from intarsia.tuning.finals import Check, Raced
+from intarsia.tuning.finishing import conclude
 from intarsia.tuning.planner import pick_for
-from intarsia.tuning.records import Costs, Finalist, Pick, Verdict
+from intarsia.tuning.records import DISTURBED, Costs, Finalist, Pick, Settled, Verdict
 from intarsia.tuning.stage import Stage
 
 _MOST_REPAIRS = 3
@@ -33,7 +34,7 @@ class Judge:
         self._notes: list[str] = []
         self._checked: list[tuple[Finalist, Check]] = []
 
-    def repeat(self) -> Finish | None:
+    def repeat(self) -> Advance | Finish | None:
         """Rebuild the plan of an earlier job on the same structure, if there was one and its plan is right here too."""
         context = self._stage.context
         stored = context.verdict(self._own_key) or context.verdict(self._survey.verdict_key)
@@ -47,7 +48,7 @@ class Judge:
         check = self._check(verdict.winner, profile=False)
         return self._finish(verdict, check, measured=0, raced=False) if check.passed else None
 
-    def decide(self) -> Finish:
+    def decide(self) -> Advance | Finish:
         stage = self._stage
         keys, costs = stage.all_costs()
         baselines, eligible = self._baselines(costs)
@@ -58,11 +59,13 @@ class Judge:
             own = [self._last_resort()]
             entrants = own + entrants
         self._say("racing the plan against the baselines" if baselines else "timing the plan")
-        timed = self._race(entrants)
+        raced = self._race(entrants)
+        timed = [(plan, result.timing) for plan, result in raced]
         allowed = [(plan, timing) for plan, timing in timed if plan in own or plan.baseline in eligible]
         if not allowed:
             raise IntarsiaError("every plan crashed while it was being timed; see the worker's log")
         winner, timing = min(allowed, key=lambda pair: pair[1].median_us)
+        in_context_us = next(result.in_context_us for plan, result in raced if plan is winner)
         check = self._check(winner, profile=False)
         if winner.baseline and not winner.partitions[0].measured:
             winner = Finalist(
@@ -78,11 +81,13 @@ class Judge:
             self._notes.append(
                 f"Passing over {fastest.baseline} costs {timing.median_us - best.median_us:.1f} us a run."
             )
-        recorded = stage.context.measured_keys()
+        self._notes += _remarks(winner, timing, costs)
+        recorded = stage.context.measured_keys().difference(stage.state.earlier_keys)
         keys = list({*keys, *recorded, *(pick.proposal.key for pick in winner.picks)})
         verdict = Verdict(
             winner=winner,
             timing=timing,
+            in_context_us=in_context_us,
             baselines={name: next((t for p, t in timed if p is plan), None) for name, plan in baselines.items()},
             candidates=len(keys),
             outcomes=Counter(known.outcome for known in stage.known(keys).values()),
@@ -93,7 +98,7 @@ class Judge:
         return self._finish(verdict, check, measured=len(recorded), raced=True)
 
     def _say(self, message: str) -> None:
-        self._stage.context.report(Progress(stage="race", message=message))
+        self._stage.say("race", message)
 
     def _check(self, finalist: Finalist, profile: bool) -> Check:
         for earlier, check in self._checked:
@@ -152,10 +157,19 @@ class Judge:
         best = passed[0]
         # Two at a time, since each holds its own copy of the weights.
         for challenger in passed[1:]:
-            timed = self._race([best, challenger])
-            scores = [(timing.median_us * (_CLEAR_GAIN if plan is best else 1), plan) for plan, timing in timed]
-            best = min(scores, key=lambda score: score[0], default=(0, best))[1]
+            best = self._duel(best, challenger)
+        if (placed := stage.call(calls.in_place, best)) and self._check(placed, profile=False).passed:
+            best = self._duel(placed, best)
+        if self._check(best, profile=False).has_branches:
+            branched = best.model_copy(update={"side_by_side": True})
+            if self._check(branched, profile=False).passed:
+                best = self._duel(best, branched)
         return [best]
+
+    def _duel(self, holder: Finalist, challenger: Finalist) -> Finalist:
+        raced = self._race([holder, challenger])
+        scores = [(result.timing.median_us * (_CLEAR_GAIN if plan is holder else 1), plan) for plan, result in raced]
+        return min(scores, key=lambda score: score[0], default=(0, holder))[1]
 
     def _finalists(self, corrections: dict[str, float], baselines: Sequence[Pick]) -> list[Finalist]:
         stage = self._stage
@@ -175,7 +189,7 @@ class Judge:
         self._notes.append("Nothing else was right, so the plan runs the model unoptimised in ONNX Runtime.")
         return plan
 
-    def _race(self, plans: Sequence[Finalist]) -> list[tuple[Finalist, Timing]]:
+    def _race(self, plans: Sequence[Finalist]) -> list[tuple[Finalist, Raced]]:
         """If the race itself fails, each plan is timed alone, and one that fails again is left out."""
         try:
             return list(zip(plans, self._stage.attempt(calls.time_plans, plans), strict=True))
@@ -183,36 +197,32 @@ class Judge:
             self._notes.append(f"A race failed ({error}), so its plans were timed one by one.")
             return [pair for plan in plans for pair in self._race([plan])] if len(plans) > 1 else []
 
-    def _finish(self, verdict: Verdict, check: Check, measured: int, raced: bool) -> Finish:
+    def _finish(self, verdict: Verdict, check: Check, measured: int, raced: bool) -> Advance | Finish:
         stage, survey = self._stage, self._survey
-        saved = stage.call(calls.save, verdict, stage.all_costs()[1])
-        settled, cut_short = sum(verdict.outcomes.values()), stage.state.budget_exhausted
-        result = JobResult(
-            latency_us=verdict.timing.median_us,
-            spread_us=verdict.timing.spread_us,
-            predicted_us=sum(item.cost_us for item in saved.partitions)
-            + sum(item.cost_us for item in saved.conversions),
-            baselines={name: timing.median_us if timing else None for name, timing in verdict.baselines.items()},
-            baseline_spreads_us={name: timing.spread_us for name, timing in verdict.baselines.items() if timing},
-            max_error=check.error,
-            tolerance=survey.tolerance,
-            candidates=verdict.candidates,
+        cut_short = stage.state.budget_exhausted
+        settled = Settled(
+            survey=survey,
+            verdict=verdict,
+            error=check.error,
             measured=measured,
-            cached=max(settled - measured, 0),
-            unmeasured=verdict.candidates - settled,
-            outcomes=verdict.outcomes,
-            partitions=saved.partitions,
-            conversions=saved.conversions,
-            device=survey.target.device,
-            backend_versions=survey.backend_versions,
-            threads=survey.target.threads,
-            precision=survey.target.precision,
-            dims=survey.dims,
             raced=raced,
             budget_exhausted=cut_short,
-            notes=survey.notes + verdict.notes,
         )
         key = self._own_key if stage.context.verdict(survey.verdict_key) else survey.verdict_key
         final = raced and not cut_short and not any(outcome in verdict.outcomes for outcome in _PASSING_FAILURES)
-        stored = (key, verdict.model_dump(mode="json")) if final else None
-        return Finish(result, saved.path, saved.explanation, saved.layouts, stored)
+        return conclude(stage, settled, key if final else None)
+
+
+def _remarks(winner: Finalist, timing: Timing, costs: Costs) -> list[str]:
+    keys = {pick.proposal.key for pick in winner.picks}
+    spoilt = sum(key in costs and costs[key].detail == DISTURBED for key in keys)
+    busy = [
+        *["the race"] * timing.disturbed,
+        *[f"the timing of {spoilt} of the plan's {len(keys)} kernels"] * bool(spoilt),
+    ]
+    remarks = {
+        "Concat is written in place.": winner.in_place,
+        "Independent branches run side by side, which measured faster.": winner.side_by_side,
+        f"Other work disturbed {' and '.join(busy)}; with the device idle, --fresh may find a faster plan.": bool(busy),
+    }
+    return [remark for remark, holds in remarks.items() if holds]

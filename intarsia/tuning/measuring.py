@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from intarsia.backends.protocol import Schedule, ScheduleSpace
 from intarsia.errors import IntarsiaError
-from intarsia.jobs import Measurement, Outcome, Progress
+from intarsia.jobs import Measurement, Outcome
 from intarsia.tuning import calls
 from intarsia.tuning.contract import ChildFailedError
 from intarsia.tuning.records import Proposal
@@ -54,7 +54,7 @@ def measure_batch(stage: Stage, batch: Batch) -> None:
                 winners[space.family] = [json.loads(schedule) for _, schedule in timed[:_INHERITED_SCHEDULES]]
         settled.add(proposal.key)
         message = _STAGE_NAMES.get(stage.state.waves, "measuring merged spans and conversions")
-        context.report(Progress(stage="measure", message=message, done=len(settled), total=len(stage.state.wave_keys)))
+        stage.say("measure", message, len(settled), len(stage.state.wave_keys))
 
 
 def _space(stage: Stage, proposal: Proposal) -> ScheduleSpace | None:

@@ -7,6 +7,7 @@ still lacks: stand-ins for candidates that failed, conversions, and merged spans
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
@@ -14,8 +15,10 @@ from functools import cache, cached_property, lru_cache
 from intarsia.backends.registry import FALLBACK, GENERATORS
 from intarsia.errors import BadInputError
 from intarsia.jobs import Outcome
+from intarsia.layout.order import Order
 from intarsia.rules import bits_of
 from intarsia.search import Cover, coalesce, solve
+from intarsia.search.ends import solve_with_ends
 from intarsia.tuning.catalog import Catalog, Entry, copy_estimate, is_runtime
 from intarsia.tuning.constraints import listed
 from intarsia.tuning.records import Costs, Finalist, Pick, Proposal, Wave
@@ -36,13 +39,19 @@ class Planner:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self.catalog = Catalog(
-            subject.graph, subject.target, subject.versions, subject.competitors, subject.specs, subject.constraints
+            subject.graph,
+            subject.target,
+            subject.versions,
+            subject.competitors,
+            subject.specs,
+            subject.constraints,
+            subject.boundary,
         )
         self.baselines = [subject.baseline(name) for name in subject.competitors if is_runtime(name)]
         self._kernel_backends = [name for name in subject.competitors if not is_runtime(name)]
         # A runtime gets a cover of its own only where it cannot simply take the whole model.
         self._favourites = list(dict.fromkeys([*self._kernel_backends, *(spec.backend_name for spec in subject.specs)]))
-        if subject.constraints:
+        if subject.constraints or subject.boundary.objection:
             self._favourites = self._favourites or subject.competitors
             self._require_candidates()
         self._conversion = cache(subject.conversion)
@@ -65,10 +74,16 @@ class Planner:
 
     def related_keys(self) -> list[str]:
         """Of the conversions and the fallback nodes that a cover might need."""
+        orders: dict[str, set[Order | None]] = defaultdict(lambda: {None})
+        for entry in self.catalog:
+            for tensor, order in entry.layouts.items():
+                orders[tensor].add(order)
+        for tensor, allowed in self._subject.boundary.allowed.items():
+            orders[tensor].update(allowed)
         conversions = (
             self._conversion(tensor, *pair).key
-            for tensor, order in {item for entry in self.catalog for item in entry.layouts.items()}
-            for pair in ((None, order), (order, None))
+            for tensor in orders
+            for pair in itertools.permutations(orders[tensor], 2)
             if self._converts
         )
         return list({*conversions, *(entry.proposal.key for entry in self.catalog)})
@@ -150,7 +165,14 @@ class Planner:
         tensors = [item.tensor for item in missing.values() if item.kind == "conversion"]
         for proposal in (item for item in missing.values() if item.kind == "partition"):
             tensors += [name for side in self._subject.graph.boundary(proposal.nodes) for name in side]
-        return Wave(proposals=list(missing.values()), tensors=list(dict.fromkeys(tensors)))
+        plans = [[item] for item in self.baselines] + [[p.proposal for p in cover.picks] for cover in self.first_covers]
+        known = [[costs.get(item.key) for item in plan] for plan in plans]
+        totals = [
+            sum(k.cost_us for k in plan if k) for plan in known if all(k and k.outcome == Outcome.OK for k in plan)
+        ]
+        return Wave(
+            proposals=list(missing.values()), tensors=list(dict.fromkeys(tensors)), best_us=min(totals, default=None)
+        )
 
     def finalists(self, costs: Costs, corrections: Mapping[str, float] | None = None) -> list[Finalist]:
         """A cautious cover, then the cheapest. The cautious one keeps to the first covers unless a rival is clearly
@@ -200,12 +222,17 @@ class Planner:
             pick = conversion(tensor, source, target)
             return pick.cost_us if pick else None
 
-        cover = solve(graph, [entry.choice(price(entry) + _LAUNCH_PENALTY_US) for entry in entries], conversion_cost)
-        if not isinstance(cover, Cover):
+        boundary, choices = self._subject.boundary, [e.choice(price(e) + _LAUNCH_PENALTY_US) for e in entries]
+        if not (solution := solve_with_ends(graph, choices, conversion_cost, boundary.allowed)):
             return None
+        cover, ends = solution
         partitions = [pick_for(entries[i].proposal, costs, entries[i].estimate_us) for i in cover.chosen]
         conversions = [conversion(item.tensor, item.source, item.target) for item in cover.conversions]
-        return Finalist(partitions=tuple(filter(None, partitions)), conversions=tuple(filter(None, conversions)))
+        return Finalist(
+            partitions=tuple(filter(None, partitions)),
+            conversions=tuple(filter(None, conversions)),
+            orders=boundary.by_position(ends),
+        )
 
 
 def pick_for(proposal: Proposal, costs: Costs, estimate_us: float) -> Pick | None:

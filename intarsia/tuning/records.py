@@ -14,6 +14,8 @@ from intarsia.jobs import JobOptions, Measurement, Outcome
 from intarsia.measure.timing import Timing
 from intarsia.tuning.contract import JobFiles
 
+DISTURBED = "timed while other work used the device"
+
 
 @dataclass(frozen=True)
 class Job:
@@ -21,6 +23,7 @@ class Job:
     options: JobOptions
     device: Device
     files: JobFiles
+    variant: int = 0  # which of the options' combinations of sizes
 
 
 class Record(BaseModel):
@@ -63,6 +66,9 @@ class Finalist(Record):
 
     partitions: tuple[Pick, ...]  # in an order in which they can run
     conversions: tuple[Pick, ...] = ()
+    orders: tuple[tuple[int, ...] | None, ...] = ()  # of the graph's inputs and outputs; empty if all are row-major
+    in_place: bool = False  # whether Concats are written in place
+    side_by_side: bool = False  # as in a route
 
     @property
     def picks(self) -> tuple[Pick, ...]:
@@ -82,6 +88,7 @@ class Verdict(Record):
 
     winner: Finalist
     timing: Timing
+    in_context_us: dict[str, float]  # by key, as seen inside the winner between the race's turns
     baselines: dict[str, Timing | None]
     candidates: int
     outcomes: dict[Outcome, int]
@@ -90,11 +97,23 @@ class Verdict(Record):
     notes: list[str]
 
 
+class Settled(Record):
+    """One combination of sizes, with its plan checked."""
+
+    survey: Survey
+    verdict: Verdict
+    error: float
+    measured: int
+    raced: bool
+    budget_exhausted: bool
+
+
 class Wave(Record):
     """Proposals to measure, one for each key."""
 
     proposals: list[Proposal]
     tensors: list[str]  # whose reference values they need
+    best_us: float | None  # the cheapest baseline or first cover whose costs are all known
 
 
 @dataclass(frozen=True)
@@ -114,7 +133,7 @@ class Known:
             failure = next((row for row in rows if row.outcome == Outcome.WRONG), rows[0])
             return Known(failure.outcome, detail=failure.detail)
         best = min(good, key=lambda row: (row.cost_us, row.schedule))
-        return Known(Outcome.OK, best.cost_us or 0.0, json.loads(best.schedule))
+        return Known(Outcome.OK, best.cost_us or 0.0, json.loads(best.schedule), best.detail)
 
 
 Costs = Mapping[str, Known]

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from intarsia.errors import BadInputError, IntarsiaError
-from intarsia.jobs import Outcome
+from intarsia.jobs import Outcome, Progress, StageName
 from intarsia.tuning import calls
 from intarsia.tuning.contract import Advance, ChildFailedError, JobContext, Json, TaskKind
-from intarsia.tuning.records import Costs, Job, Known, Proposal, Survey
+from intarsia.tuning.records import Costs, Job, Known, Proposal, Settled, Survey
 
 T = TypeVar("T")
 
@@ -29,6 +29,12 @@ def _loop_seconds() -> float:
 
 
 class State(BaseModel):
+    """Sizes are tuned from the last to the first, so that the one which the result describes is at hand at the end."""
+
+    settled: list[Settled] = []
+    layouts: dict[str, str] = {}  # as the first size that was tuned chose them, for all to keep
+    earlier_keys: list[str] = []  # measured for the settled sizes
+    best_us: float | None = None
     survey: Survey | None = None
     waves: int = 0  # planned so far
     wave_keys: list[str] = []
@@ -40,8 +46,16 @@ class State(BaseModel):
 class Stage:
     def __init__(self, context: JobContext) -> None:
         self.context = context
-        self.job = Job(context.job_id, context.options, context.device, context.files)
-        self.state = State.model_validate(context.state)
+        self.state = state = State.model_validate(context.state)
+        options = context.options.model_copy(update={"layouts": state.layouts}) if state.layouts else context.options
+        variant = len(options.variants) - 1 - len(state.settled)
+        self.job = Job(context.job_id, options, context.device, context.files, variant)
+
+    def say(self, stage: StageName, message: str, done: int | None = None, total: int | None = None) -> None:
+        variants = self.job.options.variants
+        if len(variants) > 1:
+            message += f" ({', '.join(f'{name}={size}' for name, size in variants[self.job.variant].items())})"
+        self.context.report(Progress(stage=stage, message=message, done=done, total=total, best_us=self.state.best_us))
 
     def attempt(self, function: Callable[..., T], *arguments: Any, timeout: float = _STEP_SECONDS) -> T:
         """A call that the job can do without. Raises `ChildFailedError`."""

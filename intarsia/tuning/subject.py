@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, cast
 
 from intarsia.backends.protocol import Backend, HostStep, Kernel, Runtime, Schedule
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses, get_backend
+from intarsia.devices.cpu_engine import CpuEngine
 from intarsia.devices.device import Precision, Target
 from intarsia.devices.engine import Engine
 from intarsia.devices.engines import open_engine
 from intarsia.errors import BadInputError, UnsupportedError
-from intarsia.graph.dims import bind_dims
+from intarsia.graph.dims import bind_dims, resized
 from intarsia.graph.files import read_arrays
 from intarsia.graph.importer import specialize
 from intarsia.graph.ir import Array, Graph, nested_nodes
 from intarsia.graph.precision import own_precision, with_precision
 from intarsia.graph.source import read_source
 from intarsia.graph.structure import structure_digest
+from intarsia.layout.gather import read_constraints
+from intarsia.layout.mesh import Mesh
+from intarsia.layout.modes import LayoutMode
 from intarsia.layout.order import Layouts
 from intarsia.measure.compare import DEFAULT_TOLERANCES
 from intarsia.measure.keys import cost_key
+from intarsia.measure.noise import NoiseMeter
 from intarsia.measure.reference import ReferenceValues
+from intarsia.measure.retakes import undisturbed
 from intarsia.measure.samples import first_sample, second_sample
+from intarsia.measure.timing import Timing
 from intarsia.plan.assembly import conversion_region
 from intarsia.rules import parse_spec
 from intarsia.tuning.answers import Answers
+from intarsia.tuning.boundary import Boundary
 from intarsia.tuning.constraints import Constraints
 from intarsia.tuning.records import Job, Proposal
 
@@ -36,8 +44,11 @@ class Subject:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.source = read_source(job.files.model)
-        self._given = read_arrays(job.files.inputs) if job.files.inputs else {}
-        self.bound_source, self.dims = bind_dims(self.source.graph, job.options.variants[0], self._samples_given)
+        variants = job.options.variants
+        dims = variants[job.variant]
+        varying = {name: size for name, size in dims.items() if any(other[name] != size for other in variants)}
+        self._given = resized(self.source.graph, read_arrays(job.files.inputs) if job.files.inputs else {}, varying)
+        self.bound_source, self.dims = bind_dims(self.source.graph, dims, self._samples_given)
         imported = specialize(self.bound_source)
         self._own_precision = own_precision(imported)
         self.target = Target(
@@ -51,6 +62,7 @@ class Subject:
         self.competitors = sorted({*(job.options.backends or self.versions), *(s.backend_name for s in self.specs)})
         usable = {*self.competitors, FALLBACK}
         self.constraints = Constraints(self.graph, job.options.pins, job.options.excludes, usable)
+        self.boundary = Boundary(self.graph, self._modes())
         self.plan_kernels: dict[tuple[Proposal, str], Kernel] = {}  # finalists share most, and are built many times
         self.weight_bytes = sum(value.nbytes for value in self.graph.constants.values())
 
@@ -63,6 +75,12 @@ class Subject:
         if asked == "tf32" and self.job.device.kind != "cuda":
             raise BadInputError("only a CUDA device has tf32; drop --precision, or pass --device cuda")
         return asked
+
+    def _modes(self) -> dict[str, LayoutMode]:
+        """The job's own override the model's annotations."""
+        options = self.job.options
+        annotated = read_constraints(self.job.files.model, Mesh.parse(options.mesh) if options.mesh else None).modes
+        return {**annotated, **{name: LayoutMode.parse(text) for name, text in options.layouts.items()}}
 
     def _versions(self) -> dict[str, str]:
         statuses = {status.name: status for status in backend_statuses(self.job.device)}
@@ -93,6 +111,17 @@ class Subject:
     @cached_property
     def engine(self) -> Engine:
         return open_engine(self.target)
+
+    @cached_property
+    def _meter(self) -> NoiseMeter | None:
+        """An accelerator can say for itself when it was shared."""
+        measurable = isinstance(self.engine, CpuEngine) and "c" in self.versions
+        return NoiseMeter(cast(CpuEngine, self.engine).reference_stopwatch()) if measurable else None
+
+    def timed(self, take: Callable[[Callable[[], None]], Sequence[Timing]]) -> list[Timing]:
+        """Retakes what other work spoils. `take` is given a function to call between its samples."""
+        meter = self._meter
+        return undisturbed(meter or self.engine, lambda: take(meter.listen if meter else lambda: None))
 
     @cached_property
     def sample(self) -> dict[str, Array]:
@@ -168,18 +197,21 @@ class Subject:
             if not isinstance(backend, Runtime):
                 raise UnsupportedError(f"{backend.name} cannot run a whole model")
             return backend.compile_model(self.bound_source, self.graph, schedule or {}, self.target)
-        region, layouts = self.region(proposal)
+        return self.compile_region(proposal.backend, *self.region(proposal), schedule)
+
+    def compile_region(self, name: str, region: Graph, layouts: Layouts, schedule: Schedule | None) -> Kernel:
+        backend = get_backend(name)
         if schedule is None:
             schedule = backend.schedules(region, layouts, self.target).schedules[0]
         return backend.compile(region, layouts, schedule, self.target)
 
 
-_open: dict[str, Subject] = {}
+_open: dict[tuple[str, int], Subject] = {}
 
 
 def subject_of(job: Job) -> Subject:
     """The child keeps one job's model open between calls."""
-    if job.id not in _open or not job.files.scratch.exists():
+    if (job.id, job.variant) not in _open or not job.files.scratch.exists():
         _open.clear()
-        _open[job.id] = Subject(job)
-    return _open[job.id]
+        _open[job.id, job.variant] = Subject(job)
+    return _open[job.id, job.variant]

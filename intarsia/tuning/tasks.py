@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from intarsia.jobs import Progress
 from intarsia.tuning import calls
 from intarsia.tuning.contract import Advance, Finish, JobContext, Json, TaskKind
 from intarsia.tuning.judging import Judge
@@ -30,13 +29,11 @@ def run_task(kind: TaskKind, payload: Json, context: JobContext) -> Advance | Fi
 
 
 def _prepare(stage: Stage) -> Advance | Finish:
-    stage.context.report(Progress(stage="prepare", message="importing the model and running the reference"))
+    stage.say("prepare", "importing the model and running the reference")
     stage.state.survey = stage.survey()
     if finish := Judge(stage).repeat():
         return finish
-    stage.context.report(
-        Progress(stage="prepare", message=f"enumerating candidates for {stage.state.survey.nodes} nodes")
-    )
+    stage.say("prepare", f"enumerating candidates for {stage.state.survey.nodes} nodes")
     stage.context.record(stage.call(calls.refusals, stage.all_costs()[1]))
     return _search(stage)
 
@@ -44,11 +41,12 @@ def _prepare(stage: Stage) -> Advance | Finish:
 def _search(stage: Stage) -> Advance:
     state = stage.state
     if state.waves:
-        stage.context.report(Progress(stage="search", message="searching for the cheapest partitions and layouts"))
+        stage.say("search", "searching for the cheapest partitions and layouts")
     while state.waves < _MOST_WAVES:
         costs = stage.all_costs()[1]
         unfinished = any(key not in costs for key in state.wave_keys)
         wave, merged = stage.call(calls.next_wave, state.waves, state.merged, costs)
+        state.best_us = wave.best_us
         if stage.over_budget() and (unfinished or wave.proposals):
             state.budget_exhausted = True
             break

@@ -17,15 +17,16 @@ from intarsia.backends.registry import get_backend
 from intarsia.errors import BadInputError, IntarsiaError, UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.graph.mapped import release_pages
+from intarsia.graph.structure import digest
 from intarsia.jobs import Measurement, Outcome
 from intarsia.layout.order import Layouts, order_name
 from intarsia.measure.compare import Difference, worst_difference
 from intarsia.measure.reference import ReferenceValues
 from intarsia.measure.timing import Timing, time_kernels
-from intarsia.measure.work import boundary_types, flops_of
+from intarsia.measure.work import boundary_types, flops_of, multiplies_of, shapes_of
 from intarsia.plan.assembly import single_step
 from intarsia.plan.executor import Executor, load_steps
-from intarsia.tuning.records import Proposal, schedule_text
+from intarsia.tuning.records import DISTURBED, Proposal, schedule_text
 from intarsia.tuning.subject import Subject
 
 _LOADED_WEIGHT_BYTES = 1 << 27  # of rival schedules, at one time
@@ -47,6 +48,15 @@ def compile_all(subject: Subject, work: Sequence[tuple[Proposal, Schedule | None
 
     with ThreadPoolExecutor(subject.job.device.cores) as pool:
         return list(pool.map(compile_one, work))
+
+
+def family_of(subject: Subject, proposal: Proposal) -> str:
+    """Names the regions that do the same main work in the same way, whatever their sizes and epilogues."""
+    region, target = subject.region(proposal)[0], subject.target
+    nodes = [node for node in region.nodes if multiplies_of(region, node)] or region.nodes
+    work = [[node.kind, node.attr("kernel_shape"), node.attr("strides"), node.attr("group", 1) > 1] for node in nodes]
+    backend = [proposal.backend, subject.versions[proposal.backend], target.threads, target.precision]
+    return digest([work, proposal.layouts[:1], proposal.layouts[-1:], backend])[:16]
 
 
 def describe(
@@ -71,13 +81,14 @@ def describe(
         cost_us=timing.median_us if timing else None,
         spread_us=timing.spread_us if timing else None,
         samples=timing.samples if timing else 0,
-        detail=detail,
+        detail=DISTURBED if timing and timing.disturbed else detail,
         tolerance=subject.answers.tolerance,
         backend=proposal.backend,
         backend_version=subject.versions[proposal.backend],
         ops="+".join(ops) if len(ops) <= _LONGEST_LABEL else f"{'+'.join(ops[:3])}+...({len(ops)} nodes)",
         signature=f"{types(region.inputs)} -> {types(region.outputs)}",
-        shapes=[list(item.dims) for item in boundary[:_LONGEST_LABEL]],
+        family=family_of(subject, proposal),
+        shapes=shapes_of(region),
         flops=flops_of(region),
         traffic_bytes=sum(item.nbytes for item in boundary),
         device_fingerprint=subject.target.device.fingerprint,
@@ -190,7 +201,7 @@ def _measure_together(trial: Trial, work: Sequence[tuple[Schedule, Kernel | Inta
             stopwatches.append(trial.stopwatch(executor, on_device))
         else:
             rows.append(describe(subject, proposal, schedule, Outcome.WRONG, found.detail))
-    timings = time_kernels(stopwatches) if stopwatches else []
+    timings = subject.timed(partial(time_kernels, stopwatches)) if stopwatches else []
     return rows + [describe(subject, proposal, s, Outcome.OK, timing=t) for s, t in zip(passed, timings, strict=True)]
 
 

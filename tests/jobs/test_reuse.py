@@ -37,7 +37,7 @@ def test_the_result_accounts_for_itself(service, first):
     assert job.predicted_us == pytest.approx(sum(item.cost_us for item in job.partitions + job.conversions))
     keys = [part.cost_key for part in job.partitions]
     stored = httpx.post(f"{service.url}/v1/costs/lookup", json={"keys": keys}).json()["results"]
-    assert [row["cost_us"] for row in stored] == pytest.approx([part.cost_us for part in job.partitions])
+    assert [row["cost_us"] for row in stored] == pytest.approx([part.alone_us for part in job.partitions])
 
 
 def test_a_repeat_measures_nothing_and_gives_the_same_bytes(service, first, tmp_path):
@@ -80,7 +80,7 @@ def test_a_spent_budget_gives_a_right_plan_and_the_next_job_carries_on(tmp_path)
         assert cut_short.result.budget_exhausted
         assert cut_short.result.outcomes.get("ok", 0) == 0
         assert_gives_own_outputs(model, cut_short.plan)
-    assert {part.cost_source for part in cut_short.result.partitions} == {"modelled"}
+    assert {part.alone_us for part in cut_short.result.partitions} == {None}
     finished = tune_locally(model, tmp_path, memory, backends=["c"]).result
     assert (finished.raced, finished.budget_exhausted) == (True, False)
     assert {part.cost_source for part in finished.partitions} == {"measured"}

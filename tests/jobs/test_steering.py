@@ -109,7 +109,7 @@ def test_the_commands(model, service, tmp_path):
     assert raced == job["baselines"]
     assert {rival["backend"] for rival in timed} >= {"onnxruntime", "openvino"} - {partition["backend"]}
     assert [rival["cost_us"] - rival["margin_us"] for rival in timed] == pytest.approx(
-        [partition["cost_us"]] * len(timed)
+        [partition["alone_us"]] * len(timed)
     )
 
     with pytest.MonkeyPatch.context() as patch:

@@ -104,7 +104,7 @@ def test_a_bad_file_is_refused_by_name(tmp_path, name, content, words):
 def test_the_schema_describes_every_rule_as_documents_write_it():
     schema = spec_schema()
     assert set(schema["properties"]["rule"]["discriminator"]["mapping"]) == {
-        *("pattern", "by_kind", "host", "union", "composite", "primitive", "only_valid", "combine", "grow")
+        *("pattern", "by_kind", "host", "union", "composite", "primitive", "only_valid", "combine", "grow", "siblings")
     }
     assert "validate" in schema["properties"]
     assert "in" in schema["$defs"]["Where"]["properties"]

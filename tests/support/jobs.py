@@ -61,6 +61,7 @@ def run_job(context):
     outcome = run_task("prepare", {}, context)
     while not isinstance(outcome, Finish):
         context.state = outcome.state
+        context.memory.verdicts.update([outcome.verdict] if outcome.verdict else [])
         for batch in outcome.batches:
             run_task("measure", batch, context)
         outcome = run_task(outcome.then, {}, context)

@@ -21,14 +21,15 @@ _DIALECT = Dialect(index_type="long", double_prefix="__builtin_", infinity="__bu
 @dataclass(frozen=True)
 class CSource:
     text: str
+    setup_text: str  # the part of `text` that fills the prepared buffers
     setup_tasks: list[int]  # for `setup0` and so on
     stage_tasks: list[int]  # for `stage0` and so on
 
 
 def arguments(program: Program) -> list[Buffer]:
-    """What `args` holds, after the status word."""
-    internal = (program.buffers("constant"), program.buffers("prepared"), program.buffers("scratch"))
-    return [*program.inputs, *program.outputs, *(buffer for group in internal for buffer in group)]
+    """What `args` holds, after the status word. Setup uses only those that come before the inputs."""
+    fixed = [*program.buffers("constant"), *program.buffers("prepared")]
+    return [*fixed, *program.inputs, *program.outputs, *program.buffers("scratch")]
 
 
 def emit(program: Program, schedule: LoopSchedule, lanes: int, threads: int) -> CSource:
@@ -68,8 +69,9 @@ def emit(program: Program, schedule: LoopSchedule, lanes: int, threads: int) -> 
         return tasks
 
     setup = [function(f"setup{number}", nest) for number, nest in enumerate(program.setup)]
+    setup_text = "".join(parts[len(parts) - len(setup) :])
     stages = [function(f"stage{number}", stage) for number, stage in enumerate(program.stages)]
-    return CSource("\n\n".join(parts) + "\n", setup, stages)
+    return CSource("\n\n".join(parts) + "\n", setup_text, setup, stages)
 
 
 @cache

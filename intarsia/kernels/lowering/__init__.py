@@ -18,11 +18,12 @@ LOWERERS: dict[str, Lowerer] = {
     **windows.LOWERERS,
     **products.LOWERERS,
 }
+_WITH_PLACE = {**LOWERERS, movement.PLACE: movement.place}
 
 
 def lower(region: Graph, layouts: Layouts, builder: Callable[[Graph, Layouts, bool], Builder] = Builder) -> Program:
     """Raises `UnsupportedError`. With the default builder, every stage is a `Nest`."""
     try:
-        return builder(region, layouts, False).build(LOWERERS)
+        return builder(region, layouts, False).build(_WITH_PLACE)
     except TangledError:
-        return builder(region, layouts, True).build(LOWERERS)
+        return builder(region, layouts, True).build(_WITH_PLACE)

@@ -39,6 +39,7 @@ class Tensor:
     shape: Shape
     dtype: DType
     element: Callable[[Point], Expr]
+    window: tuple[Shape, Shape] | None = None  # the shape of a larger output, and where this lies in it
     _seen: dict[Point, Expr] = field(default_factory=dict)
 
     def at(self, *point: Index) -> Expr:
@@ -168,7 +169,9 @@ class Builder:
         axes = new_axes(tensor.shape)
         point = indices_of(axes)
         loops = tuple(axes[position] for position in order if axes[position].extent > 1)
-        nest = Nest(loops, target, dot(point, strides(tensor.shape, order)), tensor.at(*point))
+        whole, starts = tensor.window or (tensor.shape, (0,) * len(point))
+        place = [index + start for index, start in zip(point, starts, strict=True)]
+        nest = Nest(loops, target, dot(place, strides(whole, order)), tensor.at(*point))
         nests = arrange(nest, strict=not self.staged, cut_lanes=self.cut_lanes)
         (self.setup if target.role == "prepared" else self.stages).extend(nests)
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node, Shape
 from intarsia.kernels.expr import INT64, Const, Expr, Lookup, Within, apply, branch, literal, where
 from intarsia.kernels.index import Index, constant, flatten, unflatten
 from intarsia.kernels.lowering.builder import Builder, Lowerer, Point, Tensor
+
+PLACE = "intarsia.Place"  # no model holds this op
 
 
 def reshape(source: Tensor, shape: Shape) -> Tensor:
@@ -76,6 +79,12 @@ def _concat(builder: Builder, node: Node) -> Tensor:
         return branch([test], among(point, first, middle), among(point, middle, stop))
 
     return builder.result(node, lambda point: among(point, 0, len(parts)))
+
+
+def place(builder: Builder, node: Node) -> Tensor:
+    """Writes its operand into part of a region's output, and leaves the rest as it is."""
+    source = builder.tensor(node.inputs[0])
+    return replace(source, window=(builder.result_shape(node), tuple(node.attr("starts"))))
 
 
 def _split(builder: Builder, node: Node) -> list[Tensor]:

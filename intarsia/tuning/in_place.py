@@ -1,0 +1,122 @@
+"""Writes Concat in place: its operands are made, and read, where they lie in its result, so that nothing is copied.
+
+Only generated kernels can address such a window. An operand that anything else touches is still copied.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnx.helper import make_attribute
+
+from intarsia.graph.ir import Graph, Node, Shape
+from intarsia.kernels.lowering.movement import PLACE
+from intarsia.layout.order import Layouts
+from intarsia.tuning.records import Pick
+
+
+@dataclass(frozen=True)
+class Part:
+    """A step of a plan, before it is compiled."""
+
+    pick: Pick
+    region: Graph
+    layouts: Layouts
+    wholes: Mapping[str, str]  # the graph's name for each of the region's boundary tensors that holds a window
+
+
+@dataclass(frozen=True)
+class _Window:
+    whole: str
+    starts: Shape
+
+
+def with_concats_in_place(graph: Graph, parts: Sequence[Part], generator: str) -> list[Part]:
+    windows = _windows(graph, parts, generator)
+    result: list[Part] = []
+    for part in parts:
+        concat = _lone_concat(part, generator)
+        if concat is None or windows.keys().isdisjoint(concat.reads + concat.writes):
+            result.append(_rewritten(graph, part, windows))
+            continue
+        for operand, window in _operand_windows(graph, concat, windows):
+            if windows.get(operand) != window and graph.types[operand].nbytes:
+                result.append(_rewritten(graph, _copy(part, operand), {**windows, concat.outputs[0]: window}))
+    return result
+
+
+def _lone_concat(part: Part, generator: str) -> Node | None:
+    nodes = part.region.nodes
+    return nodes[0] if part.pick.proposal.backend == generator and [n.kind for n in nodes] == ["Concat"] else None
+
+
+def _operand_windows(graph: Graph, concat: Node, windows: Mapping[str, _Window]) -> list[tuple[str, _Window]]:
+    rank = len(graph.types[concat.outputs[0]].dims)
+    home = windows.get(concat.outputs[0], _Window(concat.outputs[0], (0,) * rank))
+    axis, starts, found = concat.attr("axis") % rank, list(home.starts), []
+    for operand in concat.reads:
+        found.append((operand, _Window(home.whole, tuple(starts))))
+        starts[axis] += graph.types[operand].dims[axis]
+    return found
+
+
+def _windows(graph: Graph, parts: Sequence[Part], generator: str) -> dict[str, _Window]:
+    """Later Concats go first, so that a chain of them ends up in the last one's result."""
+    users: dict[str, list[Part]] = defaultdict(list)
+    for part in parts:
+        for name in part.region.inputs + part.region.outputs:
+            users[name].append(part)
+    windows: dict[str, _Window] = {}
+    for part in reversed(parts):
+        if concat := _lone_concat(part, generator):
+            order = part.layouts.get(concat.outputs[0])
+            for operand, window in _operand_windows(graph, concat, windows):
+                inner = operand in graph.producer and operand not in graph.outputs and graph.types[operand].nbytes
+                if inner and all(
+                    user.pick.proposal.backend == generator and user.layouts.get(operand) == order
+                    for user in users[operand]
+                ):
+                    windows.setdefault(operand, window)
+    return windows
+
+
+def _copy(concat: Part, operand: str) -> Part:
+    """Gives the Concat's result the operand's shape, so that it can be placed like any other."""
+    region, (result,) = concat.region, concat.region.outputs
+    constants = {name: value for name, value in region.constants.items() if name == operand}
+    copy = replace(
+        region,
+        nodes=(Node("copy", "Identity", (operand,), (result,)),),
+        inputs=() if constants else (operand,),
+        types=dict.fromkeys((operand, result), region.types[operand]),
+        constants=constants,
+    )
+    layouts = {name: order for name, order in concat.layouts.items() if name in copy.types}
+    return Part(concat.pick.model_copy(update={"schedule": None}), copy, layouts, {})
+
+
+def _rewritten(graph: Graph, part: Part, windows: Mapping[str, _Window]) -> Part:
+    region = part.region
+    outer = {name: f"{name}\0whole" for name in region.inputs + region.outputs if name in windows}
+    if not outer:
+        return part
+
+    def node(name: str) -> Node:
+        starts, shape = windows[name].starts, region.types[name].dims
+        bounds = {"starts": starts, "ends": [start + extent for start, extent in zip(starts, shape, strict=True)]}
+        attributes = {key: make_attribute(key, list(values)) for key, values in bounds.items()}
+        if name in region.inputs:
+            return Node("window", "Slice", (outer[name],), (name,), attributes)
+        return Node("window", PLACE, (name,), (outer[name],), attributes)
+
+    before, after = ([node(name) for name in side if name in outer] for side in (region.inputs, region.outputs))
+    inputs, outputs = (tuple(outer.get(name, name) for name in side) for side in (region.inputs, region.outputs))
+    types = {**region.types, **{outer[name]: graph.types[windows[name].whole] for name in outer}}
+    return Part(
+        part.pick,
+        replace(region, nodes=(*before, *region.nodes, *after), inputs=inputs, outputs=outputs, types=types),
+        {outer.get(name, name): order for name, order in part.layouts.items()},
+        {outer[name]: windows[name].whole for name in outer},
+    )

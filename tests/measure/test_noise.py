@@ -1,0 +1,39 @@
+"""A busy machine is noticed, and what it spoiled is taken again."""
+
+import itertools
+
+import pytest
+
+from intarsia.measure.noise import NoiseMeter
+from intarsia.measure.retakes import undisturbed
+from intarsia.measure.timing import Timing
+from tests.support.graphs import model_of, saved
+from tests.support.jobs import tune_locally
+
+
+@pytest.fixture
+def retaking(monkeypatch):
+    monkeypatch.delenv("INTARSIA_RETAKES")
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+
+
+def test_a_take_during_which_the_reference_slowed_is_taken_again(retaking):
+    references, takes = iter([10, 10, 11, 20, 21, 10, 10, 30, 11]), iter([5, 9, 6])
+    meter = NoiseMeter(lambda: next(references))
+    results = [undisturbed(meter, lambda: [Timing(next(takes), 0, 1)]) for _ in range(2)]
+    assert results == [[Timing(5, 0, 1)], [Timing(6, 0, 1)]]
+
+
+def test_a_machine_that_stays_busy_is_not_waited_for(retaking):
+    references, takes = itertools.chain([10], itertools.repeat(20)), itertools.count(1)
+    meter = NoiseMeter(lambda: next(references))
+    results = [undisturbed(meter, lambda: [Timing(next(takes), 0, 1)])[0] for _ in range(5)]
+    assert [timing.median_us for timing in results] == [1, 4, 7, 10, 11]
+    assert all(timing.disturbed for timing in results)
+
+
+def test_the_user_is_told(tmp_path, monkeypatch):
+    monkeypatch.setattr(NoiseMeter, "disturbed", lambda self, since: True)
+    model = saved(model_of("g (float[64] x) => (float[64] y) { y = Relu(x) }"), tmp_path)
+    notes = tune_locally(model, tmp_path, backends=["c"]).result.notes
+    assert any("disturbed the race and the timing of 1 of the plan's 1 kernels" in note for note in notes)
