@@ -37,4 +37,4 @@ FROM base AS cpu
 RUN --mount=from=wheel,source=/dist,target=/dist \
     pip install --constraint /dist/requirements.txt "$(echo /dist/*.whl)[openvino]"
 USER 10001
-CMD ["serve", "--host", "0.0.0.0", "--allowed-host", "localhost"]
+CMD ["serve", "--host", "0.0.0.0"]

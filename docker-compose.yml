@@ -1,5 +1,6 @@
 # docker compose up                  PostgreSQL, Redis, the migration, the API and a CPU worker
 # docker compose --profile gpu up    the same, with a worker for the first GPU
+# docker compose exec api intarsia token create --role admin
 name: intarsia
 
 x-intarsia: &intarsia
@@ -54,9 +55,9 @@ services:
 
   api:
     <<: *intarsia
-    command: [serve, --host, 0.0.0.0, --port, "8000", --workers, "0", --allowed-host, api]
+    command: [serve, --host, 0.0.0.0, --port, "8000", --workers, "0", --require-token]
     ports:
-      - 127.0.0.1:8000:8000 # the service has no authentication
+      - 127.0.0.1:8000:8000 # for other machines, put a proxy with TLS in front
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/readyz')"]
       interval: 10s

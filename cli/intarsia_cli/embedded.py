@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import signal
 import socket
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from intarsia.errors import IntarsiaError
 from intarsia_service.listener import listen, url_of
 from intarsia_store.periodic import periodically
 from intarsia_store.routing import private_pool
+from intarsia_store.scratch import disk_shortage
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 from intarsia_worker.supervisor import LocalWorker
@@ -50,11 +54,34 @@ def running_service(
 
 
 @contextmanager
-def private_service(settings: Settings, device: str | None = None, backends: Sequence[str] = ()) -> Iterator[str]:
+def private_service(
+    settings: Settings, device: str | None = None, backends: Sequence[str] = (), device_model: str | None = None
+) -> Iterator[str]:
     """A service on a free port, with one worker that takes only its jobs. Yields its URL."""
-    spec = WorkerSpec(device, backends, private_pool())
+    spec = WorkerSpec(device, backends, private_pool(), device_model)
     with (
+        _ending_on_a_full_disk(settings),
         listen("127.0.0.1", 0) as listener,
         running_service(settings, listener, spec.pool, [spec], worker_log=settings.home / "worker.log"),
     ):
         yield url_of(listener)
+
+
+@contextmanager
+def _ending_on_a_full_disk(settings: Settings) -> Iterator[None]:
+    """A worker waits for space, and without it cannot even store its job's failure. A command must not wait."""
+    settings.create_home()
+    shortage = disk_shortage(settings.home)
+
+    def interrupt_once() -> None:
+        nonlocal shortage
+        if not shortage and (shortage := disk_shortage(settings.home)):
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+    try:
+        if not shortage:
+            with periodically(interrupt_once, _SUPERVISE_SECONDS):
+                yield
+    finally:
+        if shortage:
+            raise IntarsiaError(f"{shortage}; free some space and try again, and whatever was measured will be reused")

@@ -8,6 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from intarsia.devices.device import DeviceKind
 from intarsia.jobs import JobOptions, JobResult, Progress
 
 
@@ -34,7 +35,11 @@ class Job(BaseModel):
     graph_name: str
     options: JobOptions
     device_fingerprint: str | None = Field(description="Fixed when a worker starts the job")
-    progress: Progress | None
+    device_kind: DeviceKind | None = None
+    device_name: str | None = Field(default=None, description="The device's model")
+    progress: Progress | None = Field(description="Its stage is `waiting` while no live worker can serve the job")
+    measured: int | None = None
+    cached: int | None = None
     latency_us: float | None
     speedup: float | None = Field(description="The best baseline's latency over the plan's")
     error: str | None
@@ -46,6 +51,8 @@ class Job(BaseModel):
 
 class SucceededJob(Job, JobResult):
     latency_us: float
+    measured: int
+    cached: int
 
 
 class StateChange(BaseModel):

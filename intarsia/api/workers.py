@@ -29,8 +29,21 @@ class Worker(DeviceOffer):
     host: str
     pid: int
     device_fingerprint: str
+    profile: str = Field(description="Shared by the workers that can share a job: same device, cores and versions")
+    job_id: str | None = Field(description="The job that it is working on")
+    fault: str | None = Field(description="Why it is out of service")
     started_at: datetime
     seen_at: datetime
+
+
+class Queue(BaseModel):
+    """The unfinished work for one sort of device."""
+
+    device: str = Field(description="A model name; `cpu`, `cuda` or `any` for jobs that have no model yet")
+    jobs: int
+    queued: int = Field(description="Tasks that wait for a worker")
+    running: int = Field(description="Tasks that workers hold")
+    oldest_wait_seconds: float | None
 
 
 class Health(BaseModel):

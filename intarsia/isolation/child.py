@@ -26,6 +26,7 @@ from intarsia.tuning.contract import ChildFailedError
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.1
+_LONGEST_GAP_SECONDS = 1
 _IMPORT_SECONDS = 300  # apart from the call's own limit, or a cold start would be stored as a hang
 _TAIL_BYTES = 2000
 
@@ -106,11 +107,14 @@ class _Process:
             self._connection.send(message)
 
     def receive(self, timeout: float, check: Callable[[], None]) -> tuple[str, Any]:
-        deadline = time.monotonic() + timeout
+        waited, looked = 0.0, time.monotonic()
         while self._connection not in wait([self._connection, self._output], _POLL_SECONDS):
             self._read_output()
             check()
-            if time.monotonic() > deadline:
+            # A long gap means that we were paused, perhaps with the child, and that is no hang.
+            waited += min(time.monotonic() - looked, _LONGEST_GAP_SECONDS)
+            looked = time.monotonic()
+            if waited > timeout:
                 raise ChildFailedError(Outcome.HUNG, f"did not finish within {timeout:g} s")
             if self.resident_bytes() > self._memory_limit:
                 detail = f"used more than {self._memory_limit >> 20} MiB; INTARSIA_CHILD_MEMORY_MIB sets that limit"

@@ -15,6 +15,7 @@ from intarsia_service import routes
 from intarsia_service.access import SECURITY_SCHEMES
 from intarsia_service.bodies import SCHEMA_REFERENCE
 from intarsia_service.guard import SameSiteOnly
+from intarsia_service.metrics import RequestMetrics
 from intarsia_service.problems import MEDIA_TYPE, answer_errors_with_problems
 from intarsia_service.state import ServiceState
 
@@ -55,6 +56,7 @@ def create_app(state: ServiceState, allowed_hosts: Collection[str] | None = ()) 
     app.state.service = state
     app.add_middleware(SameSiteOnly, allowed_hosts=allowed_hosts)
     answer_errors_with_problems(app)
+    app.add_middleware(RequestMetrics)
     for module in iter_modules(routes.__path__):
         app.include_router(import_module(f"{routes.__name__}.{module.name}").router)
     return app

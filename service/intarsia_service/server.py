@@ -16,12 +16,12 @@ from intarsia_service.listener import on_loopback
 from intarsia_service.offload import Offload
 from intarsia_service.state import ServiceState
 from intarsia_store.costs.cache import CostCache
+from intarsia_store.lease import sweep_seconds
 from intarsia_store.periodic import periodically
 from intarsia_store.scratch import scratch_folder
 from intarsia_store.store import Store
 from intarsia_store.sweep import sweep
 
-_SWEEP_SECONDS = 2
 _DRAIN_SECONDS = 10
 
 
@@ -55,7 +55,7 @@ def serving(
                 thread.join(0.01)
                 if not thread.is_alive():
                     raise IntarsiaError("the HTTP server failed to start; its log is above")
-            with periodically(lambda: sweep(store.database, store.broker, pool), _SWEEP_SECONDS):
+            with periodically(lambda: sweep(store.database, store.broker, pool), sweep_seconds()):
                 yield
         finally:
             state.stopping.set()

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 from intarsia.api.jobs import Job, JobRequest
+from intarsia.api.limits import MAX_QUEUED_JOBS
 from intarsia.devices.device import DeviceKind
 from intarsia.errors import BadInputError
 from intarsia.jobs import JobOptions
 from intarsia.rules import Spec, parse_spec
 from intarsia_service.state import ServiceState
 from intarsia_service.uploads import blob_size
-from intarsia_store.errors import NotFoundError
+from intarsia_store.errors import BusyError, NotFoundError
 from intarsia_store.routing import choose_offer
+
+_log = logging.getLogger(__name__)
 
 
 def submit(service: ServiceState, request: JobRequest, idempotency_key: str | None) -> Job:
@@ -33,7 +37,12 @@ def submit(service: ServiceState, request: JobRequest, idempotency_key: str | No
         raise BadInputError(f"graph_id: {error}") from None
     if options.inputs is not None:
         blob_size(service, "inputs", options.inputs)
-    return jobs.submit(request.graph_id, options, service.pool, _device_kind(service, options), idempotency_key)
+    if jobs.count_unfinished(service.pool) >= MAX_QUEUED_JOBS:
+        raise BusyError(f"{MAX_QUEUED_JOBS} jobs are queued or running, which is the limit; wait, or cancel some")
+    kind, model = _placement(service, options)
+    job = jobs.submit(request.graph_id, options, service.pool, kind, idempotency_key, model)
+    _log.info("accepted a job", extra={"job_id": job.id, "graph_id": job.graph_id})
+    return job
 
 
 def resolve_spec(service: ServiceState, field: str, given: str | dict[str, Any]) -> Spec:
@@ -43,8 +52,10 @@ def resolve_spec(service: ServiceState, field: str, given: str | dict[str, Any])
         raise BadInputError(f"{field}: {error}") from None
 
 
-def _device_kind(service: ServiceState, options: JobOptions) -> DeviceKind | None:
+def _placement(service: ServiceState, options: JobOptions) -> tuple[DeviceKind | None, str | None]:
+    """The kind and the model of the job's device."""
     workers = service.store.workers.live(service.pool)
     if not workers and options.device != "cuda":
-        return options.device  # the workers may be restarting, and every machine has a CPU
-    return choose_offer(workers, options.device, options.required_backends).device.kind
+        return options.device, None  # the workers may be restarting, and every machine has a CPU
+    device = choose_offer(workers, options.device, options.required_backends, options.device_model).device
+    return device.kind, device.model

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from obstore.exceptions import BaseError
-from obstore.store import from_url
+from obstore.store import ObjectStore, from_url
 
 from intarsia.errors import BadInputError
 from intarsia_store.errors import NotFoundError, StoreUnavailableError
 
 _CHUNK_BYTES = 1 << 20
+_FOLDER = "sha256"
 
 
 class Blobs:
     def __init__(self, url: str) -> None:
         try:
-            self._store = from_url(url, mkdir=True) if url.startswith("file:") else from_url(url)
+            self._store = from_url(url, mkdir=True) if url.startswith("file:") else _bucket(url)
         except (BaseError, ValueError) as error:
             raise BadInputError(
                 f"INTARSIA_BLOB_URL must be file:///FOLDER or s3://BUCKET/PREFIX: {_first_line(error)}"
@@ -41,10 +44,34 @@ class Blobs:
         if digest is None:
             with file.open("rb") as stream:
                 digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        self.touch(digest)  # first, or pruning might take a blob that we have just found
         if not self.exists(digest):
             with _translated_errors(digest):
                 self._store.put(_path(digest), file, max_concurrency=2)
         return digest
+
+    def touch(self, digest: str) -> None:
+        """Count the blob as just uploaded. A store cannot change an object's time, so an empty one carries it."""
+        with _translated_errors():
+            self._store.put(_stamp(digest), b"")
+
+    def uploaded_since(self, digest: str, moment: datetime) -> bool:
+        for path in (_stamp(digest), _path(digest)):
+            with _translated_errors(digest), suppress(FileNotFoundError):
+                if self._store.head(path)["last_modified"] >= moment:
+                    return True
+        return False
+
+    def sizes(self) -> dict[str, int]:
+        """Of every blob, by digest. Whatever else the folder or bucket holds is left out."""
+        with _translated_errors():
+            found = {each["path"]: each["size"] for batch in self._store.list(_FOLDER) for each in batch}
+        return {path[-64:]: size for path, size in found.items() if path == _path(path[-64:])}
+
+    def delete(self, digest: str) -> None:
+        for path in (_path(digest), _stamp(digest)):
+            with _translated_errors(digest), suppress(FileNotFoundError):
+                self._store.delete(path)
 
     def chunks(self, digest: str) -> Iterator[memoryview]:
         with _translated_errors(digest):
@@ -61,8 +88,25 @@ class Blobs:
             stream.writelines(self.chunks(digest))
 
 
+def _bucket(url: str) -> ObjectStore:
+    """By default a whole download must end within 30 s, and a request is tried again for three minutes."""
+    return from_url(
+        url,
+        client_options={
+            "timeout": timedelta(hours=1),
+            "read_timeout": timedelta(seconds=60),
+            "allow_http": os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("true", "1"),  # unread, given these options
+        },
+        retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=20)},
+    )
+
+
 def _path(digest: str) -> str:
-    return f"sha256/{digest[:2]}/{digest}"
+    return f"{_FOLDER}/{digest[:2]}/{digest}"
+
+
+def _stamp(digest: str) -> str:
+    return f"uploaded/{digest[:2]}/{digest}.stamp"
 
 
 def _first_line(error: Exception) -> str:
@@ -70,10 +114,14 @@ def _first_line(error: Exception) -> str:
 
 
 @contextmanager
-def _translated_errors(digest: str) -> Iterator[None]:
+def _translated_errors(digest: str | None = None) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
+        if digest is None:
+            raise StoreUnavailableError(
+                "cannot use the blob store: INTARSIA_BLOB_URL names no existing bucket"
+            ) from None
         raise NotFoundError(f"there is no blob {digest}; send it to PUT /v1/blobs/{digest}") from None
     except (BaseError, OSError) as error:
         raise StoreUnavailableError(f"cannot use the blob store: {_first_line(error)}") from error

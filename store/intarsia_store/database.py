@@ -17,6 +17,13 @@ from intarsia_store.errors import StoreUnavailableError
 from intarsia_store.sqlite import connect_sqlite
 
 _URL_FORMS = "INTARSIA_DATABASE_URL must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE"
+# A server that vanishes without closing its connections is noticed in about half a minute.
+_POSTGRESQL_TIMEOUTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 30_000,
+}
 
 
 class Now(FunctionElement[int]):
@@ -61,9 +68,14 @@ class Database:
     def read(self) -> AbstractContextManager[Connection]:
         return self._transaction(self._engine)
 
-    def write(self) -> AbstractContextManager[Connection]:
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
         """On SQLite this takes the write lock first: a reader that turns writer fails without waiting for it."""
-        return self._transaction(self._writing_engine)
+        with self._transaction(self._writing_engine) as connection:
+            if not self.is_sqlite:
+                # A process that is paused or cut off here would otherwise keep its row locks for ever.
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")
+            yield connection
 
     def ping(self) -> None:
         with self.read() as connection:
@@ -86,7 +98,7 @@ class Database:
 
 def _create_engine(url: URL) -> Engine:
     if url.drivername in ("postgresql", "postgresql+psycopg"):
-        return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        return create_engine(url, pool_pre_ping=True, connect_args=_POSTGRESQL_TIMEOUTS)
     path = url.database
     if url.drivername != "sqlite" or not path or path == ":memory:":
         raise BadInputError(_URL_FORMS)

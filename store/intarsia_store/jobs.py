@@ -6,8 +6,7 @@ import uuid
 from collections.abc import Collection
 from typing import Any
 
-from pydantic import Field
-from sqlalchemy import Row, select
+from sqlalchemy import Row, func, select
 
 from intarsia.api.common import Page
 from intarsia.api.jobs import Job, JobEvent, JobState, StateChange, SucceededJob
@@ -16,18 +15,23 @@ from intarsia.jobs import JobOptions
 from intarsia_store.broker import Broker
 from intarsia_store.database import Database, Now, as_datetime, upsert
 from intarsia_store.errors import ConflictError
-from intarsia_store.paging import PageQuery, equal_where_given, newest_first
+from intarsia_store.job_search import JobQuery, search_jobs
 from intarsia_store.tables.fleet import graphs, job_events, jobs
-from intarsia_store.transitions import UNFINISHED_JOB, add_event, end_job, lock_job, no_such_job, queue_tasks
+from intarsia_store.transitions import (
+    UNFINISHED_JOB,
+    add_event,
+    end_job,
+    lock_job,
+    no_such_job,
+    queue_tasks,
+    set_progress,
+)
+from intarsia_store.unserved import waiting_notice
 
 _SUMMARIES = select(
-    *(column for column in jobs.c if column.name not in ("checkpoint", "result")), graphs.c.name.label("graph_name")
+    *(column for column in jobs.c if column.name not in ("checkpoint", "result", "setup")),
+    graphs.c.name.label("graph_name"),
 ).join_from(jobs, graphs)
-
-
-class JobQuery(PageQuery):
-    state: JobState | None = None
-    graph_id: str | None = Field(default=None, description="Only the jobs of this graph")
 
 
 class Jobs:
@@ -36,8 +40,15 @@ class Jobs:
         self._broker = broker
 
     def submit(
-        self, graph_id: str, options: JobOptions, pool: str, kind: DeviceKind | None, idempotency_key: str | None = None
+        self,
+        graph_id: str,
+        options: JobOptions,
+        pool: str,
+        kind: DeviceKind | None,
+        idempotency_key: str | None = None,
+        model: str | None = None,
     ) -> Job:
+        """`kind` and `model` are those of the device that was chosen for the job, if one could be."""
         job_id = uuid.uuid4().hex
         with self._database.write() as connection:
             new_job = upsert(connection, jobs).values(
@@ -47,7 +58,10 @@ class Jobs:
                 options=options.model_dump(mode="json"),
                 state=JobState.QUEUED,
                 pool=pool,
+                needs={"backends": options.required_backends, "model": options.device_model},
                 device_kind=kind,
+                device_model=model,
+                worked_ns=0,
                 measuring_ns=0,
                 bad_input=False,
                 created_ms=Now(),
@@ -57,6 +71,7 @@ class Jobs:
                 job = lock_job(connection, job_id)
                 add_event(connection, job, StateChange(state=job.state))
                 messages = queue_tasks(connection, job, "prepare", [{}])
+                set_progress(connection, job, waiting_notice(connection, job.placement))
         self._broker.publish(messages)
         return self.submitted_as(idempotency_key, graph_id, options) or self.get(job_id)
 
@@ -92,13 +107,16 @@ class Jobs:
         return job if row.result is None else SucceededJob(**(dict(job) | row.result))
 
     def find(self, query: JobQuery) -> Page[Job]:
-        rows = _SUMMARIES.where(*equal_where_given((jobs.c.state, query.state), (jobs.c.graph_id, query.graph_id)))
         with self._database.read() as connection:
-            return newest_first(connection, rows, jobs.c.number, query, _summary)
+            return search_jobs(connection, _SUMMARIES, query, _summary)
 
     def unfinished(self, job_ids: Collection[str]) -> set[str]:
         with self._database.read() as connection:
             return set(connection.scalars(select(jobs.c.id).where(jobs.c.id.in_(job_ids), UNFINISHED_JOB)))
+
+    def count_unfinished(self, pool: str) -> int:
+        with self._database.read() as connection:
+            return connection.execute(select(func.count()).where(jobs.c.pool == pool, UNFINISHED_JOB)).scalar_one()
 
     def events(self, job_id: str, after: int = 0) -> list[JobEvent]:
         query = select(job_events).where(job_events.c.job_id == job_id, job_events.c.id > after)
@@ -133,6 +151,7 @@ def _as_asked(options: JobOptions) -> JobOptions:
 def _summary(row: Row[*tuple[Any, ...]]) -> Job:
     return Job(
         **row._asdict(),
+        device_name=row.device_model,
         latency_us=None if row.latency_ns is None else row.latency_ns / 1000,
         created_at=as_datetime(row.created_ms),
         started_at=row.started_ms and as_datetime(row.started_ms),

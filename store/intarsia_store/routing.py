@@ -3,17 +3,19 @@
 A pool is a set of workers and the jobs meant for them. Services and lone workers share one. A `tune` command that
 starts its own service has a private pool, so it neither does another's work nor loses its own when another stops.
 
-Within a pool, a job waits on the queue of its device kind until a worker starts it, and from then on uses the queue
-of that worker's device fingerprint.
+A profile is all of a worker that goes into a cost key: its device, its cores and its backends' versions. Any worker
+that suits a job may start it, and from then on only workers of that one's profile take part.
 """
 
 from __future__ import annotations
 
+import hashlib
+import json
 import uuid
 from collections.abc import Sequence
 
 from intarsia.api.workers import DeviceOffer
-from intarsia.devices.device import Device, DeviceKind
+from intarsia.devices.device import DeviceKind
 from intarsia.errors import BadInputError
 
 SHARED_POOL = "shared"
@@ -23,26 +25,47 @@ def private_pool() -> str:
     return f"private-{uuid.uuid4().hex}"
 
 
-def queue_name(pool: str, kind: str | None = None, fingerprint: str | None = None) -> str:
-    return f"intarsia.{pool}.{fingerprint or kind or 'any'}"
+def profile_of(offer: DeviceOffer) -> str:
+    versions = sorted((backend.name, backend.version) for backend in offer.backends if backend.unavailable is None)
+    facts = [offer.device.fingerprint, offer.device.cores, versions]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
-def queues_served(pool: str, device: Device) -> list[str]:
-    return [queue_name(pool, fingerprint=device.fingerprint), queue_name(pool, device.kind), queue_name(pool)]
+def queue_name(pool: str, profile: str) -> str:
+    return f"intarsia.{pool}.{profile}"
 
 
-def choose_offer(offers: Sequence[DeviceOffer], kind: DeviceKind | None, backends: Sequence[str]) -> DeviceOffer:
-    """A device of the kind asked for that runs all the backends asked for; a GPU, if there is a choice."""
+def choose_offer(
+    offers: Sequence[DeviceOffer], kind: DeviceKind | None, backends: Sequence[str], model: str | None = None
+) -> DeviceOffer:
+    """A device of the kind and model asked for that runs all the backends; a GPU, if there is a choice."""
     suitable = [offer for offer in offers if kind in (None, offer.device.kind)]
     if not suitable:
         raise BadInputError(_no_device_message(offers, kind))
+    if model is not None:
+        suitable = _of_model(suitable, model)
     suitable.sort(key=lambda offer: offer.device.kind != "cuda")
-    refusals = []
-    for offer in suitable:
-        if (refusal := _backend_refusal(offer, backends)) is None:
-            return offer
-        refusals.append(refusal)
-    raise BadInputError("; ".join(dict.fromkeys(refusals)))
+    refusals = [_backend_refusal(offer, backends) for offer in suitable]
+    able = [offer for offer, refusal in zip(suitable, refusals, strict=True) if refusal is None]
+    if not able:
+        raise BadInputError("; ".join(dict.fromkeys(filter(None, refusals))))
+    rivals = [offer for offer in able if offer.device.kind == able[0].device.kind]
+    if len({offer.device.model for offer in rivals}) > 1:
+        raise BadInputError(f"device_model: several devices fit; choose --device-model from: {_models(rivals)}")
+    return able[0]
+
+
+def _of_model(offers: Sequence[DeviceOffer], model: str) -> list[DeviceOffer]:
+    """A whole name wins, since it may also be part of a longer one."""
+    wanted = model.casefold()
+    whole = [offer for offer in offers if wanted == offer.device.model.casefold()]
+    if found := whole or [offer for offer in offers if wanted in offer.device.model.casefold()]:
+        return found
+    raise BadInputError(f"device_model: no device's name has {model!r}; choose --device-model from: {_models(offers)}")
+
+
+def _models(offers: Sequence[DeviceOffer]) -> str:
+    return ", ".join(map(repr, sorted({offer.device.model for offer in offers})))
 
 
 def _no_device_message(offers: Sequence[DeviceOffer], kind: DeviceKind | None) -> str:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+_LEAST_FREE_BYTES = 4 << 20
+
 
 @contextmanager
 def scratch_folder(home: Path) -> Iterator[Path]:
@@ -31,6 +33,10 @@ def scratch_folder(home: Path) -> Iterator[Path]:
         with registry:
             owner.release()
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def disk_shortage(home: Path) -> str | None:
+    return f"the disk that holds {home} is full" if shutil.disk_usage(home).free < _LEAST_FREE_BYTES else None
 
 
 def _owner_lock(folder: Path) -> FileLock:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import URL
 
+from intarsia.errors import BadInputError
 from intarsia.paths import home
 
 
@@ -47,6 +48,13 @@ class Settings:
 
     def create_home(self) -> None:
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds the user's weights
+
+
+def positive_setting(name: str, default: int) -> int:
+    setting = os.environ.get(name) or str(default)
+    if not setting.isdecimal() or not int(setting):
+        raise BadInputError(f"{name} is {setting!r}; set it to a positive whole number")
+    return int(setting)
 
 
 def _sqlite_url(path: Path) -> str:

@@ -9,18 +9,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, insert, select, update
+from sqlalchemy import Connection, insert, select, update
 
 from intarsia.api.jobs import JobState, StateChange
 from intarsia.jobs import Progress
 from intarsia.tuning.contract import Json, TaskKind
 from intarsia_store.broker import Message
 from intarsia_store.database import Now
+from intarsia_store.dispatch import PLACEMENT, Placement, offers_in_service, queues_for
 from intarsia_store.errors import NotFoundError
-from intarsia_store.routing import queue_name
+from intarsia_store.lease import resend_after_ms
 from intarsia_store.tables.fleet import job_events, jobs, tasks
 
-RESEND_AFTER_MS = 10_000
 UNFINISHED_TASK = tasks.c.state.in_(("queued", "running"))
 UNFINISHED_JOB = jobs.c.state.in_((JobState.QUEUED, JobState.RUNNING))
 
@@ -28,7 +28,7 @@ UNFINISHED_JOB = jobs.c.state.in_((JobState.QUEUED, JobState.RUNNING))
 class LockedJob(NamedTuple):
     id: str
     state: JobState
-    queue: str
+    placement: Placement
 
 
 def no_such_job(job_id: str) -> NotFoundError:
@@ -36,10 +36,10 @@ def no_such_job(job_id: str) -> NotFoundError:
 
 
 def lock_job(connection: Connection, job_id: str) -> LockedJob:
-    query = select(jobs.c.state, jobs.c.pool, jobs.c.device_kind, jobs.c.device_fingerprint).where(jobs.c.id == job_id)
+    query = select(jobs.c.state, *PLACEMENT).where(jobs.c.id == job_id)
     if (row := connection.execute(query.with_for_update()).first()) is None:
         raise no_such_job(job_id)
-    return LockedJob(job_id, JobState(row.state), queue_name(row.pool, row.device_kind, row.device_fingerprint))
+    return LockedJob(job_id, JobState(row.state), row)
 
 
 def update_job(connection: Connection, job: LockedJob, **columns: Any) -> None:
@@ -52,23 +52,56 @@ def add_event(connection: Connection, job: LockedJob, data: Progress | StateChan
     connection.execute(insert(job_events).values(row))
 
 
+def set_progress(connection: Connection, job: LockedJob, progress: Progress | None) -> None:
+    update_job(connection, job, progress=progress and progress.model_dump(mode="json"))
+    if progress is not None:
+        add_event(connection, job, progress)
+
+
+def is_waiting(stored_progress: Json | None) -> bool:
+    return stored_progress is not None and stored_progress["stage"] == "waiting"
+
+
 def queue_tasks(connection: Connection, job: LockedJob, kind: TaskKind, payloads: Sequence[Json]) -> list[Message]:
     """Returns what to publish once the transaction has committed."""
-    new_task = insert(tasks).values(
-        job_id=job.id, kind=kind, state="queued", attempt=0, losses=0, resends=0, due_ms=Now() + RESEND_AFTER_MS
-    )
+    new_task = insert(tasks).values(job_id=job.id, kind=kind, attempt=0, losses=0, **_queued())
     task_ids = connection.scalars(new_task.returning(tasks.c.id), [{"payload": dict(each)} for each in payloads])
-    return [Message(task_id, job.queue) for task_id in sorted(task_ids)]
+    return _messages(connection, job, sorted(task_ids))
 
 
-def requeue_task(connection: Connection, job: LockedJob, which: ColumnElement[bool]) -> list[Message]:
-    requeue = update(tasks).where(which).values(state="queued", resends=0, due_ms=Now() + RESEND_AFTER_MS)
-    return [Message(task_id, job.queue) for task_id in connection.scalars(requeue.returning(tasks.c.id))]
+def requeue_task(connection: Connection, job: LockedJob, task_id: int) -> list[Message]:
+    connection.execute(update(tasks).where(tasks.c.id == task_id).values(_queued()))
+    return _messages(connection, job, [task_id])
+
+
+def defer_task(connection: Connection, task_id: int, awaited_key: str) -> None:
+    """It is overdue from the start, so the sweep publishes it as soon as the key is free."""
+    deferred = _queued() | {"awaited_key": awaited_key, "due_ms": 0}
+    connection.execute(update(tasks).where(tasks.c.id == task_id).values(deferred))
+
+
+def drop_tasks(connection: Connection, job: LockedJob) -> None:
+    """Dropping a running task takes away its lease, which is how its worker learns to stop."""
+    unfinished = (tasks.c.job_id == job.id) & UNFINISHED_TASK
+    connection.execute(update(tasks).where(unfinished).values(state="dropped", payload=None))
 
 
 def end_job(connection: Connection, job: LockedJob, state: JobState, **columns: Any) -> None:
-    """Dropping a running task takes away its lease, which is how its worker learns to stop."""
     update_job(connection, job, state=state, finished_ms=Now(), checkpoint=None, next_task=None, **columns)
-    unfinished = (tasks.c.job_id == job.id) & UNFINISHED_TASK
-    connection.execute(update(tasks).where(unfinished).values(state="dropped", payload=None))
+    drop_tasks(connection, job)
     add_event(connection, job, StateChange(state=state))
+
+
+def _queued() -> dict[str, Any]:
+    return {
+        "state": "queued",
+        "resends": 0,
+        "awaited_key": None,
+        "queued_ms": Now(),
+        "due_ms": Now() + resend_after_ms(),
+    }
+
+
+def _messages(connection: Connection, job: LockedJob, task_ids: Sequence[int]) -> list[Message]:
+    queues = queues_for(job.placement, offers_in_service(connection, job.placement.pool))
+    return [Message(task_id, queue) for task_id in task_ids for queue in queues]

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 
@@ -31,7 +32,9 @@ def test_sigterm_ends_an_open_event_stream_in_good_order():
         with httpx.stream("GET", f"{url}/v1/jobs/{job.id}/events", trust_env=False, timeout=None) as events:
             serve.terminate()
             events.read()  # raises if the connection is cut instead
-        assert serve.communicate(timeout=PATIENCE_SECONDS) == ("", "")
+        stdout, stderr = serve.communicate(timeout=PATIENCE_SECONDS)
+    (line,) = map(json.loads, stderr.splitlines())
+    assert (stdout, line["level"], line["job_id"]) == ("", "INFO", job.id)
     assert serve.returncode == 0
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from intarsia_store.costs import CostQuery
-from intarsia_store.jobs import JobQuery
+from intarsia_store.job_search import JobQuery
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 from tests.cli.commands import descendants, error_of, intarsia, read_until, started, wait_until_all_ended

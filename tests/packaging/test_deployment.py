@@ -14,12 +14,10 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from typer.main import get_command
 
 from intarsia.client import Client
-from intarsia_cli.main import app
 from tests.cli.commands import intarsia, read_until, started
-from tests.packaging.checkout import PACKAGES, PROJECT, ROOT
+from tests.packaging.checkout import PACKAGES, PROJECT, ROOT, parse_command
 from tests.service.models import dense_model
 from tests.store.waiting import PATIENCE_SECONDS
 
@@ -27,14 +25,6 @@ DOCKERFILE = (ROOT / "Dockerfile").read_text()
 STAGES = dict(re.findall(r"^FROM \S+ AS (\w+)\n(.*?)(?=^FROM|\Z)", DOCKERFILE, re.MULTILINE | re.DOTALL))
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 UNITS = sorted((ROOT / "deploy/systemd").iterdir())
-
-
-def parse_command(arguments):
-    """Raises unless the command line would take the arguments."""
-    command, arguments = get_command(app), list(arguments)
-    while hasattr(command, "commands"):
-        command = command.commands[arguments.pop(0)]
-    command.make_context("intarsia", arguments)
 
 
 def test_every_dependency_is_pinned_with_no_address():
@@ -92,7 +82,7 @@ def test_the_deployment_files_name_only_documented_settings():
     assert named <= set(re.findall(r"INTARSIA_\w+", (ROOT / "docs/deployment.md").read_text()))
 
 
-def test_the_compose_commands_tune_a_model_on_postgresql_and_redis(postgres, redis_server, tmp_path):
+def test_the_compose_commands_tune_a_model_on_postgresql_and_redis(postgres, redis_server, tmp_path, monkeypatch):
     shared = {
         "INTARSIA_DATABASE_URL": postgres.new_database(),
         "INTARSIA_BROKER_URL": redis_server.url,
@@ -107,6 +97,8 @@ def test_the_compose_commands_tune_a_model_on_postgresql_and_redis(postgres, red
         return os.environ | shared | {"INTARSIA_HOME": str(tmp_path / name)}
 
     assert intarsia(*command("migrate"), env=environment("migrate")).returncode == 0
+    token = intarsia("token", "create", "--role", "admin", env=environment("api")).stdout.strip()
+    monkeypatch.setenv("INTARSIA_TOKEN", token)
     (model := tmp_path / "dense.onnx").write_bytes(dense_model())
     with ExitStack() as stack:
         api, worker = (

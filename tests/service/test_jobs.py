@@ -51,6 +51,7 @@ def test_events_arrive_while_the_job_runs_and_can_be_resumed(http, client, store
     with connect_sse(http, "GET", path) as source:
         events = source.iter_sse()
         assert next(events).json() == {"state": "queued"}
+        assert "no live worker can serve this job: none is running" in next(events).json()["message"]
         store.tasks.report(claim_next(store), Progress(stage="measure", message="a\n\nevent: forged", done=1, total=2))
         running, progress = next(events), next(events)
         assert (running.json()["state"], progress.event) == ("running", "progress")
@@ -81,7 +82,7 @@ def test_a_job_that_cannot_start_is_refused_by_field(http, client, store, graph_
     assert refusal(graph_id="absent").startswith("graph_id: ")
     assert refusal(inputs="0" * 64).startswith("inputs: ")
     assert refusal(threads=0).startswith("threads: ")
-    assert refusal(dims={"n": -1}).startswith("dims.n: ")
+    assert refusal(dims={"n": -1}).startswith("dims.n")
     assert refusal(bugdet=1).startswith("bugdet: ")
     assert list(client.jobs()) == []
 

@@ -9,8 +9,8 @@ from intarsia.api.workers import DeviceOffer, WorkerBackend
 from intarsia.devices.device import Device
 from intarsia.jobs import JobOptions, JobResult, Measurement, Outcome, PartitionReport, TensorLayout
 from intarsia.tuning.contract import Finish
-from intarsia_store.routing import SHARED_POOL, queues_served
-from intarsia_store.tables.fleet import tasks
+from intarsia_store.routing import SHARED_POOL, profile_of, queue_name
+from intarsia_store.tables.fleet import jobs, reservations, tasks
 
 CPU = Device(kind="cpu", model="Test CPU", isa="avx2")
 OTHER_CPU = Device(kind="cpu", model="Other CPU", isa="avx512")
@@ -71,28 +71,37 @@ def finish(plan=Path("unused"), tensor="x", verdict=None, **fields):
     return Finish(JobResult(**(defaults | fields)), plan, plan, layouts, verdict)
 
 
-def submit(store, pool=SHARED_POOL, kind=None, name="model.onnx"):
+def submit(store, pool=SHARED_POOL, kind=None, name="model.onnx", **options):
     graph = store.graphs.add(GraphManifest(model="0" * 64, name=name), size=1)
-    return store.jobs.submit(graph.id, JobOptions(), pool, kind)
+    return store.jobs.submit(graph.id, JobOptions(**options), pool, kind)
+
+
+def offer_of(device):
+    return (GPU_OFFER if device.kind == "cuda" else CPU_OFFER).model_copy(update={"device": device})
 
 
 def take_messages(store, device=CPU, pool=SHARED_POOL):
     """The task ids that a worker with this device would be sent."""
     task_ids = []
+    queue = queue_name(pool, profile_of(offer_of(device)))
     with store.broker.app.connection_for_read() as connection:
-        for queue in queues_served(pool, device):
-            while message := connection.default_channel.basic_get(queue, no_ack=True):
-                (task_id,), _, _ = message.decode()
-                task_ids.append(task_id)
+        while message := connection.default_channel.basic_get(queue, no_ack=True):
+            (task_id,), _, _ = message.decode()
+            task_ids.append(task_id)
     return task_ids
 
 
-def claim_next(store, device=CPU):
-    (task_id,) = take_messages(store, device)
-    return store.tasks.claim(task_id, "worker", device)
+def claim_next(store, device=CPU, worker="worker"):
+    return store.tasks.claim(worker, SHARED_POOL, offer_of(device))
 
 
 def make_overdue(store):
     """Every lease has run out, and every queued task has waited long enough to be sent again."""
     with store.database.write() as connection:
-        connection.execute(update(tasks).values(due_ms=0))
+        for table in (tasks, reservations):
+            connection.execute(update(table).values(due_ms=0))
+
+
+def set_worked_seconds(store, job_id, seconds):
+    with store.database.write() as connection:
+        connection.execute(update(jobs).where(jobs.c.id == job_id).values(worked_ns=seconds * 10**9))

@@ -1,15 +1,16 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import select, update
 
 from intarsia.jobs import JobOptions, Progress
 from intarsia.tuning.contract import Advance
+from intarsia_store.database import Now
 from intarsia_store.errors import ConflictError
 from intarsia_store.layouts import LayoutQuery
 from intarsia_store.routing import SHARED_POOL, private_pool
 from intarsia_store.sweep import MAX_LOSSES, sweep
-from intarsia_store.tables.fleet import workers
+from intarsia_store.tables.fleet import tasks, workers
 from intarsia_store.tasks import LeaseLost
 from tests.store.samples import (
     CPU,
@@ -28,6 +29,11 @@ def run_sweep(store):
     sweep(store.database, store.broker, SHARED_POOL)
 
 
+@pytest.fixture(autouse=True)
+def _live_worker(store):
+    store.workers.announce("worker", SHARED_POOL, CPU_OFFER)
+
+
 def test_a_job_goes_through_its_stages(store):
     job = submit(store)
     prepare = claim_next(store)
@@ -35,10 +41,10 @@ def test_a_job_goes_through_its_stages(store):
     state = {"best": float("inf"), "name": "a\0b"}
     store.tasks.advance(prepare, Advance(state, "race", [{"batch": 0}, {"batch": 1}]))
 
-    first, second = (store.tasks.claim(each, "worker", CPU) for each in take_messages(store))
+    first, second = claim_next(store), claim_next(store)
     assert [first.payload, second.payload] == [{"batch": 0}, {"batch": 1}]
     store.tasks.finish_batch(second, 1.5)
-    assert take_messages(store) == []
+    assert claim_next(store) is None
     store.tasks.finish_batch(first, 2.0)
 
     race = claim_next(store)
@@ -64,16 +70,15 @@ def test_a_later_verdict_replaces_an_earlier_one(store):
 
 def test_of_many_workers_sent_one_task_only_one_gets_it(store):
     submit(store)
-    (task_id,) = take_messages(store)
     with ThreadPoolExecutor(6) as threads:
-        claims = list(threads.map(lambda worker: store.tasks.claim(task_id, worker, CPU), "abcdef"))
+        claims = list(threads.map(lambda worker: claim_next(store, worker=worker), "abcdef"))
     assert len([claim for claim in claims if claim]) == 1
 
 
 def test_batches_that_end_together_queue_the_next_stage_once(store):
     submit(store)
     store.tasks.advance(claim_next(store), Advance({}, "search", [{}] * 6))
-    claims = [store.tasks.claim(each, "worker", CPU) for each in take_messages(store)]
+    claims = [claim_next(store) for _ in range(6)]
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(lambda claim: store.tasks.finish_batch(claim, 1), claims))
     search = claim_next(store)
@@ -82,12 +87,11 @@ def test_batches_that_end_together_queue_the_next_stage_once(store):
 
 def test_a_job_stays_on_the_device_that_started_it(store):
     job = submit(store, kind="cpu")
-    assert take_messages(store, GPU) == []
+    assert claim_next(store, GPU) is None
     store.tasks.advance(claim_next(store), Advance({}, "search"))
     assert take_messages(store, OTHER_CPU) == []
-    (task_id,) = take_messages(store, CPU)
-    assert store.tasks.claim(task_id, "worker", OTHER_CPU) is None
-    assert store.tasks.claim(task_id, "worker", CPU).kind == "search"
+    assert claim_next(store, OTHER_CPU) is None
+    assert claim_next(store).kind == "search"
     assert store.jobs.get(job.id).device_fingerprint == CPU.fingerprint
 
 
@@ -127,7 +131,7 @@ def test_a_task_that_keeps_losing_its_worker_fails_the_job(store):
     failed = store.jobs.get(job.id)
     assert (failed.state, failed.bad_input) == ("failed", False)
     assert "lost its worker" in failed.error
-    assert take_messages(store) == []
+    assert claim_next(store) is None
 
 
 def test_a_lost_message_is_sent_again_but_not_at_every_sweep(store):
@@ -136,7 +140,21 @@ def test_a_lost_message_is_sent_again_but_not_at_every_sweep(store):
     make_overdue(store)
     run_sweep(store)
     run_sweep(store)
-    assert take_messages(store) == lost
+    assert take_messages(store) == lost != []
+
+
+def test_resends_back_off_while_the_queue_is_never_empty(store):
+    submit(store)
+    waits = []
+    for _ in range(6):
+        make_overdue(store)
+        run_sweep(store)
+        with store.database.read() as connection:
+            waits.append(connection.scalar(select(tasks.c.due_ms - Now())))
+    assert all(
+        limit // 2 < wait / 1000 <= limit for wait, limit in zip(waits, [20, 40, 80, 160, 160, 160], strict=True)
+    )
+    assert len(take_messages(store)) == 7
 
 
 @pytest.mark.parametrize("settings", ["postgresql+redis"], indirect=True)
@@ -147,16 +165,16 @@ def test_a_job_submitted_while_the_broker_is_down_starts_when_it_is_back(store, 
     run_sweep(store)
     redis_server.start()
     run_sweep(store)
+    assert len(take_messages(store)) == 1
     assert claim_next(store).job_id == job.id
 
 
 def test_cancelling_takes_every_task_away(store):
     job = submit(store)
     store.tasks.advance(claim_next(store), Advance({}, "search", [{}, {}]))
-    started, waiting = take_messages(store)
-    claim = store.tasks.claim(started, "worker", CPU)
+    claim = claim_next(store)
     assert store.jobs.cancel(job.id).state == "cancelled"
-    assert store.tasks.claim(waiting, "worker", CPU) is None
+    assert claim_next(store) is None
     with pytest.raises(LeaseLost):
         store.tasks.finish_batch(claim, 1)
     assert store.jobs.cancel(job.id).state == "cancelled"

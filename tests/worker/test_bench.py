@@ -13,20 +13,29 @@ from tests.store.samples import CPU_OFFER, GPU, GPU_OFFER
 def _two_cards(monkeypatch):
     second = GPU_OFFER.model_copy(update={"device": GPU.model_copy(update={"index": 1, "model": "Second GPU"})})
     monkeypatch.setattr(bench, "_discover", lambda child: [CPU_OFFER, GPU_OFFER, second])
+    monkeypatch.setattr(bench, "_bus_id", lambda child, index: f"0000:0{index}:00.0")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
 
 
 @pytest.mark.parametrize(
-    ("device", "backends", "model", "visible"),
-    [("cuda:1", [], "Second GPU", "7"), (None, [], "Test GPU", "5"), (None, ["c"], "Test CPU", "")],
+    ("device", "backends", "asked", "model", "visible"),
+    [
+        ("cuda:1", [], None, "Second GPU", "7"),
+        (None, [], "test g", "Test GPU", "5"),
+        (None, ["c"], None, "Test CPU", ""),
+    ],
 )
-def test_the_child_sees_only_its_own_card_as_device_zero(tmp_path, device, backends, model, visible):
-    with bench.open_bench(device, backends, tmp_path) as opened:
+def test_the_child_sees_only_its_own_card_as_device_zero(tmp_path, device, backends, asked, model, visible):
+    with bench.open_bench(device, backends, tmp_path, asked) as opened:
         assert (opened.offer.device.model, opened.offer.device.index) == (model, 0)
-        assert opened.child.call(os.getenv, "CUDA_VISIBLE_DEVICES", timeout=600) == visible
+        for name in ("CUDA_VISIBLE_DEVICES", "INTARSIA_PEER_GPUS"):
+            assert opened.child.call(os.getenv, name, timeout=600) == visible
 
 
-@pytest.mark.parametrize(("device", "message"), [("cuda:2", "the last GPU here is cuda:1"), ("gpu", "give cpu, cuda")])
-def test_a_device_that_is_not_there_is_refused(tmp_path, device, message):
+@pytest.mark.parametrize(
+    ("device", "message"),
+    [("cuda:2", "the last GPU here is cuda:1"), ("gpu", "give cpu, cuda"), ("cuda", "from: 'Second GPU', 'Test GPU'")],
+)
+def test_a_device_that_is_not_there_or_not_one_is_refused(tmp_path, device, message):
     with pytest.raises(BadInputError, match=message), bench.open_bench(device, [], tmp_path):
         pass

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from intarsia.api.workers import DeviceOffer
-from intarsia.devices.device import DeviceKind
+from intarsia.devices.cuda import bus_id
+from intarsia.devices.device import Device, DeviceKind
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.isolation.child import Child
 from intarsia.isolation.memory import child_memory_limit
@@ -37,7 +38,9 @@ def find_devices() -> list[DeviceOffer]:
 
 
 @contextmanager
-def open_bench(device: str | None, backends: Sequence[str], temporary: Path) -> Iterator[Bench]:
+def open_bench(
+    device: str | None, backends: Sequence[str], temporary: Path, model: str | None = None
+) -> Iterator[Bench]:
     """`device` is `cpu`, `cuda` or `cuda:INDEX`. With None, a GPU is preferred if it runs all of `backends`."""
     kind, index = _parse_device(device)
     with ExitStack() as stack:
@@ -49,14 +52,15 @@ def open_bench(device: str | None, backends: Sequence[str], temporary: Path) -> 
 
         child = new_child(CUDA_VISIBLE_DEVICES="") if kind == "cpu" else new_child()
         offers = _discover(child)
-        offer = _choose(offers, kind, index, backends)
+        offer = _choose(offers, kind, index, backends, model)
         card = _card_name(offer.device.index) if offer.device.kind == "cuda" else ""
+        lock = TimingLock(f"cuda-{_bus_id(child, offer.device.index)}" if card else "cpu")
         if len(offers) > 1:
             # This child has started CUDA on every card. The next sees only its own, as device 0.
             child.close()
-            child = new_child(CUDA_VISIBLE_DEVICES=card)
+            child = new_child(CUDA_VISIBLE_DEVICES=card, INTARSIA_PEER_GPUS=",".join(_peers(offers, offer.device)))
             offer = offer.model_copy(update={"device": offer.device.model_copy(update={"index": 0})})
-        yield Bench(offer, child, TimingLock(f"cuda-{card}" if card else "cpu"))
+        yield Bench(offer, child, lock)
 
 
 def _parse_device(device: str | None) -> tuple[DeviceKind | None, int | None]:
@@ -68,20 +72,31 @@ def _parse_device(device: str | None) -> tuple[DeviceKind | None, int | None]:
 
 
 def _choose(
-    offers: list[DeviceOffer], kind: DeviceKind | None, index: int | None, backends: Sequence[str]
+    offers: list[DeviceOffer], kind: DeviceKind | None, index: int | None, backends: Sequence[str], model: str | None
 ) -> DeviceOffer:
     cards = [offer for offer in offers if offer.device.kind == "cuda"]
     if index is None or not cards:
-        return choose_offer(offers, kind, backends)
+        return choose_offer(offers, kind, backends, model)
     if index >= len(cards):
         raise BadInputError(f"--device is cuda:{index}, but the last GPU here is cuda:{len(cards) - 1}")
-    return choose_offer([cards[index]], kind, backends)
+    return choose_offer([cards[index]], kind, backends, model)
+
+
+def _peers(offers: Sequence[DeviceOffer], own: Device) -> list[str]:
+    """The cards over which a sharded plan may run: the worker's own, then those like it."""
+    alike = [offer.device.index for offer in offers if offer.device.fingerprint == own.fingerprint]
+    return [_card_name(index) for index in sorted(alike, key=lambda index: index != own.index) if own.kind == "cuda"]
 
 
 def _card_name(index: int) -> str:
     """The host's name for the card that this process sees at the index."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return visible.split(",")[index].strip() if visible else str(index)
+
+
+def _bus_id(child: Child, index: int) -> str:
+    """Unlike its name, a card's address is the same in every process and container."""
+    return child.call(bus_id, index, timeout=_DISCOVERY_SECONDS)
 
 
 def _discover(child: Child) -> list[DeviceOffer]:

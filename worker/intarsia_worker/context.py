@@ -7,37 +7,38 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from intarsia.jobs import Measurement, Progress
+from intarsia.jobs import Measurement, Outcome, Progress
 from intarsia.tuning.contract import JobFiles, Json
 from intarsia_store.errors import StoreUnavailableError
-from intarsia_store.store import Store
 from intarsia_store.tasks import Claim, LeaseLost
-from intarsia_worker.bench import Bench
+from intarsia_worker.interruptions import HandBack, WorkerFault
+from intarsia_worker.seat import Seat
 
 T = TypeVar("T")
 
 _LEASE_CHECK_SECONDS = 0.5
-
-
-class WorkerStopping(BaseException):
-    """Like KeyboardInterrupt, this must pass through whatever a task catches."""
+_DRAIN_SECONDS = 10
 
 
 class TaskContext:
-    def __init__(self, store: Store, bench: Bench, claim: Claim, files: JobFiles, stopping: Callable[[], bool]) -> None:
+    def __init__(self, seat: Seat, claim: Claim, files: JobFiles) -> None:
         self.job_id = claim.job_id
         self.graph_id = claim.graph_id
         self.options = claim.options
-        self.device = bench.offer.device
+        self.device = seat.bench.offer.device
         self.files = files
         self.state = claim.checkpoint
         self.measuring_seconds = claim.measuring_seconds
-        self._store = store
-        self._bench = bench
+        self._seat = seat
+        self._store = seat.store
+        self._patiently = seat.patiently
         self._claim = claim
-        self._stopping = stopping
-        self._started = self._lease_checked = time.monotonic()
+        self._since_ms = claim.job_started_ms if claim.options.fresh else 0
+        self._started = self._lease_checked = self._last_at_work = time.monotonic()
         self._waited = 0.0
+        self._key_in_hand: str | None = None  # reserved, and not yet recorded
+        self._has_measured = False
+        self._lease_lost = False
 
     @property
     def working_seconds(self) -> float:
@@ -45,34 +46,61 @@ class TaskContext:
         return time.monotonic() - self._started - self._waited
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
-        asked = time.monotonic()
-        with self._bench.lock.held(self._check_still_wanted):
+        bench, asked = self._seat.bench, time.monotonic()
+        with bench.lock.held(self._check_still_wanted):
             self._waited += time.monotonic() - asked
-            return self._bench.child.call(function, *arguments, timeout=timeout, check=self._check_still_wanted)
+            return bench.child.call(function, *arguments, timeout=timeout, check=self._check_still_wanted)
 
     def costs(self, keys: Sequence[str]) -> dict[str, list[Measurement]]:
-        return self._store.costs.for_graph(keys, self._claim.graph_id)
+        return self._patiently(self._store.costs.for_graph, keys, self.graph_id, since_ms=self._since_ms)
+
+    def reserve(self, key: str) -> None:
+        seat = self._seat
+        self._key_in_hand = None
+        self._check_still_wanted()
+        if self._has_measured and self._patiently(
+            self._store.tasks.outranked, self._claim, seat.pool, seat.bench.offer
+        ):
+            raise HandBack("a shorter job goes first")
+        if not self._patiently(seat.reservations.reserve, key):
+            raise HandBack("another worker is measuring one of its keys", awaited_key=key)
+        self._key_in_hand = key
 
     def record(self, measurements: Sequence[Measurement]) -> None:
+        failed = any(each.outcome not in (Outcome.OK, Outcome.UNSUPPORTED) for each in measurements)
+        if failed and (fault := self._seat.find_fault()):
+            raise WorkerFault(fault)
         # No lease is needed: a measurement is true even if its job has just been cancelled.
-        self._store.costs.record(measurements, self.job_id, self._claim.graph_id)
+        self._patiently(self._store.costs.record, measurements, self.job_id, self.graph_id, since_ms=self._since_ms)
+        self._has_measured |= self._key_in_hand is not None
+        self._key_in_hand = None
 
     def measured_keys(self) -> set[str]:
-        return self._store.costs.keys_recorded_by(self.job_id)
+        return self._patiently(self._store.costs.keys_recorded_by, self.job_id)
 
     def verdict(self, key: str) -> Json | None:
-        return self._store.verdicts.get(key)
+        if self.options.fresh:
+            # It rests on the costs that this job replaces, so it must go even if the job stores no other.
+            self._patiently(self._store.verdicts.forget, key)
+            return None
+        return self._patiently(self._store.verdicts.get, key)
 
     def report(self, progress: Progress) -> None:
         # Raising here could lose a measurement that the task is about to record. Its next call will stop it.
-        with suppress(LeaseLost):
+        with suppress(LeaseLost, StoreUnavailableError):
             self._store.tasks.report(self._claim, progress)
 
     def _check_still_wanted(self) -> None:
-        if self._stopping():
-            raise WorkerStopping
-        if time.monotonic() - self._lease_checked >= _LEASE_CHECK_SECONDS:
+        now, key = time.monotonic(), self._key_in_hand
+        if not self._seat.stopping():
+            self._last_at_work = now
+        elif key is None or now - self._last_at_work > _DRAIN_SECONDS:
+            self._patiently.check()
+        if self._lease_lost and key is None:
+            raise LeaseLost
+        if now - self._lease_checked >= _LEASE_CHECK_SECONDS:
             with suppress(StoreUnavailableError):  # it may be back by the time there is something to store
-                if not self._store.tasks.holds(self._claim):
+                self._lease_lost = not self._store.tasks.holds(self._claim)
+                if self._lease_lost and not (key and self._seat.reservations.awaited(key)):
                     raise LeaseLost
             self._lease_checked = time.monotonic()

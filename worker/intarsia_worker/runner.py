@@ -1,19 +1,21 @@
-"""Claims a task, runs it and stores what came of it."""
+"""Claims tasks, runs them and stores what came of them."""
 
 from __future__ import annotations
 
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.tuning.contract import Advance, Finish, JobContext, Json, TaskKind
-from intarsia_store.errors import StoreUnavailableError
-from intarsia_store.routing import choose_offer
-from intarsia_store.store import Store
+from intarsia_store.lease import lease_ms
+from intarsia_store.routing import SHARED_POOL
 from intarsia_store.tasks import Claim, LeaseLost
-from intarsia_worker.bench import Bench
-from intarsia_worker.context import TaskContext, WorkerStopping
+from intarsia_worker.context import TaskContext
+from intarsia_worker.interruptions import HandBack, WorkerFault
+from intarsia_worker.logs import log_fields
+from intarsia_worker.seat import Seat
 from intarsia_worker.workspace import Workspace
 
 TaskFunction = Callable[[TaskKind, Json, JobContext], Advance | Finish | None]
@@ -24,92 +26,127 @@ _log = logging.getLogger(__name__)
 
 
 class TaskRunner:
-    """`run` is for the main thread. `renew_lease` and `forget_ended_jobs` may be called from another meanwhile."""
+    """`work` is for the main thread, and `heartbeat` may be called from another meanwhile."""
 
-    def __init__(
-        self,
-        worker_id: str,
-        store: Store,
-        bench: Bench,
-        workspace: Workspace,
-        run_task: TaskFunction,
-        stopping: Callable[[], bool],
-    ) -> None:
-        self._worker_id = worker_id
-        self._store = store
-        self._bench = bench
+    def __init__(self, seat: Seat, workspace: Workspace, run_task: TaskFunction) -> None:
+        self._seat = seat
+        self._tasks = seat.store.tasks
+        self._patiently = seat.patiently
         self._workspace = workspace
         self._run_task = run_task
-        self._stopping = stopping
         self._busy = threading.Lock()
         self._claim: Claim | None = None
+        self._fault: str | None = None
 
-    def run(self, task_id: int) -> None:
-        try:
-            with self._busy:
-                self._claim_and_run(task_id)
-            self.forget_ended_jobs()
-        except StoreUnavailableError as error:
-            _log.warning("task %d is left for the sweep: %s", task_id, error)
+    def work(self) -> None:
+        """Until nothing is waiting that this worker can do."""
+        seat = self._seat
+        with suppress(HandBack):  # it is stopping, and the sweep finds whatever it could not hand back
+            while not seat.stopping():
+                with self._busy:
+                    claim = self._patiently(self._tasks.claim, seat.worker_id, seat.pool, seat.bench.offer)
+                    if claim is None:
+                        return
+                    with log_fields(job_id=claim.job_id, task_id=claim.task_id, worker_id=seat.worker_id):
+                        self._hold(claim)
+                    if self._fault:
+                        self._stay_out_of_service()
+                self._patiently(self._forget_ended_jobs)
 
-    def renew_lease(self) -> None:
+    def heartbeat(self) -> None:
         if (claim := self._claim) is not None:
-            self._store.tasks.renew(claim)
+            self._tasks.renew(claim)
+            self._seat.reservations.renew()
+        self._announce()
+        self._forget_ended_jobs()
 
-    def forget_ended_jobs(self) -> None:
+    def _announce(self) -> None:
+        seat = self._seat
+        seat.store.workers.announce(seat.worker_id, seat.pool, seat.bench.offer, self._fault)
+
+    def _hold(self, claim: Claim) -> None:
+        self._claim = claim
+        _log.info("starting a %s task, attempt %d", claim.kind, claim.attempt)
+        try:
+            self._settle(claim)
+        except LeaseLost:
+            _log.info("the task was cancelled or has gone to another worker")
+        finally:
+            self._claim = None
+        if claim.kind == "measure":
+            self._patiently(self._seat.reservations.release)
+
+    def _settle(self, claim: Claim) -> None:
+        try:
+            self._attempt(claim)
+        except HandBack as interruption:
+            self._hand_back(claim, interruption)
+        except WorkerFault as fault:
+            if self._seat.pool == SHARED_POOL:
+                self._fault = str(fault)
+                self._hand_back(claim, HandBack("the worker is unfit"))
+            else:  # no other worker will come, and a command must not wait for ever
+                self._fail(claim, f"the worker cannot measure, because {fault}; what it has measured is kept")
+
+    def _attempt(self, claim: Claim) -> None:
+        try:
+            self._execute(claim)
+        except BadInputError as error:
+            self._fail(claim, str(error), bad_input=True)
+        except (IntarsiaError, OSError) as error:
+            if fault := self._seat.find_fault():
+                raise WorkerFault(fault) from error
+            self._fail(claim, str(error))
+        except Exception as error:
+            _log.exception("the task met an internal error")
+            self._fail(claim, f"internal error ({type(error).__name__}: {error}); the worker's log has the details")
+
+    def _execute(self, claim: Claim) -> None:
+        context = TaskContext(self._seat, claim, self._patiently(self._workspace.files, claim))
+        try:
+            outcome = self._run_task(claim.kind, claim.payload, context)
+        except HandBack as interruption:
+            self._hand_back(claim, interruption, context.working_seconds if claim.kind == "measure" else 0)
+            return
+        match outcome:
+            case Advance():
+                self._patiently(self._tasks.advance, claim, outcome)
+            case Finish():
+                add = self._seat.store.blobs.add
+                plan, explanation = (self._patiently(add, file) for file in (outcome.plan, outcome.explanation))
+                self._patiently(self._tasks.succeed, claim, outcome, plan, explanation)
+                _log.info("the job succeeded")
+            case None if claim.kind == "measure":
+                self._patiently(self._tasks.finish_batch, claim, context.working_seconds)
+            case _:
+                raise TypeError(f"a {claim.kind} task returned {outcome!r}")
+
+    def _hand_back(self, claim: Claim, interruption: HandBack, measuring_seconds: float = 0) -> None:
+        _log.info("handing the task back, since %s", interruption)
+        self._patiently(self._tasks.release, claim, measuring_seconds, interruption.awaited_key)
+
+    def _fail(self, claim: Claim, error: str, *, bad_input: bool = False) -> None:
+        _log.info("the job failed: %s", error)
+        self._patiently(self._tasks.fail, claim, error, bad_input=bad_input)
+
+    def _stay_out_of_service(self) -> None:
+        _log.error("this worker is out of service, because %s", self._fault)
+        while self._fault:
+            self._patiently(self._announce)
+            self._patiently.sleep(lease_ms() / 1000)
+            self._fault = self._seat.find_fault()
+        self._patiently(self._announce)
+        _log.info("this worker passed its check, and is back in service")
+
+    def _forget_ended_jobs(self) -> None:
         """Remove their files, and end the child if it holds much. A small one saves the next job its start."""
         if not self._busy.acquire(blocking=False):
             return
         try:
-            if known := self._workspace.job_ids:
-                for job_id in known - self._store.jobs.unfinished(known):
-                    if self._bench.offer.device.kind != "cpu" or self._bench.child.resident_bytes > _SMALL_CHILD_BYTES:
-                        self._bench.child.close()
-                    self._workspace.remove(job_id)
+            bench, known = self._seat.bench, self._workspace.job_ids
+            for job_id in known and known - self._seat.store.jobs.unfinished(known):
+                if bench.offer.device.kind != "cpu" or bench.child.resident_bytes > _SMALL_CHILD_BYTES:
+                    bench.child.close()
+                self._workspace.remove(job_id)
         finally:
             self._busy.release()
-
-    def _claim_and_run(self, task_id: int) -> None:
-        claim = self._claim = self._store.tasks.claim(task_id, self._worker_id, self._bench.offer.device)
-        if claim is None:
-            return
-        try:
-            self._settle(claim)
-        except LeaseLost:
-            _log.info("job %s: its %s task was cancelled or has gone to another worker", claim.job_id, claim.kind)
-        finally:
-            self._claim = None
-
-    def _settle(self, claim: Claim) -> None:
-        tasks = self._store.tasks
-        try:
-            self._execute(claim)
-        except WorkerStopping:
-            tasks.release(claim)
-        except StoreUnavailableError:
-            raise
-        except (IntarsiaError, OSError) as error:
-            _log.info("job %s failed: %s", claim.job_id, error)
-            tasks.fail(claim, str(error), bad_input=isinstance(error, BadInputError))
-        except Exception as error:
-            _log.exception("job %s failed in its %s task", claim.job_id, claim.kind)
-            message = f"internal error ({type(error).__name__}: {error}); the worker's log has the details"
-            tasks.fail(claim, message, bad_input=False)
-
-    def _execute(self, claim: Claim) -> None:
-        if self._stopping():
-            raise WorkerStopping
-        _log.info("job %s: %s task %d, attempt %d", claim.job_id, claim.kind, claim.task_id, claim.attempt)
-        # The service cannot check this for a job that it accepts while no worker is up.
-        choose_offer([self._bench.offer], claim.options.device, claim.options.backends)
-        context = TaskContext(self._store, self._bench, claim, self._workspace.files(claim), self._stopping)
-        match self._run_task(claim.kind, claim.payload, context):
-            case Advance() as advance:
-                self._store.tasks.advance(claim, advance)
-            case Finish() as finish:
-                self._store.tasks.succeed(claim, finish, *map(self._store.blobs.add, (finish.plan, finish.explanation)))
-                _log.info("job %s succeeded", claim.job_id)
-            case None if claim.kind == "measure":
-                self._store.tasks.finish_batch(claim, context.working_seconds)
-            case other:
-                raise TypeError(f"a {claim.kind} task returned {other!r}")

@@ -14,17 +14,17 @@ from celery.worker import state
 from intarsia.errors import IntarsiaError
 from intarsia_store.broker import TASK_NAME
 from intarsia_store.errors import StoreUnavailableError
+from intarsia_store.lease import heartbeat_seconds
 from intarsia_store.periodic import periodically
-from intarsia_store.routing import SHARED_POOL, queues_served
+from intarsia_store.reservations import Reservations
+from intarsia_store.routing import SHARED_POOL, profile_of, queue_name
 from intarsia_store.scratch import scratch_folder
 from intarsia_store.settings import Settings
 from intarsia_store.store import Store, open_store
-from intarsia_store.tasks import LEASE_MS
 from intarsia_worker.bench import open_bench
 from intarsia_worker.runner import TaskFunction, TaskRunner
+from intarsia_worker.seat import Seat
 from intarsia_worker.workspace import Workspace
-
-_HEARTBEAT_SECONDS = LEASE_MS / 1000 / 4
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +34,7 @@ class WorkerSpec:
     device: str | None = None  # "cpu", "cuda" or "cuda:INDEX"; by default, a GPU if there is one
     backends: Sequence[str] = ()  # which the device must be able to run
     pool: str = SHARED_POOL
+    device_model: str | None = None
 
 
 def run_worker(
@@ -44,35 +45,39 @@ def run_worker(
     with ExitStack() as stack:
         store = stack.enter_context(open_store(settings))
         scratch = stack.enter_context(scratch_folder(settings.home))
-        bench = stack.enter_context(open_bench(spec.device, spec.backends, scratch))
-        runner = TaskRunner(worker_id, store, bench, Workspace(store, scratch), run_task, _stop_requested)
-        queues = queues_served(spec.pool, bench.offer.device)
+        workspace = Workspace(store, scratch)
+        bench = stack.enter_context(open_bench(spec.device, spec.backends, scratch, spec.device_model))
+        seat = Seat(worker_id, spec.pool, store, bench, Reservations(store.database, worker_id), _stop_requested)
+        runner = TaskRunner(seat, workspace, run_task)
+        queue = queue_name(spec.pool, profile_of(bench.offer))
 
         def heartbeat() -> None:
-            runner.renew_lease()
-            store.workers.announce(worker_id, spec.pool, bench.offer)
-            runner.forget_ended_jobs()
+            (scratch / "heartbeat").touch()  # for a container's probe
+            runner.heartbeat()
 
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, _request_stop)
         heartbeat()
-        stack.callback(_leave, store, worker_id, [] if spec.pool == SHARED_POOL else queues)
-        stack.enter_context(periodically(heartbeat, _HEARTBEAT_SECONDS))
+        stack.callback(_leave, store, worker_id, [] if spec.pool == SHARED_POOL else [queue])
+        stack.enter_context(periodically(heartbeat, heartbeat_seconds()))
         _log.info("worker %s is ready on %s (%s)", worker_id, bench.offer.device.model, bench.offer.device.kind)
         on_ready(worker_id)
-        _consume(store, queues, runner)
+        runner.work()  # no message announces what was queued before this worker came
+        if not _stop_requested():
+            _consume(store, queue, runner)
 
 
-def _consume(store: Store, queues: list[str], runner: TaskRunner) -> None:
+def _consume(store: Store, queue: str, runner: TaskRunner) -> None:
     def run(task_id: int) -> None:
-        runner.run(task_id)
+        _log.debug("woken for task %d", task_id)
+        runner.work()
 
     app = store.broker.app
     app.set_current()  # where the pool looks tasks up
     app.task(run, name=TASK_NAME, shared=False)
     # Not `app.Worker`, which takes over logging and signals, and re-executes the process on SIGHUP.
     app.WorkController(
-        queues=queues,
+        queues=[queue],
         pool_cls="solo",
         concurrency=1,
         without_mingle=True,

@@ -5,31 +5,46 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
+from intarsia.api.graphs import Graph
 from intarsia.tuning.contract import JobFiles
 from intarsia_store.store import Store
 from intarsia_store.tasks import Claim
+from intarsia_worker.disk_cache import cache_limits, folder_bytes, trim_folder
 
 
 class Workspace:
     def __init__(self, store: Store, root: Path) -> None:
         self._store = store
         self._root = root
-        self._files: dict[str, JobFiles] = {}
+        self._kernel_limit, self._job_limit = cache_limits()
+        self._files: dict[str, JobFiles] = {}  # the last used comes last
         self.job_ids: set[str] = set()  # with those whose copying failed part-way
 
     def files(self, claim: Claim) -> JobFiles:
-        if claim.job_id not in self._files:
-            self.job_ids.add(claim.job_id)
-            self._files[claim.job_id] = self._copy(claim, self._root / claim.job_id)
-        return self._files[claim.job_id]
+        self.job_ids.add(claim.job_id)
+        files = self._files.pop(claim.job_id, None)
+        if files is None:
+            graph = self._store.graphs.get(claim.graph_id)
+            self._make_room(graph.size)
+            files = self._copy(claim, graph, self._root / claim.job_id)
+        self._files[claim.job_id] = files
+        return files
 
     def remove(self, job_id: str) -> None:
         self.job_ids.discard(job_id)
         self._files.pop(job_id, None)
         shutil.rmtree(self._root / job_id, ignore_errors=True)
 
-    def _copy(self, claim: Claim, folder: Path) -> JobFiles:
-        graph = self._store.graphs.get(claim.graph_id)
+    def _make_room(self, incoming_bytes: int) -> None:
+        """The job in hand may pass the limit alone. One that is dropped here is copied again at its next task."""
+        trim_folder(self._store.settings.home / "cache", self._kernel_limit)
+        kept = incoming_bytes
+        for job_id in reversed(list(self._files)):
+            kept += folder_bytes(self._root / job_id)
+            if kept > self._job_limit:
+                self.remove(job_id)
+
+    def _copy(self, claim: Claim, graph: Graph, folder: Path) -> JobFiles:
         # No weight file can take this name, since a model cannot contain its own digest.
         model = folder / "model" / f"{graph.model}.onnx"
         # The service has checked that every location stays inside the model's folder.

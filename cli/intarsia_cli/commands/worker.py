@@ -12,7 +12,10 @@ from intarsia_cli.signals import Interrupted, interruptible
 
 def worker(
     device: Annotated[
-        str | None, typer.Option(metavar="cpu|cuda|cuda:INDEX", help="Default: the first GPU, or else the CPU.")
+        str | None, typer.Option(metavar="cpu|cuda|cuda:INDEX", help="Default: a GPU, or else the CPU.")
+    ] = None,
+    device_model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Part of the device's model name, among mixed cards.")
     ] = None,
 ) -> None:
     """Run one worker for one device, until Ctrl-C or SIGTERM."""
@@ -23,4 +26,4 @@ def worker(
 
     log_to_stderr()
     with suppress(Interrupted), interruptible():
-        run_worker(Settings.from_environment(), WorkerSpec(device), run_task)
+        run_worker(Settings.from_environment(), WorkerSpec(device, device_model=device_model), run_task)

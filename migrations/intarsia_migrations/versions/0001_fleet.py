@@ -38,7 +38,9 @@ def upgrade() -> None:
         sa.Column("host", sa.Text, nullable=False),
         sa.Column("pid", sa.Integer, nullable=False),
         sa.Column("device_fingerprint", sa.Text, nullable=False),
+        sa.Column("profile", sa.Text, nullable=False),
         sa.Column("offer", sa.Text, nullable=False),
+        sa.Column("fault", sa.Text),
         sa.Column("retired", sa.Boolean, nullable=False),
         sa.Column("started_ms", sa.BigInteger, nullable=False),
         sa.Column("seen_ms", sa.BigInteger, nullable=False),
@@ -55,15 +57,22 @@ def upgrade() -> None:
         sa.Column("options", sa.Text, nullable=False),
         sa.Column("state", sa.Text, nullable=False),
         sa.Column("pool", sa.Text, nullable=False),
+        sa.Column("needs", sa.Text, nullable=False),
         sa.Column("device_kind", sa.Text),
+        sa.Column("device_model", sa.Text),
         sa.Column("device_fingerprint", sa.Text),
+        sa.Column("profile", sa.Text),
         sa.Column("checkpoint", sa.Text),
         sa.Column("next_task", sa.Text),
         sa.Column("measuring_ns", sa.BigInteger, nullable=False),
+        sa.Column("worked_ns", sa.BigInteger, nullable=False),
         sa.Column("progress", sa.Text),
         sa.Column("result", sa.Text),
         sa.Column("latency_ns", sa.BigInteger),
         sa.Column("speedup", sa.Double),
+        sa.Column("measured", sa.Integer),
+        sa.Column("cached", sa.Integer),
+        sa.Column("setup", sa.Text),
         sa.Column("plan", sa.Text),
         sa.Column("explanation", sa.Text),
         sa.Column("error", sa.Text),
@@ -90,12 +99,22 @@ def upgrade() -> None:
         sa.Column("losses", sa.Integer, nullable=False),
         sa.Column("resends", sa.Integer, nullable=False),
         sa.Column("worker_id", sa.Text),
+        sa.Column("awaited_key", sa.Text),
+        sa.Column("queued_ms", sa.BigInteger, nullable=False),
         sa.Column("due_ms", sa.BigInteger, nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_tasks"),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_tasks_job_id", ondelete="CASCADE"),
     )
     op.create_index("ix_tasks_job_id_state", "tasks", ["job_id", "state"])
     op.create_index("ix_tasks_state_due_ms", "tasks", ["state", "due_ms"])
+
+    op.create_table(
+        "reservations",
+        sa.Column("key", sa.Text, nullable=False),
+        sa.Column("worker_id", sa.Text, nullable=False),
+        sa.Column("due_ms", sa.BigInteger, nullable=False),
+        sa.PrimaryKeyConstraint("key", name="pk_reservations"),
+    )
 
     op.create_table(
         "job_events",

@@ -20,7 +20,7 @@ from intarsia_service.access import Router, needs
 from intarsia_service.bodies import RAW_BYTES
 from intarsia_service.state import Service
 from intarsia_service.submission import submit
-from intarsia_store.jobs import JobQuery
+from intarsia_store.job_search import JobQuery
 
 router = Router(prefix="/v1/jobs", tags=["jobs"])
 

@@ -35,7 +35,9 @@ workers = Table(
     Column("host", AnyText, nullable=False),
     Column("pid", Integer, nullable=False),
     Column("device_fingerprint", AnyText, ForeignKey("devices.fingerprint"), nullable=False),
+    Column("profile", AnyText, nullable=False),
     Column("offer", JsonText, nullable=False),
+    Column("fault", AnyText),  # why it is out of service
     Column("retired", Boolean, nullable=False),
     Column("started_ms", BigInteger, nullable=False),
     Column("seen_ms", BigInteger, nullable=False),
@@ -51,15 +53,22 @@ jobs = Table(
     Column("options", JsonText, nullable=False),
     Column("state", AnyText, nullable=False),
     Column("pool", AnyText, nullable=False),
+    Column("needs", JsonText, nullable=False),  # those of the options that bear on the choice of a worker
     Column("device_kind", AnyText),
+    Column("device_model", AnyText),
     Column("device_fingerprint", AnyText),
+    Column("profile", AnyText),  # of the workers that take part
     Column("checkpoint", JsonText),  # what the last stage left for the next
     Column("next_task", AnyText),  # the kind to queue when the measure tasks have all ended
     Column("measuring_ns", BigInteger, nullable=False),
+    Column("worked_ns", BigInteger, nullable=False),  # the duration of all its tasks
     Column("progress", JsonText),
     Column("result", JsonText),
-    Column("latency_ns", BigInteger),  # this and the next repeat the result, so that lists need not read it
+    Column("latency_ns", BigInteger),  # this and the next four repeat the result, so that lists need not read it
     Column("speedup", Double),
+    Column("measured", Integer),
+    Column("cached", Integer),
+    Column("setup", JsonText),
     Column("plan", AnyText),
     Column("explanation", AnyText),
     Column("error", AnyText),
@@ -83,9 +92,19 @@ tasks = Table(
     Column("losses", Integer, nullable=False),  # claims whose lease ran out
     Column("resends", Integer, nullable=False),
     Column("worker_id", AnyText),
+    Column("awaited_key", AnyText),  # it is not ready while this is reserved
+    Column("queued_ms", BigInteger, nullable=False),
     Column("due_ms", BigInteger, nullable=False),  # running: the end of the lease; queued: when to publish again
     Index(None, "job_id", "state"),
     Index(None, "state", "due_ms"),
+)
+
+reservations = Table(
+    "reservations",
+    metadata,
+    Column("key", AnyText, primary_key=True),
+    Column("worker_id", AnyText, nullable=False),
+    Column("due_ms", BigInteger, nullable=False),
 )
 
 job_events = Table(

@@ -1,0 +1,53 @@
+"""One contract, for a folder and for a bucket."""
+
+import hashlib
+import random
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from intarsia_store.blobs import Blobs
+from intarsia_store.errors import NotFoundError, StoreUnavailableError
+from tests.store.s3 import S3
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with S3().running() as server, pytest.MonkeyPatch.context() as patch:
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture(params=["file", "s3"])
+def blobs(request, tmp_path):
+    return Blobs(request.getfixturevalue("s3").new_bucket() if request.param == "s3" else (tmp_path / "blobs").as_uri())
+
+
+@pytest.mark.parametrize("size", [0, 12_000_000])  # the larger goes in parts
+def test_a_blob_comes_back_under_its_digest(blobs, tmp_path, size):
+    content = random.Random(0).randbytes(size)
+    (tmp_path / "in").write_bytes(content)
+    digest = blobs.add(tmp_path / "in")
+    blobs.copy_to(digest, tmp_path / "out")
+    assert (digest, blobs.size(digest)) == (hashlib.sha256(content).hexdigest(), size)
+    assert (tmp_path / "out").read_bytes() == content
+    assert blobs.read(digest, size // 2, size // 4) == content[size // 2 :][: size // 4]
+
+
+def test_a_blob_is_listed_and_dated_until_it_is_deleted(blobs, tmp_path):
+    (tmp_path / "in").write_bytes(b"bytes")
+    digest, now, hour = blobs.add(tmp_path / "in"), datetime.now(UTC), timedelta(hours=1)
+    assert blobs.sizes() == {digest: 5}
+    assert [blobs.uploaded_since(digest, moment) for moment in (now - hour, now + hour)] == [True, False]
+    blobs.delete(digest)
+    blobs.delete(digest)
+    assert (blobs.sizes(), blobs.exists(digest), blobs.uploaded_since(digest, now - hour)) == ({}, False, False)
+    with pytest.raises(NotFoundError):
+        list(blobs.chunks(digest))
+
+
+def test_a_missing_bucket_is_the_stores_fault_and_not_the_blobs(s3, tmp_path):
+    (tmp_path / "in").write_bytes(b"bytes")
+    with pytest.raises(StoreUnavailableError, match="INTARSIA_BLOB_URL"):
+        Blobs("s3://absent/prefix").add(tmp_path / "in")
