@@ -34,6 +34,7 @@ from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 
 BATCH = 1000
+ROUND_SECONDS = 2
 HOT_KEYS = 50_000
 COLD_KEYS = 1_000_000
 EMPTY, ONE, CACHED, UNCACHED = "Empty route", "One key, cached", "1,000 keys, cached", "1,000 keys, not cached"
@@ -53,7 +54,7 @@ end
 """
 
 
-def load(url: str, bodies: Path | None = None, seconds: int = 2) -> tuple[float, float]:
+def load(url: str, bodies: Path | None = None, seconds: int = ROUND_SECONDS) -> tuple[float, float]:
     """Requests a second, and the 99th percentile in milliseconds, over 8 connections."""
     command = ["wrk", "-t1", "-c8", f"-d{seconds}s", "--latency"]
     if bodies is None:
@@ -115,8 +116,8 @@ def measure(settings: Settings, count: int, rounds: int, solve: bool) -> dict[st
                 with store.database.write() as connection:
                     restamp_all(connection)
                 time.sleep(STALE_SECONDS)
-                samples[UNCACHED].append(load(url, cold, 1))
-                if samples[UNCACHED][-1][0] * BATCH > len(keys):
+                samples[UNCACHED].append(load(url, cold))
+                if samples[UNCACHED][-1][0] * ROUND_SECONDS * BATCH > len(keys):
                     print("Too few costs: some uncached keys were asked for twice.")
                 warm(http, hot)
                 warm(http, hot)  # a full group is emptied, which may have dropped some
@@ -140,12 +141,12 @@ def empty_store(servers: bool) -> Iterator[Settings]:
         settings = Settings.embedded(Path(stack.enter_context(tempfile.TemporaryDirectory())))
         if servers:
             sys.path.append(str(Path(__file__).parents[1]))
-            from tests.store.servers import Postgres, Redis
+            from tests.store import servers as throwaway
 
-            redis = Redis(settings.home)
+            redis = throwaway.Redis(settings.home)
             redis.start()
             stack.callback(redis.stop)
-            database_url = stack.enter_context(Postgres().running()).new_database()
+            database_url = stack.enter_context(throwaway.Postgres().running()).new_database()
             settings = replace(settings, database_url=database_url, broker_url=redis.url)
         yield settings
 

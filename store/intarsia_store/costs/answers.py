@@ -23,8 +23,7 @@ _ANSWER = """coalesce((
 ), 'null')"""
 _SQLITE = text(f"SELECT group_concat({_ANSWER}, '|') FROM json_each(:keys) AS wanted")
 _POSTGRESQL = text(
-    f"SELECT string_agg({_ANSWER}, '|' ORDER BY place) "
-    "FROM json_array_elements_text(CAST(:keys AS JSON)) WITH ORDINALITY AS wanted (value, place)"
+    f"SELECT array_to_string(ARRAY(SELECT {_ANSWER} FROM json_array_elements_text(CAST(:keys AS JSON)) AS wanted), '|')"
 )
 
 

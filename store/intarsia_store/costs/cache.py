@@ -24,10 +24,11 @@ from intarsia_store.database import Database
 from intarsia_store.tables.records import cost_stamps
 
 _KEYS_PER_GROUP = 128  # half a million in all, in about 130 MB
-_REDIS_LIFETIME_SECONDS = 300
+_REDIS_BATCH = 250  # Redis spares a transaction, but costs this process more for each key than SQL does
+_REDIS_PERIOD_SECONDS = 300
+_REDIS_ANSWERS = 250_000  # about 50 MB
 _REDIS_TIMEOUT_SECONDS = 0.25
 _REDIS_RETRY_SECONDS = 5
-_SET_ALL = f"for i = 1, #KEYS do redis.call('SET', KEYS[i], ARGV[i], 'EX', {_REDIS_LIFETIME_SECONDS}) end"
 
 _log = logging.getLogger(__name__)
 
@@ -35,10 +36,10 @@ _log = logging.getLogger(__name__)
 class _Group:
     """Replaced whole when its stamp changes, so a reader that was overtaken fills one that nobody sees."""
 
-    __slots__ = ("answers", "namespace")
+    __slots__ = ("answers", "stamp")
 
     def __init__(self, stamp: str) -> None:
-        self.namespace = f"intarsia:cost:1:{stamp}:"
+        self.stamp = stamp
         self.answers: dict[str, bytes] = {}
 
 
@@ -64,27 +65,20 @@ class CostCache:
     def look_up(self, keys: Sequence[str]) -> list[bytes]:
         """Each key's `FoundCost` as JSON, or `null`."""
         self._catch_up(STALE_SECONDS)
+        # A key with no group may have had its first cost since the last check, so it is read but not kept.
         known, unstamped = self._groups, _Group("")
         groups = [known.get(key[:PREFIX_LENGTH], unstamped) for key in keys]
-        answers = [group.answers.get(key, MISS) for key, group in zip(keys, groups, strict=True)]
-        unread = missing = [place for place, answer in enumerate(answers) if answer is MISS]
-        if self._shared:
-            names = {place: groups[place].namespace + keys[place] for place in missing}
-            for place, shared in zip(missing, self._shared.get(list(names.values())), strict=True):
-                answers[place] = shared or MISS
-            unread = [place for place in missing if answers[place] is MISS]
-        for place, answer in zip(unread, read_answers(self._database, [keys[at] for at in unread]), strict=True):
+        answers = [group.answers.get(key) for key, group in zip(keys, groups, strict=True)]
+        missing = [place for place, answer in enumerate(answers) if answer is None]
+        fetched = self._fetch([keys[place] for place in missing], [groups[place] for place in missing])
+        for place, answer in zip(missing, fetched, strict=True):
             answers[place] = answer
-        if self._shared:
-            keep = [place for place in unread if answers[place] != MISS and groups[place] is not unstamped]
-            self._shared.set([names[place] for place in keep], [answers[place] for place in keep])
-        for place in missing:
-            if answers[place] != MISS:
+            if answer != MISS:
                 kept = groups[place].answers
                 if len(kept) >= _KEYS_PER_GROUP:
                     kept.clear()
-                kept[keys[place]] = answers[place]
-        return answers
+                kept[keys[place]] = answer
+        return cast("list[bytes]", answers)
 
     def refresh(self) -> None:
         """Take in every change that has been committed, so that a writer reads its own."""
@@ -93,6 +87,20 @@ class CostCache:
     def close(self) -> None:
         if self._shared:
             self._shared.close()
+
+    def _fetch(self, keys: Sequence[str], groups: Sequence[_Group]) -> list[bytes]:
+        if self._shared is None or len(keys) > _REDIS_BATCH:
+            return read_answers(self._database, keys)
+        names = [(group.stamp + key).encode() for key, group in zip(keys, groups, strict=True)]
+        answers = self._shared.get(names)
+        unread = [place for place, answer in enumerate(answers) if answer is None]
+        found: list[bytes] = []
+        for place, answer in zip(unread, read_answers(self._database, [keys[place] for place in unread]), strict=True):
+            answers[place] = answer
+            if answer != MISS and groups[place].stamp:
+                found += names[place], answer
+        self._shared.put(found)
+        return cast("list[bytes]", answers)
 
     def _catch_up(self, max_age: float) -> None:
         with self._checking:
@@ -107,7 +115,10 @@ class CostCache:
 
 
 class _SharedCache:
-    """After a failure Redis is left alone for a while, so that look-ups do not each wait for it."""
+    """A hash for each period, which is cheaper than an expiry for each key, and easily capped.
+
+    After a failure Redis is left alone for a while, so that look-ups do not each wait for it.
+    """
 
     def __init__(self, url: str) -> None:
         self._redis = Redis.from_url(
@@ -117,17 +128,21 @@ class _SharedCache:
             retry=Retry(NoBackoff(), 0),
         )
         self._retry_at = -math.inf
+        self._full = ""
 
-    def get(self, names: Sequence[str]) -> Sequence[bytes | None]:
+    def get(self, names: Sequence[bytes]) -> list[bytes | None]:
         if names and time.monotonic() > self._retry_at:
             with self._tolerating_failure():
-                return cast("list[bytes | None]", self._redis.mget(names))
+                return cast("list[bytes | None]", self._redis.hmget(_current_hash(), list(names)))
         return [None] * len(names)
 
-    def set(self, names: Sequence[str], values: Sequence[bytes]) -> None:
-        if names and time.monotonic() > self._retry_at:
-            with self._tolerating_failure():
-                self._redis.eval(_SET_ALL, len(names), *names, *values)
+    def put(self, names_and_answers: list[bytes]) -> None:
+        name = _current_hash()
+        if names_and_answers and name != self._full and time.monotonic() > self._retry_at:
+            with self._tolerating_failure(), self._redis.pipeline() as commands:
+                commands.hset(name, items=names_and_answers).expire(name, _REDIS_PERIOD_SECONDS).hlen(name)
+                if commands.execute()[-1] >= _REDIS_ANSWERS:
+                    self._full = name
 
     def close(self) -> None:
         self._redis.close()
@@ -139,3 +154,7 @@ class _SharedCache:
         except RedisError as error:
             self._retry_at = time.monotonic() + _REDIS_RETRY_SECONDS
             _log.warning("cannot use Redis as a cache, so look-ups go to the database: %s", error)
+
+
+def _current_hash() -> str:
+    return f"intarsia:costs:1:{time.time() // _REDIS_PERIOD_SECONDS:.0f}"
