@@ -57,11 +57,11 @@ def openvino_runner(model: Path, feeds: dict[str, Any], threads: int, pinned: bo
     return lambda: request.infer(feeds, share_inputs=True)
 
 
-def interleave(runners: dict[str, Runner]) -> dict[str, float]:
+def interleave(runners: dict[str, Runner], rounds: int = ROUNDS) -> dict[str, float]:
     """Median microseconds. Turns are shuffled, and the first run of each only refills the caches."""
     samples: dict[str, list[float]] = {name: [] for name in runners}
     shuffler = random.Random(0)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name in shuffler.sample(list(runners), len(runners)):
             time.sleep(SETTLE_SECONDS)
             runners[name]()

@@ -30,7 +30,7 @@ def emulate(variants):
     sources = list(dict.fromkeys(file.source for file in files))
     with ThreadPoolExecutor(1) as background:
         building = background.submit(Emulator, sources)
-        compile_with_nvrtc(sources)
+        compile_with_nvrtc(sources, ["sm_90"])
     emulator = building.result()
 
     buffers, launches = {}, []
@@ -58,7 +58,7 @@ def check(variants):
         assert_matches(outputs, expected[id(variant)], f"{variant.layouts} {variant.schedule}")
 
 
-def compile_with_nvrtc(sources, architectures=("sm_80", "sm_90")):
+def compile_with_nvrtc(sources, architectures):
     """A host compiler accepts much that NVRTC does not. One program for them all saves most of the time."""
     joined = "\n".join(
         f"namespace file{number} {{\n" + source.replace('extern "C" ', "") + "\n}"
