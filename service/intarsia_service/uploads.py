@@ -16,6 +16,7 @@ from intarsia.api.graphs import Graph, GraphManifest
 from intarsia.api.limits import MAX_MODEL_BYTES
 from intarsia.errors import BadInputError
 from intarsia.graph.outline import write_outline
+from intarsia.stablehlo.files import is_stablehlo
 from intarsia_service.admission import check_outline
 from intarsia_service.state import ServiceState
 from intarsia_store.errors import NotFoundError, StoreUnavailableError
@@ -88,6 +89,10 @@ def blob_size(service: ServiceState, field: str, digest: str) -> int:
 
 
 async def _check_model(service: ServiceState, model: Path, sizes: Mapping[str, int] | None) -> None:
+    if await run_in_threadpool(is_stablehlo, model):
+        if sizes:
+            raise BadInputError("weights: a StableHLO module has no weight files; remove them from the manifest")
+        return  # a worker parses it, so the service needs no JAX
     outline = model.with_name("outline")
     await run_in_threadpool(write_outline, model, outline)
     if outline.stat().st_size <= _SMALL_OUTLINE_BYTES:
