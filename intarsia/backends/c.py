@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-from intarsia.backends.fusion_rule import fusion_rule
+from intarsia.backends.fusion_rule import cpu_fusion_rule
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.devices.cpu import INSTRUCTION_SETS, supports
 from intarsia.devices.cpu_engine import CpuLaunch
@@ -41,7 +41,7 @@ class CBackend:
         return _version()
 
     def rule(self) -> Mapping[str, Any]:
-        return fusion_rule()
+        return cpu_fusion_rule()
 
     def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:
         _program(region, {}, {}, target)

@@ -9,6 +9,7 @@ from intarsia.kernels.lowering import LOWERERS, elementwise, movement, normaliza
 VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice")
 _LIGHT = sorted({*elementwise.LOWERERS, *movement.LOWERERS, "BatchNormalization"})
 _EPILOGUE = sorted({*elementwise.LOWERERS, *VIEWS, "BatchNormalization"} - {"Slice"})  # each reads a result once
+_PROLOGUE = sorted({*elementwise.LOWERERS, "BatchNormalization"})
 _ROW_WISE = sorted({*reductions.LOWERERS, *normalization.LOWERERS} - set(_LIGHT))
 _HEAVY = sorted(set(LOWERERS) - {*_LIGHT, *_ROW_WISE})
 
@@ -36,3 +37,11 @@ def fusion_rule() -> dict[str, Any]:
             {"rule": "grow", "through": _LIGHT + _ROW_WISE, "anchors": [], "feeders": []},
         ],
     }
+
+
+def cpu_fusion_rule() -> dict[str, Any]:
+    """Adds products that read one tensor, and convolutions with the normalisation and activation before them."""
+    products = {"rule": "grow", "through": _EPILOGUE, "anchors": ["Gemm", "MatMul"], "feeders": []}
+    prologues = {"rule": "grow", "through": _EPILOGUE, "anchors": ["Conv"], "feeders": _PROLOGUE}
+    siblings = {"rule": "siblings", "sub": products}
+    return {"rule": "union", "subs": [*fusion_rule()["subs"], prologues, siblings]}

@@ -165,7 +165,7 @@ class Union(_Rule):
 
 
 class Siblings(_Rule):
-    """Joins the sub-rule's candidates that read one and the same tensor, and each give one result of equal type."""
+    """Joins the sub-rule's candidates that read one and the same tensor, and each give one result of equal size."""
 
     rule: Literal["siblings"] = "siblings"
     sub: Rule

@@ -10,13 +10,16 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, reduce
+from operator import or_
 
 from intarsia.backends.registry import FALLBACK, GENERATORS
 from intarsia.errors import BadInputError
 from intarsia.jobs import Outcome
 from intarsia.layout.order import Order
+from intarsia.measure.work import multiplies_of
 from intarsia.rules import bits_of
+from intarsia.rules.dataflow import Dataflow
 from intarsia.search import Cover, coalesce, solve
 from intarsia.search.ends import solve_with_ends
 from intarsia.tuning.catalog import Catalog, Entry, copy_estimate, is_runtime
@@ -54,6 +57,7 @@ class Planner:
         if subject.constraints or subject.boundary.objection:
             self._favourites = self._favourites or subject.competitors
             self._require_candidates()
+        self._flow = Dataflow(subject.graph)
         self._conversion = cache(subject.conversion)
 
     def _require_candidates(self) -> None:
@@ -120,7 +124,7 @@ class Planner:
         return self._wave([*self.baselines, *(pick.proposal for pick in picks)], costs)
 
     def rival_wave(self, costs: Costs) -> Wave:
-        """Other layouts and backends for the same nodes come first, and then those nodes one by one."""
+        """Other layouts and backends for the same nodes come first, then a fusion's pieces, then its single nodes."""
         timed = [pick for pick in self._first_picks if pick.proposal.kind == "partition" and pick.proposal.key in costs]
         dearest = [pick.proposal for pick in _by_total(timed, lambda pick: costs[pick.proposal.key].cost_us)]
         rivals = [
@@ -130,11 +134,19 @@ class Planner:
             for entry in self.catalog.at(backend, bits_of(proposal.nodes))
         ]
         divisible = [proposal for proposal in dearest if costs[proposal.key].cost_us >= _WORTH_SPLITTING_US]
+        rivals += [e.proposal for p in divisible for bits in self._pieces(p) for e in self.catalog.at(p.backend, bits)]
         rivals += [e.proposal for p in divisible for node in p.nodes for e in self.catalog.at(p.backend, 1 << node)]
         first = {pick.proposal.key for pick in self._first_picks}
         distinct = {proposal.key: proposal for proposal in reversed(rivals) if proposal.key not in first}
         ranked = [distinct[key] for key in dict.fromkeys(item.key for item in rivals) if key in distinct]
         return self._wave(ranked[:_MOST_RIVAL_KEYS], costs)
+
+    def _pieces(self, proposal: Proposal) -> list[int]:
+        """Each product with what follows it, and then what is left: a merge undone, or a prologue set apart."""
+        graph, nodes = self._subject.graph, bits_of(proposal.nodes)
+        anchors = [index for index in proposal.nodes if multiplies_of(graph, graph.nodes[index])]
+        pieces = [1 << index | self._flow.descendants[index] & nodes for index in anchors]
+        return [*pieces, nodes & ~reduce(or_, pieces, 0)]
 
     def closing_wave(self, costs: Costs) -> tuple[Wave, list[Proposal]]:
         """What the best covers still lack, and the merged spans that were added to the catalog."""

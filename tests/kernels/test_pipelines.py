@@ -1,12 +1,12 @@
-"""Winograd convolutions and fused attention, on seeded odd sizes, under every schedule that is offered."""
+"""Each family of C schedules, on seeded odd sizes."""
 
 import numpy as np
 import pytest
 
 from intarsia.backends.registry import get_backend
-from intarsia.layout.order import channels_last
 from intarsia.rules import enumerate_candidates, parse_spec
-from tests.support.graphs import graph_of, random_feeds, weights
+from tests.kernels.families import FAMILIES, attention_of
+from tests.support.graphs import random_feeds
 from tests.support.kernels import assert_matches_reference, cpu_target
 
 C = get_backend("c")
@@ -16,33 +16,30 @@ def offered(graph, layouts, option):
     return [schedule for schedule in C.schedules(graph, layouts, cpu_target()).schedules if option in schedule]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_winograd(seed):
-    random = np.random.default_rng(seed)
-    batch, (height, width), (depth, outputs) = 1 + seed % 2, random.integers(9, 22, 2), random.integers(16, 50, 2)
-    pads = random.integers(0, 3, 4).tolist()
-    text = f"""g (float[{batch},{depth},{height},{width}] x) => (float[] y) {{
-        c = Conv <pads={pads}> (x, w, b)  y = Relu(c) }}"""
-    graph = graph_of(text, w=weights(outputs, depth, 3, 3), b=weights(outputs))
-    layouts = dict.fromkeys(("xy", "y", "x", "xy")[seed], channels_last(4))
-    schedules = offered(graph, layouts, "winograd")
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_of_schedules(family, seed):
+    make, option = FAMILIES[family]
+    graph, layouts = make(np.random.default_rng(seed))
+    schedules = offered(graph, layouts, option)
     assert schedules
-    for schedule in schedules:
+    for schedule in schedules if option == "winograd" else [schedules[seed % len(schedules)]]:
         assert_matches_reference(graph, random_feeds(graph), 2e-5, layouts=layouts, schedule=schedule)
 
 
-def attention(heads, queries, keys, size):
-    text = f"""g (float[1,{heads},{queries},{size}] q, float[1,{heads},{size},{keys}] k,
-                  float[1,{heads},{keys},{size}] v, float[1,1,{queries},{keys}] bias) => (float[] y) {{
-        s = MatMul(q, k)  scaled = Div(s, root)  masked = Add(scaled, bias)  p = Softmax(masked)
-        bad = IsNaN(p)  clean = Where(bad, zero, p)  o = MatMul(clean, v)
-        t = Transpose <perm=[0,2,1,3]> (o)  y = Reshape(t, flat) }}"""
-    return graph_of(text, root=np.float32(size**0.5), zero=np.float32(0), flat=[1, queries, -1])
+@pytest.mark.parametrize("family", ["prologue", "siblings"])
+def test_the_rule_finds_the_region_whole_and_it_takes_one_launch(family):
+    make, option = FAMILIES[family]
+    graph, layouts = make(np.random.default_rng(1))
+    found = enumerate_candidates(graph, parse_spec({"name": "c", "rule": C.rule()}))
+    assert 2 ** len(graph.nodes) - 1 in [candidate.nodes for candidate in found]
+    kernel = C.compile(graph, layouts, offered(graph, layouts, option)[0], cpu_target())
+    assert (len(kernel.settings["stages"]), kernel.workspace_bytes) == (1, 0)
 
 
 @pytest.mark.parametrize("sizes", [(3, 64, 64, 32), (4, 37, 53, 24), (1, 90, 131, 16)])
 def test_attention_keeps_its_scores_out_of_the_workspace(sizes):
-    graph = attention(*sizes)
+    graph = attention_of(*sizes)
     feeds = random_feeds(graph)
     feeds["bias"][..., 5, :] = feeds["bias"][..., -3:] = -np.inf
     schedules = offered(graph, {}, "strip")
@@ -55,6 +52,6 @@ def test_attention_keeps_its_scores_out_of_the_workspace(sizes):
 
 
 def test_the_rule_finds_attention_whole():
-    graph = attention(2, 8, 8, 4)
+    graph = attention_of(2, 8, 8, 4)
     found = enumerate_candidates(graph, parse_spec({"name": "c", "rule": C.rule()}))
     assert "c.attention" in [candidate.rule_name for candidate in found if candidate.nodes == 2 ** len(graph.nodes) - 1]

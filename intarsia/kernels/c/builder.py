@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ from dataclasses import replace
 
 from intarsia.graph.ir import Graph
 from intarsia.kernels.c import winograd
+from intarsia.kernels.c.bundle import bundle_products
 from intarsia.kernels.c.fusion import form_pipeline, fuse_epilogues
 from intarsia.kernels.c.product import Product, Tiling, placeholder
 from intarsia.kernels.c.transform import Transform
@@ -17,6 +19,7 @@ from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Load, Within, branch, c
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.index import Axis, Index, constant, dot, flatten, indices_of, new_axes, new_axis
 from intarsia.kernels.lowering.builder import Builder, Lowerer, Point, Tensor, stored_tensor
+from intarsia.kernels.lowering.reductions import combine
 from intarsia.kernels.nest import Program, next_reshaping
 from intarsia.kernels.terms import substitute
 from intarsia.layout.order import Layouts, Order, channels_last, row_major, strides
@@ -33,22 +36,29 @@ class CpuBuilder(Builder):
 
     def build(self, lowerers: Mapping[str, Lowerer]) -> Program:
         program = super().build(lowerers)
-        return replace(program, stages=tuple(form_pipeline(fuse_epilogues(program.stages), self.tiling.strip)))
+        return replace(
+            program, stages=tuple(bundle_products(form_pipeline(fuse_epilogues(program.stages), self.tiling.strip)))
+        )
 
     def matrix_product(self, left: Tensor, right: Tensor) -> Tensor:
         if not _tileable(left, right):
             return super().matrix_product(left, right)
-        *batch, row, depth = new_axes(left.shape)
-        column, items = new_axis(right.shape[-1]), indices_of(batch)
-        if not _strided(left.at(*items, row.index, depth.index)):
+        if not _strided(left.at(*indices_of(new_axes(left.shape)))):
             left = self._copy(left, row_major(len(left.shape)))
-        shape = (*left.shape[:-1], column.extent)
+        depth = left.shape[-1]
+        edges = sorted({depth * part // self.tiling.parts for part in range(self.tiling.parts + 1)})
+        sums = [self._partial_product(left, right, start, stop) for start, stop in itertools.pairwise(edges)]
+        return functools.reduce(functools.partial(combine, operator.add), sums)
+
+    def _partial_product(self, left: Tensor, right: Tensor, start: int, stop: int) -> Tensor:
+        *batch, row, depth, column = new_axes((*left.shape[:-1], stop - start, right.shape[-1]))
+        items, shape = indices_of(batch), (*left.shape[:-1], column.extent)
         target = self._product(
             [*batch, row],
             [depth],
             column,
-            left.at(*items, row.index, depth.index),
-            right.at(*items, depth.index, column.index),
+            left.at(*items, row.index, depth.index + start),
+            right.at(*items, depth.index + start, column.index),
             flatten((*items, row.index, column.index), shape),
         )
         return stored_tensor(target, shape, row_major(len(shape)))

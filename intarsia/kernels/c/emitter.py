@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 
+from intarsia.kernels.c.bundle import Bundle
 from intarsia.kernels.c.fusion import Pipeline
 from intarsia.kernels.c.loops import LoopSchedule, emit_nest
 from intarsia.kernels.c.product import Product
-from intarsia.kernels.c.tiles import emit_product
+from intarsia.kernels.c.tiles import Grid, emit_product
 from intarsia.kernels.c.transform import Transform, emit_transform
 from intarsia.kernels.expr import Buffer
 from intarsia.kernels.nest import Nest, Program, Stage
@@ -45,6 +46,16 @@ def emit(program: Program, schedule: LoopSchedule, lanes: int, threads: int) -> 
             return emit_transform(printer, stage, loops)
         if isinstance(stage, Nest):
             return emit_nest(printer, stage, loops)
+        if isinstance(stage, Bundle):
+            printer.line("const long any_task = task;")
+            first = 0
+            for number, product in enumerate(stage.products):
+                stop = first + Grid.of(product, team).tasks
+                with printer.block(f"if ({first} <= any_task && any_task < {stop})"):
+                    printer.line(f"const long task = any_task - {first};")
+                    body(printer, f"{name}_{number}", product, loops, team)
+                first = stop
+            return first
         assert isinstance(stage, Pipeline)
         for buffer in stage.own_buffers:
             printer.line(
@@ -61,8 +72,9 @@ def emit(program: Program, schedule: LoopSchedule, lanes: int, threads: int) -> 
         own = {buffer: f"own{i}" for i, buffer in enumerate(stage.own_buffers if isinstance(stage, Pipeline) else ())}
         printer = Printer(_DIALECT, {buffer: f"p{slot}" for buffer, slot in slots.items()} | own)
         printer.line("int *const status __attribute__((unused)) = args[0];")
-        for position, buffer in enumerate(stage.buffers):
-            pointer = f"{'const ' * (position > 0)}{C_TYPES[buffer.dtype]} *restrict const"
+        written = stage.targets if isinstance(stage, Bundle) else stage.buffers[:1]
+        for buffer in stage.buffers:
+            pointer = f"{'const ' * (buffer not in written)}{C_TYPES[buffer.dtype]} *restrict const"
             printer.line(f"{pointer} {printer.buffers[buffer]} = args[{slots[buffer]}];")
         tasks = body(printer, name, stage, schedule, threads)
         parts.append(f"/* {tasks} task(s) */\nvoid {name}(void *const *args, long task) {{\n{printer.text}\n}}")

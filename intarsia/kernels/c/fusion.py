@@ -57,7 +57,7 @@ def _with_epilogue(producer: Product | Transform, nest: Nest) -> Product | Trans
 
 @dataclass(frozen=True)
 class Pipeline:
-    """One thread takes a strip of rows through all the stages: attention's scores, or Winograd's patches."""
+    """One thread takes a strip of rows through all the stages, so that they stay in its cache."""
 
     strip: Axis
     stages: tuple[Link, ...]
@@ -73,7 +73,9 @@ class Pipeline:
 
 
 def chain_of(stages: Sequence[Stage]) -> list[Link]:
-    """The last three stages, if they are a product between transforms, or row-wise work between two products."""
+    """The last stages, if they are a product between transforms, row-wise work between two products, or a product
+    with a prologue.
+    """
 
     def feeder(stage: Stage) -> Link | None:
         sources = [stage.left.buffer] if isinstance(stage, Product) else stage.buffers[1:]
@@ -89,12 +91,12 @@ def chain_of(stages: Sequence[Stage]) -> list[Link]:
         return [first, middle, last]
     if isinstance(first, Product) and isinstance(middle, Nest) and isinstance(last, Product):
         return [first, middle, last]
-    return []
+    return [middle, last] if isinstance(middle, Nest) and isinstance(last, Product) else []
 
 
 def row_count(chain: Sequence[Link]) -> int:
     """Attention's heads are rows like any other. Winograd's batch is the points of a patch, which stay together."""
-    first, middle, _ = chain
+    first, middle = chain[:2]
     if isinstance(first, Product):
         return first.sizes[0] * first.sizes[1]
     assert isinstance(middle, Product)

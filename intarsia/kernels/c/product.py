@@ -22,6 +22,7 @@ class Tiling:
     lanes: int
     winograd: int = 0  # outputs along one side of a patch; 0 convolves directly
     strip: int = 0  # rows that pass through a pipeline together; 0 runs each stage whole
+    parts: int = 1  # a matrix product's depth is cut into this many, so that more rows of each fit in the cache
 
     @property
     def width(self) -> int:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from intarsia.devices.cpu import InstructionSet
-from intarsia.kernels.c.fusion import Link, chain_of, row_count, strip_heights
+from intarsia.kernels.c.bundle import products_of
+from intarsia.kernels.c.fusion import Link, Pipeline, chain_of, row_count, strip_heights
 from intarsia.kernels.c.loops import LoopSchedule, uses_tile
 from intarsia.kernels.c.product import Product, Tiling
 from intarsia.kernels.c.transform import Transform
@@ -22,6 +23,8 @@ _L2_BLOCK_KB = 256
 _TASKS_PER_THREAD = 4
 _BESIDE_BETTER = 2  # plain schedules that are still tried where a better sort applies
 _MIN_WINOGRAD_CHANNELS = 16
+_PART_DEPTH = 768
+_MOST_PARTS = 8
 _STRIP_ROWS = (16, 64)
 _MAX_ROWS = 16  # more streams than a prefetcher follows
 
@@ -42,6 +45,7 @@ class CSchedule:
             isa.lanes,
             schedule.get("winograd", 0),
             schedule.get("strip", 0),
+            schedule.get("parts", 1),
         )
         tasks = 1 if threads == 1 else threads * _TASKS_PER_THREAD
         return CSchedule(tiling, LoopSchedule(schedule.get("tile", 2 * isa.lanes), tasks))
@@ -59,15 +63,24 @@ def schedule_space(lower: Callable[[Options], Program], isa: InstructionSet, thr
         product = products[-1]
         extents = [[axis.extent for axis in axes] for axes in (product.batch, product.rows, product.depth)]
         direct, winograd = _product_schedules(product, isa), _winograd_schedules(lower, product, isa, threads)
-        strips = _attention_schedules(program, isa, threads)
-        family = (extents, product.column.extent, product.right.buffer.fixed, len(products), len(winograd), len(strips))
-        return strips + direct[: _BESIDE_BETTER if winograd or strips else None] + winograd, repr(family)
+        strips = _pipeline_schedules(lower, program, isa, threads)
+        parted = [] if strips else _parted_schedules(lower, products, isa)
+        family = (
+            extents,
+            product.column.extent,
+            product.right.buffer.fixed,
+            len(products),
+            len(winograd),
+            len(strips),
+            len(parted),
+        )
+        return strips + direct[: _BESIDE_BETTER if winograd or strips else None] + winograd + parted, repr(family)
     nests = [stage for stage in program.stages if isinstance(stage, Nest)]
     return [{"tile": vectors * isa.lanes} for vectors in (2, 4, 1)] if any(map(uses_tile, nests)) else [{}], ""
 
 
 def _products(program: Program) -> list[Product]:
-    return [stage for stage in program.stages if isinstance(stage, Product)]
+    return [product for stage in program.stages for product in products_of(stage)]
 
 
 def _strips(chain: list[Link], product: Product, isa: InstructionSet, threads: int) -> list[Options]:
@@ -77,9 +90,24 @@ def _strips(chain: list[Link], product: Product, isa: InstructionSet, threads: i
     return [{**_product_schedules(replace(product, rows=(new_axis(n),)), isa)[0], "strip": n} for n in nearest]
 
 
-def _attention_schedules(program: Program, isa: InstructionSet, threads: int) -> list[Options]:
+def _pipeline_schedules(
+    lower: Callable[[Options], Program], program: Program, isa: InstructionSet, threads: int
+) -> list[Options]:
     strips = _strips(chain_of(program.stages), _products(program)[-1], isa, threads)
+    if strips and not isinstance(lower(strips[0]).stages[-1], Pipeline):
+        return []  # rows that overlap, as a window's do, cannot be cut apart
     return [{**schedule, "tile": isa.lanes} for schedule in strips]
+
+
+def _parted_schedules(lower: Callable[[Options], Program], whole: list[Product], isa: InstructionSet) -> list[Options]:
+    _, rows, depth, _ = whole[-1].sizes
+    parts = depth // _PART_DEPTH
+    if not 1 < parts <= _MOST_PARTS or rows * depth * 4 <= _L2_BLOCK_KB << 10:
+        return []
+    if len(_products(lower({"parts": parts}))) == len(whole):
+        return []
+    tiles = _product_schedules(whole[-1], isa)[:2]
+    return [{**schedule, "block_kb": 2 * _L2_BLOCK_KB, "parts": parts} for schedule in tiles]
 
 
 def _winograd_schedules(
