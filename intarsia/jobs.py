@@ -7,7 +7,7 @@ import math
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from intarsia.devices.device import Device, DeviceKind, Precision
 
@@ -15,6 +15,10 @@ CostSource = Literal["measured", "modelled"]
 StageName = Literal["waiting", "prepare", "measure", "search", "race"]
 Size = Annotated[int, Field(ge=0, lt=2**31)]
 MAX_VARIANTS = 32  # combinations of sizes in one plan
+Sizes = Annotated[
+    Annotated[Size, Tag("size")] | Annotated[list[Size], Field(min_length=1, max_length=MAX_VARIANTS), Tag("sizes")],
+    Discriminator(lambda value: "sizes" if isinstance(value, list) else "size"),
+]
 
 
 class Link(BaseModel):
@@ -29,7 +33,7 @@ class Link(BaseModel):
 class JobOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    dims: dict[str, Size | Annotated[list[Size], Field(min_length=1, max_length=MAX_VARIANTS)]] = Field(
+    dims: dict[str, Sizes] = Field(
         {}, description="Sizes of symbolic dimensions. With lists, the plan is tuned for every combination."
     )
     inputs: str | None = Field(None, pattern="^[0-9a-f]{64}$", description="Blob with sample inputs, as .npz")
@@ -156,6 +160,7 @@ class CollectiveReport(BaseModel):
     nbytes: int  # of the whole that the devices along the axis hold
     cost_us: float
     cost_source: CostSource
+    readers: list[str] = []  # the nodes that read its result, at once or after further collectives; "" is an output
 
 
 class LinkReport(Link):

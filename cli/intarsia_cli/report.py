@@ -29,14 +29,14 @@ def print_report(job: SucceededJob, model: str, plan: Path) -> None:
 def _latencies(job: SucceededJob) -> Table:
     figures = ("Latency", "Spread", "Plan's speed-up")
     rows = table("", *figures, figures=figures)
-    rows.add_row("Intarsia's plan", _duration(job.latency_us) or "not timed", _duration(job.spread_us), style="bold")
+    rows.add_row("Intarsia's plan", duration(job.latency_us) or "not timed", duration(job.spread_us), style="bold")
     for backend, latency in job.baselines.items():
         name = printable(f"{backend} alone")
         if latency is None:
             rows.add_row(name, "failed")
         else:
             speedup = f"{latency / job.latency_us:.2f}x" if job.latency_us else ""
-            rows.add_row(name, _duration(latency), _duration(job.baseline_spreads_us.get(backend)), speedup)
+            rows.add_row(name, duration(latency), duration(job.baseline_spreads_us.get(backend)), speedup)
     return rows
 
 
@@ -47,7 +47,7 @@ def _sizes(job: SucceededJob) -> Table:
         best = min(filter(None, size.baselines.values()), default=None)
         speedup = f"{best / size.latency_us:.2f}x" if best and size.latency_us else ""
         name = ", ".join(f"{name}={value}" for name, value in size.dims.items())
-        rows.add_row(printable(name), _duration(size.latency_us), _duration(best), speedup)
+        rows.add_row(printable(name), duration(size.latency_us), duration(best), speedup)
     return rows
 
 
@@ -86,7 +86,7 @@ def _facts(job: SucceededJob) -> list[tuple[str, str]]:
     return facts + [("Note", note) for note in job.notes]
 
 
-def _duration(microseconds: float | None) -> str:
+def duration(microseconds: float | None) -> str:
     if microseconds is None:
         return ""
     return f"{microseconds:.1f} us" if microseconds < 1000 else f"{microseconds / 1000:.2f} ms"

@@ -17,6 +17,11 @@ _SCORES = "Add?(Div?(Mul?(MatMul(_, _), const), const), _)"
 # PyTorch's exporter zeroes the rows that a mask has hidden whole.
 _WEIGHTS = f"Where(IsNaN($s), const, $s:Softmax({_SCORES})) | Softmax({_SCORES})"
 _ATTENTION = f"Reshape?(Transpose?(Reshape?(MatMul({_WEIGHTS}, _), const)), const)"
+_ATTENTION_RULE = {
+    "rule": "only_valid",
+    "max_exits": 1,
+    "sub": {"rule": "pattern", "name": "attention", "pattern": _ATTENTION},
+}
 
 
 def fusion_rule() -> dict[str, Any]:
@@ -29,19 +34,16 @@ def fusion_rule() -> dict[str, Any]:
         "subs": [
             {"rule": "pattern", "pattern": "*(...)"},
             {"rule": "grow", "through": _EPILOGUE, "anchors": _HEAVY, "feeders": list(VIEWS)},
-            {
-                "rule": "only_valid",
-                "max_exits": 1,
-                "sub": {"rule": "pattern", "name": "attention", "pattern": _ATTENTION},
-            },
+            _ATTENTION_RULE,
             {"rule": "grow", "through": _LIGHT + _ROW_WISE, "anchors": [], "feeders": []},
         ],
     }
 
 
 def cpu_fusion_rule() -> dict[str, Any]:
-    """Adds products that read one tensor, and convolutions with the normalisation and activation before them."""
+    """Adds convolutions with their prologues, products that read one tensor, and attention with its views."""
     products = {"rule": "grow", "through": _EPILOGUE, "anchors": ["Gemm", "MatMul"], "feeders": []}
     prologues = {"rule": "grow", "through": _EPILOGUE, "anchors": ["Conv"], "feeders": _PROLOGUE}
     siblings = {"rule": "siblings", "sub": products}
-    return {"rule": "union", "subs": [*fusion_rule()["subs"], prologues, siblings]}
+    attention = {"rule": "widen", "through": [*VIEWS, "Mul"], "sub": _ATTENTION_RULE}
+    return {"rule": "union", "subs": [*fusion_rule()["subs"], prologues, siblings, attention]}

@@ -15,6 +15,7 @@ from intarsia.rules.language import (
     Rule,
     Siblings,
     Union,
+    Widen,
 )
 from intarsia.rules.limits import EnumerationLimitError
 from intarsia.rules.spec import Spec, Validation, apply_spec, enumerate_candidates, parse_spec, read_spec, spec_schema
@@ -41,6 +42,7 @@ __all__ = [
     "Union",
     "Validation",
     "Where",
+    "Widen",
     "apply_spec",
     "bits_of",
     "describe_candidates",

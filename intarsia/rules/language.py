@@ -21,6 +21,7 @@ from intarsia.rules.names import check_op, onnx_ops, unknown_name
 from intarsia.rules.pattern import Call, Named, parse_pattern, terms_within
 from intarsia.rules.siblings import sibling_sets
 from intarsia.rules.where import Where
+from intarsia.rules.widening import widened
 
 Limit = Annotated[StrictInt, Field(ge=0, description="0 means no limit")]
 Op = Annotated[str, AfterValidator(check_op)]
@@ -175,6 +176,18 @@ class Siblings(_Rule):
         return self._labelled(scope, sibling_sets(scope.flow.graph, sets))
 
 
+class Widen(_Rule):
+    """Adds to each candidate the chains of `through` ops with one operand that lead into it and out of it."""
+
+    rule: Literal["widen"] = "widen"
+    sub: Rule
+    through: tuple[Op, ...]
+
+    def candidates(self, scope: Scope) -> list[Candidate]:
+        inner = self.sub.candidates(scope.below("sub"))
+        return self._nested(replace(each, nodes=widened(scope.flow, each.nodes, self.through)) for each in inner)
+
+
 class AsComposite(_Rule):
     """Makes each candidate one composite group, which tells the backend what kernel the nodes stand for."""
 
@@ -231,6 +244,6 @@ class Combine(_Rule):
 
 
 Rule = Annotated[
-    Pattern | ByKind | Host | Grow | Union | Siblings | AsComposite | Primitive | OnlyValid | Combine,
+    Pattern | ByKind | Host | Grow | Union | Siblings | Widen | AsComposite | Primitive | OnlyValid | Combine,
     Field(discriminator="rule"),
 ]

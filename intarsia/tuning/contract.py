@@ -78,6 +78,9 @@ class JobContext(Protocol):
     def costs(self, keys: Sequence[str]) -> dict[str, list[Measurement]]:
         """The rows that hold for this job's graph and have not expired. A key without rows has no entry."""
 
+    def reserve(self, key: str) -> None:
+        """Call before measuring a key. If another worker is measuring it, the task ends here and runs again later."""
+
     def record(self, measurements: Sequence[Measurement]) -> None:
         """Commit at once. A row replaces an expired one for its key and schedule, and otherwise the first stays.
 

@@ -46,6 +46,7 @@ def measure_batch(stage: Stage, batch: Batch) -> None:
     for proposal, space in spaces.items():
         if stage.over_budget(context.working_seconds):
             return
+        context.reserve(proposal.key)
         if not stage.known([proposal.key]):  # another job may have measured it meanwhile
             rows = _measure(stage, proposal, winners.get(space.family) or space.schedules[: batch.most_schedules])
             context.record(rows)

@@ -104,7 +104,8 @@ def test_a_bad_file_is_refused_by_name(tmp_path, name, content, words):
 def test_the_schema_describes_every_rule_as_documents_write_it():
     schema = spec_schema()
     assert set(schema["properties"]["rule"]["discriminator"]["mapping"]) == {
-        *("pattern", "by_kind", "host", "union", "composite", "primitive", "only_valid", "combine", "grow", "siblings")
+        *("pattern", "by_kind", "host", "union", "composite", "primitive", "only_valid", "combine", "grow"),
+        *("siblings", "widen"),
     }
     assert "validate" in schema["properties"]
     assert "in" in schema["$defs"]["Where"]["properties"]

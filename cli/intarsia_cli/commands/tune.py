@@ -167,7 +167,9 @@ def _tune(model: Path, inputs: Path | None, options: JobOptions, server: str | N
 
             say("Starting the service and a worker")
             server = stack.enter_context(
-                private_service(Settings.from_environment(), options.device, options.required_backends)
+                private_service(
+                    Settings.from_environment(), options.device, options.required_backends, options.device_model
+                )
             )
         client = stack.enter_context(Client(server))
         graph = client.upload_graph(model)
