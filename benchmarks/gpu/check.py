@@ -42,7 +42,7 @@ def _sanitizer(tool: str, device: str) -> list[str]:
     """Libraries probe the driver with calls that fail, so only what kernels do is reported."""
     if not tool or device != "cuda":
         return []
-    return ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", "--report-api-errors", "no"]
+    return ["compute-sanitizer", *f"--tool {tool} --error-exitcode 9 --report-api-errors no --launch-timeout 0".split()]
 
 
 def _phases(device: str, folder: Path, wanted: list[str]) -> list[list[Step]]:
@@ -115,7 +115,7 @@ def main() -> None:
         ledger.results.clear()
     results: list[Result] = []
     for phase in phases:
-        with ThreadPoolExecutor(len(phase)) as pool:
+        with ThreadPoolExecutor(usable_cores()) as pool:
             results += pool.map(ledger.run, phase)
     print(_report(ledger.results), f"Written to {ledger.folder / 'report.md'}", sep="\n")
     raise SystemExit(any(result.problem for result in results))

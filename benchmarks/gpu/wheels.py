@@ -22,7 +22,6 @@ _IN_THE_IMAGE = (
     *("cuda-*", "cupy-*", "nvidia-cublas", "nvidia-cuda-*", "nvidia-cudnn-cu*", "nvidia-ml-py"),
     *("huggingface-hub", "ml-dtypes", "numpy", "onnx", "onnx-ir", "onnxruntime", "uvloop"),
 )
-_FOR_THE_DASHBOARD = ("plotly", "pygraphviz")
 _PLATFORMS = ["manylinux2014_x86_64", "manylinux1_x86_64", *(f"manylinux_2_{n}_x86_64" for n in range(17, 36))]
 
 
@@ -35,7 +34,7 @@ def needed() -> list[str]:
         requirement = Requirement(text)
         name, marker = canonicalize_name(requirement.name), requirement.marker
         applies = not marker or any(marker.evaluate({"extra": extra}) for extra in extras)
-        left_out = any(fnmatchcase(name, pattern) for pattern in _IN_THE_IMAGE + _FOR_THE_DASHBOARD)
+        left_out = any(fnmatchcase(name, pattern) for pattern in _IN_THE_IMAGE)
         if applies and not left_out and text not in seen:
             seen.add(text)
             pins.add(f"{name}=={version(name)}")

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 import onnx
 from onnx import helper
@@ -22,8 +21,9 @@ from intarsia.graph.protos import schema_of
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 STORAGE_TYPES: dict[Precision, DType] = {"fp32": FLOAT32, "tf32": FLOAT32, "fp16": FLOAT16, "bf16": BFLOAT16}
 
-# Short of float16's 65504, so that a mask plus an attention score is still finite.
-_LIMITS = {FLOAT16: 64000.0, BFLOAT16: float(ml_dtypes.finfo(BFLOAT16).max)}
+# The largest bfloat16. Float16 stops short of its 65504, so that a mask plus an attention score is still finite.
+_LIMITS = {FLOAT16: 64000.0, BFLOAT16: 255 * 2.0**120}
+_SMALLEST = {FLOAT16: 2.0**-24, BFLOAT16: 2.0**-133}
 _AS_GOOD_AS_INFINITE = 1e30
 _NEED_EVERY_DIGIT = frozenset({"Sin", "Cos", "Tan", "Floor", "Ceil", "Round", "Mod"})
 _SOFTMAXES = ("Softmax", "LogSoftmax")
@@ -64,7 +64,7 @@ def _rounded(value: Array, dtype: DType) -> Array:
     result = np.where(np.isinf(wide), wide, np.clip(wide, -_LIMITS[dtype], _LIMITS[dtype])).astype(dtype)
     if value.size == 1 and wide.any() and not result.any():
         # An epsilon that vanished would let a normalisation divide by zero.
-        return np.asarray(np.sign(wide) * float(ml_dtypes.finfo(dtype).smallest_subnormal)).astype(dtype)
+        return np.asarray(np.sign(wide) * _SMALLEST[dtype]).astype(dtype)
     return result
 
 
@@ -168,7 +168,7 @@ class _Converter:
         """A mask would round to minus infinity, and a row that it hides whole would then give NaNs."""
         dtype = self._types[name].element
         floor, result = self._declare(name, dtype, "floor"), self._declare(name, dtype, "floored")
-        self._constants[floor] = np.array(-min(_LIMITS[self._dtype], float(ml_dtypes.finfo(dtype).max)), dtype)
+        self._constants[floor] = np.array(-min(_LIMITS[self._dtype], _LIMITS.get(dtype, np.inf)), dtype)
         self._types[floor] = ValueType(dtype, ())
         self._append("Max", [name, floor], result)
         return result

@@ -3,17 +3,25 @@
 import random
 import re
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from onnx.helper import make_attribute
 
 from intarsia.backends.cupy import CupyBackend
+from intarsia.devices.cuda import cuda_devices
+from intarsia.devices.cuda_engine import CudaEngine
+from intarsia.devices.device import Target
 from intarsia.errors import UnsupportedError
+from intarsia.graph.ir import Node, ValueType
+from intarsia.graph.session import evaluate
 from intarsia.kernels.cuda import nvrtc
 from intarsia.kernels.cuda.schedule import CudaSchedule
+from intarsia.kernels.lowering.movement import PLACE
 from tests.cuda.cases import GENERATED, case
-from tests.cuda.emulated import Variant, check
-from tests.cuda.support import TARGET, feeds_for, images_last, retyped, whole
+from tests.cuda.emulated import Variant, check, emulate
+from tests.cuda.support import TARGET, assert_matches, feeds_for, images_last, retyped, run_on_engine, whole
 from tests.support.graphs import imported, random_feeds, weights
 from tests.support.random_graphs import random_model
 
@@ -82,6 +90,21 @@ def test_a_long_row_is_a_loop_in_each_pass():
     )
 
 
+def test_a_window_of_a_concat_is_written_and_the_rest_left_alone():
+    """Windows that start on and off a vector's edge, written directly and through tiles."""
+    inner, tried = case("float[2,8,3,4] x", "y = Relu(x)")(), []
+    for start in (4, 5):
+        place = Node("window", PLACE, ("y",), ("whole",), {"starts": make_attribute("starts", [0, start, 0, 0])})
+        types = {**inner.types, "whole": ValueType(np.dtype(np.float32), (2, 16, 3, 4))}
+        region = replace(inner, nodes=(*inner.nodes, place), outputs=("whole",), types=types)
+        orders = [{}, images_last(region), images_last(region, ["x"]), images_last(region, ["whole"])]
+        tried += [Variant(region, layouts, CudaSchedule(block=64), feeds_for(inner)) for layouts in orders]
+    for variant, outputs, _ in emulate(tried):
+        start, expected = variant.region.nodes[-1].attr("starts")[1], np.full((2, 16, 3, 4), np.nan, np.float32)
+        expected[:, start : start + 8] = np.maximum(variant.feeds["x"], 0)
+        np.testing.assert_array_equal(outputs["whole"], expected)
+
+
 def random_variant(seed):
     choose, graph = random.Random(seed), imported(random_model(seed))
     region = whole(graph)
@@ -98,3 +121,12 @@ def random_variant(seed):
 
 def test_random_regions_in_random_layouts_and_schedules():
     check([random_variant(seed) for seed in range(12)])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(24))
+def test_generated_kernels_of_random_regions_on_a_card(seed):
+    variant, target = random_variant(seed), Target(device=cuda_devices()[0])
+    region, schedule = variant.region, variant.schedule.model_dump()
+    for outputs in run_on_engine(CudaEngine(), BACKEND, region, variant.layouts, schedule, variant.feeds, target):
+        assert_matches(outputs, evaluate(region, variant.feeds), tolerance=1e-4)
