@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from intarsia.errors import BadInputError
 from intarsia.graph.ir import Array, nested_graphs
+from intarsia.stablehlo.files import is_stablehlo
 
 _PROTOBUF_LIMIT = 2**31
 
@@ -26,7 +27,11 @@ class ExternalRange:
 
 
 def read_model(path: Path) -> onnx.ModelProto:
-    """Parse a model, leaving its external weights unread."""
+    """Parse a model, leaving its external weights unread. StableHLO is lowered to ONNX."""
+    if is_stablehlo(path):
+        from intarsia.stablehlo.importer import import_module  # needs JAX
+
+        return import_module(path.read_bytes())
     remedy = "export the model again, or check that the file was copied whole"
     try:
         if path.stat().st_size >= _PROTOBUF_LIMIT:
@@ -73,6 +78,8 @@ def internalize(tensor: onnx.TensorProto, content: bytes) -> None:
 
 def weight_files(model: Path) -> list[str]:
     """The model's external weight files, relative to its folder."""
+    if is_stablehlo(model):
+        return []
     ranges = map(external_range, all_tensors(read_model(model)))
     return list(dict.fromkeys(found.location for found in ranges if found))
 

@@ -64,6 +64,7 @@ class PlanData:
     model: bytes  # as written, with its large weights left in `constants`
     decisions: Sequence[Decision]
     team_library: bytes = b""
+    module: bytes = b""  # the caller's file, if it was StableHLO
     other_sizes: Sequence[Route] = ()  # `tuned` and `decisions` are the first size's
     orders: Mapping[str, Order] = field(default_factory=dict)  # of the inputs and outputs that were given a mode
     sharding: Mapping[str, Any] | None = None  # an `intarsia.sharding.program.Program`, as JSON

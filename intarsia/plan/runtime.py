@@ -95,10 +95,11 @@ class Plan:
         """The model's outputs by name, as arrays that the caller owns. Safe to call from several threads at once."""
         data, arrays = self._data, self._arrays(inputs)
         shapes = tuple(array.shape for array in arrays)
+        names = list(map(str, range(len(data.outputs)))) if data.module else data.outputs  # StableHLO's are positions
         reason = None
         if shapes in self._tuned:
             try:
-                return dict(zip(data.outputs, self._tuned[shapes].run(arrays), strict=True))
+                return dict(zip(names, self._tuned[shapes].run(arrays), strict=True))
             except UnsuitedInputError as error:
                 reason = str(error)
         if self._tuned:
@@ -106,8 +107,8 @@ class Plan:
             warnings.warn(message, FallbackWarning, stacklevel=2)
         with self._lock:
             self._fallback_runs[shapes] += 1
-        results = zip(data.outputs, self._fallback_route().run(arrays), strict=True)
-        return {name: laid_out(result, data.orders.get(name)) for name, result in results}
+        results = zip(names, data.outputs, self._fallback_route().run(arrays), strict=True)
+        return {name: laid_out(result, data.orders.get(tensor)) for name, tensor, result in results}
 
     def _mismatch(self, shapes: Shapes) -> str:
         for name, shape, *tuned in zip(self._data.inputs, shapes, *self._tuned, strict=True):

@@ -16,6 +16,7 @@ from intarsia.graph.mapped import as_bytes, release_pages
 from intarsia.layout.order import Order
 from intarsia.plan.assembly import Compiled, assemble, single_step
 from intarsia.plan.model import Decision, PlanData, Route
+from intarsia.stablehlo.files import module_of
 from intarsia.tuning.catalog import is_runtime
 from intarsia.tuning.explaining import named_layouts
 from intarsia.tuning.in_place import Part, with_concats_in_place
@@ -113,6 +114,7 @@ def plan_data(subject: Subject, finalist: Finalist, route: Route) -> PlanData:
         tuned=route,
         fallback=fallback,
         model=model.SerializeToString(),
+        module=module_of(subject.job.files.model),
         decisions=decisions,
         team_library=_team_library(subject, route),
         orders=subject.boundary.resolved(finalist.orders),

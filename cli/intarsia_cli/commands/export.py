@@ -14,13 +14,18 @@ from intarsia_cli.terminal import say
 def export(
     plan: Annotated[Path, typer.Argument(metavar="PLAN", help="From `intarsia tune`.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write the graph.")],
-    file_format: Annotated[Literal["onnx"], typer.Option("--format")] = "onnx",
+    file_format: Annotated[Literal["onnx", "stablehlo"], typer.Option("--format")] = "onnx",
 ) -> None:
     """Write the graph with the plan's decisions on it."""
     from intarsia.plan.export import export_onnx
     from intarsia.plan.file import read_plan
+    from intarsia.stablehlo.plans import export_stablehlo
 
     check_output_file(output, readable_file(plan, "the plan"))
     data = read_plan(plan)
-    export_onnx(data, output)
-    say(f"Saved {len(data.decisions)} partitions to {output} as {file_format}")
+    if file_format == "stablehlo":
+        export_stablehlo(data, output)
+        say(f"Saved the module, with its memory orders and shardings, to {output}")
+    else:
+        export_onnx(data, output)
+        say(f"Saved {len(data.decisions)} partitions to {output} as {file_format}")

@@ -1,0 +1,25 @@
+"""Exports a saved plan as the module that it was tuned from."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from intarsia.errors import BadInputError
+from intarsia.layout.mesh import Mesh
+from intarsia.layout.placement import parse_placement
+from intarsia.plan.model import PlanData
+
+_BYTECODE_SUFFIXES = (".mlirbc", ".bc")
+
+
+def export_stablehlo(plan: PlanData, path: Path) -> None:
+    """As text, or as portable bytecode if the file's name asks for that."""
+    if not plan.module:
+        raise BadInputError("the plan was tuned from an ONNX model, so it has no StableHLO module; use --format onnx")
+    from intarsia.stablehlo.export import export_module  # needs JAX, which the refusal above does not
+
+    chosen = plan.sharding["placements"] if plan.sharding else {}
+    placements = {name: parse_placement(text, partial=True) for name, text in chosen.items()}
+    mesh = Mesh.parse(plan.sharding["mesh"]) if plan.sharding else None
+    bytecode = path.suffix in _BYTECODE_SUFFIXES
+    path.write_bytes(export_module(plan.module, plan.orders, mesh, placements, bytecode=bytecode))
