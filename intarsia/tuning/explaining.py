@@ -23,7 +23,7 @@ def explain(
     reports: Sequence[PartitionReport],
     conversions: Sequence[ConversionReport],
     baselines: Sequence[Rival],
-    sources: Mapping[str, str] | None = None,
+    sources: Mapping[str, str],
 ) -> Explanation:
     owner = {node: place for place, pick in enumerate(winner.partitions) for node in pick.proposal.nodes}
     rivals: dict[int, list[Rival]] = defaultdict(list)
@@ -53,13 +53,13 @@ def explain(
             )
             for node in graph.nodes
         ],
-        sources=dict(sources or {}),
+        sources=dict(sources),
         partitions=[
             PartitionExplanation(
                 **dict(report),
                 layouts=named_layouts(graph, pick.proposal),
                 conversions=caused[place],
-                generated=report.cost_key in (sources or {}),
+                generated=report.cost_key in sources,
                 rivals=sorted([*rivals[place], *baselines], key=_interest),
             )
             for place, (pick, report) in enumerate(zip(winner.partitions, reports, strict=True))

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from intarsia_cli.arguments import JsonOption
+from intarsia_cli.listing import ServerOption
 from intarsia_cli.terminal import errors_as_json, printable
 
 if TYPE_CHECKING:
-    from intarsia.explanation import PartitionExplanation, Rival
+    from intarsia.api.jobs import Job
+    from intarsia.explanation import PartitionExplanation, PlanGraph, Rival
+    from intarsia.jobs import ShardingReport
 
 _RIVALS_IN_A_SUMMARY = 3
 
@@ -21,39 +24,60 @@ def explain(
     node: Annotated[
         str | None, typer.Argument(metavar="NODE", help="Show only its partition, with every rival.")
     ] = None,
-    server: Annotated[
-        str | None, typer.Option(metavar="URL", help="A running service. Default: read the database directly.")
-    ] = None,
+    server: ServerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show what won, what lost and by how much."""
+    from intarsia.api.jobs import SucceededJob
+
     with errors_as_json(as_json):
-        partitions = _fetch(job, node, server)
+        result, graph, partitions = _fetch(job, node, server)
     if as_json:
         print(json.dumps([partition.model_dump(mode="json") for partition in partitions]))
         return
+    sharding = result.sharding if isinstance(result, SucceededJob) else None
+    if sharding:
+        print(printable(f"One device's partitions, of the mesh {sharding.mesh}:\n"))
+    tensors = {each.name: each.inputs + each.outputs for each in graph.nodes}
     for partition in partitions:
-        for line in _lines(partition, None if node else _RIVALS_IN_A_SUMMARY):
+        placed = list(dict.fromkeys(name for each in partition.nodes for name in tensors[each]))
+        shards = _sharding_lines(sharding, placed, partition.nodes) if sharding else []
+        for line in _lines(partition, shards, None if node else _RIVALS_IN_A_SUMMARY):
             print(printable(line))
 
 
-def _fetch(job: str, node: str | None, server: str | None) -> list[PartitionExplanation]:
+def _fetch(job: str, node: str | None, server: str | None) -> tuple[Job, PlanGraph, list[PartitionExplanation]]:
     if server is not None:
         from intarsia.client import Client
 
         with Client(server) as client:
-            return client.explain(job, node)
+            return client.job(job), client.plan_graph(job), client.explain(job, node)
     from intarsia_store.settings import Settings
     from intarsia_store.store import open_store
 
     with open_store(Settings.from_environment()) as store:
-        return store.explanation(job).about(node)
+        explanation = store.explanation(job)
+        return store.jobs.get(job), explanation, explanation.about(node)
 
 
-def _lines(partition: PartitionExplanation, most_rivals: int | None) -> list[str]:
+def _sharding_lines(sharding: ShardingReport, tensors: list[str], nodes: list[str]) -> list[str]:
+    """With the collectives that feed these nodes, or that make an output of one of their tensors."""
+    placements = "; ".join(f"{name} {sharding.placements[name]}" for name in tensors if name in sharding.placements)
+    return [f"  placements: {placements}"] + [
+        f"  {each.kind.replace('_', ' ')} of {each.tensor} along {each.mesh_axis}, from {each.source} "
+        f"to {each.target}: {each.cost_us:.1f} us, {each.cost_source}"
+        for each in sharding.collectives
+        if each.tensor in tensors and {"", *nodes}.intersection(each.readers or [""])
+    ]
+
+
+def _lines(partition: PartitionExplanation, shards: list[str], most_rivals: int | None) -> list[str]:
+    alone = "" if partition.alone_us in (None, partition.cost_us) else f"; {partition.alone_us:.1f} us alone"
     lines = [
-        f"{partition.rule_name}{_layouts(partition.layouts)}: {partition.cost_us:.1f} us, {partition.cost_source}",
+        f"{partition.rule_name}{_layouts(partition.layouts)}: {partition.cost_us:.1f} us, {partition.cost_source}"
+        + alone,
         f"  nodes: {', '.join(partition.nodes)}",
+        *shards,
     ]
     for item in partition.conversions:
         lines.append(f"  converts {item.tensor} from {item.source} to {item.target}: {item.cost_us:.1f} us")

@@ -49,11 +49,11 @@ export function upload(method, address, file, onProgress) {
   });
 }
 
-/** Calls `refresh` every few seconds, while the view is open and in sight and until it answers false. */
+/** Calls `refresh` every second, while the view is open and in sight and until it answers false. */
 export function poll(signal, refresh) {
   setTimeout(async () => {
     if (signal.aborted) return;
     // After a failure the last good figures stay up, and the next turn tries again.
     if (document.hidden || (await refresh().catch(() => true)) !== false) poll(signal, refresh);
-  }, 2000);
+  }, 1000);
 }

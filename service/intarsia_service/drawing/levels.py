@@ -17,6 +17,7 @@ from itertools import groupby
 from intarsia.api.drawings import Arrow, Box, BoxKind, Drawing
 from intarsia.errors import BadInputError
 from intarsia.explanation import PlacedPartition, PlanGraph, PlanNode
+from intarsia.jobs import CollectiveReport
 from intarsia.layout.order import order_name
 
 MAX_UNITS = 300
@@ -71,10 +72,12 @@ class _Sketch:
         self.arrows.setdefault((source, target), []).append(tensor)
 
 
-def sketch_level(plan: PlanGraph, partition: int | None, start: int, stop: int | None) -> Drawing:
+def sketch_level(
+    plan: PlanGraph, collectives: Sequence[CollectiveReport], partition: int | None, start: int, stop: int | None
+) -> Drawing:
     """The partitions from `start` up to `stop`, or those nodes of `partition`. Nothing has a place yet."""
     if partition is None:
-        units, results = _partition_units(plan)
+        units, results = _partition_units(plan, collectives)
     else:
         units, results = _node_units(plan, partition)
     stop = len(units) if stop is None else min(stop, len(units))
@@ -87,7 +90,9 @@ def sketch_level(plan: PlanGraph, partition: int | None, start: int, stop: int |
         members = range(first, min(first + size, stop))
         box_of |= dict.fromkeys(members, sketch.add(_box(units, members, grouped=size > 1)))
     maker = {tensor: box for index, box in box_of.items() for tensor in units[index].writes}
-    later = {tensor: () for unit in units[stop:] for tensor in unit.reads if tensor in maker}
+    later: dict[str, tuple[Transfer, ...]] = {
+        tensor: () for unit in units[stop:] for tensor in unit.reads if tensor in maker
+    }
     # An output that no unit makes is an input passed on, which only the whole plan shows.
     whole = partition is None and (start, stop) == (0, len(units))
     leaving = later | {tensor: through for tensor, through in results.items() if whole or tensor in maker}
@@ -103,7 +108,9 @@ def sketch_level(plan: PlanGraph, partition: int | None, start: int, stop: int |
     return Drawing(boxes=sketch.boxes, arrows=arrows)
 
 
-def _partition_units(plan: PlanGraph) -> tuple[list[_Unit], dict[str, tuple[Transfer, ...]]]:
+def _partition_units(
+    plan: PlanGraph, collectives: Sequence[CollectiveReport]
+) -> tuple[list[_Unit], dict[str, tuple[Transfer, ...]]]:
     nodes = {node.name: node for node in plan.nodes}
     conversions = {
         (each.tensor, tuple(each.target)): Transfer(
@@ -114,23 +121,32 @@ def _partition_units(plan: PlanGraph) -> tuple[list[_Unit], dict[str, tuple[Tran
     }
     to_row_major = {tensor: each for (tensor, order), each in conversions.items() if list(order) == sorted(order)}
 
-    def route(tensor: str, order: Sequence[int] | None) -> tuple[Transfer, ...]:
-        found = conversions.get((tensor, tuple(order))) if order else to_row_major.get(tensor)
-        return (found,) if found else ()
+    resharded: dict[str, list[CollectiveReport]] = defaultdict(list)
+    for collective in collectives:
+        resharded[collective.tensor].append(collective)
+
+    def route(tensor: str, order: Sequence[int] | None, readers: Sequence[str]) -> tuple[Transfer, ...]:
+        moves = (
+            Transfer("collective", tensor, f"{each.kind.replace('_', ' ')} along {each.mesh_axis}", each.cost_us)
+            for each in resharded[tensor]
+            if set(each.readers).intersection(readers)
+        )
+        conversion = conversions.get((tensor, tuple(order))) if order else to_row_major.get(tensor)
+        return (*moves, *filter(None, [conversion]))
 
     units = []
     for partition in plan.partitions:
         members = [nodes[name] for name in partition.nodes]
         made = dict.fromkeys(tensor for node in members for tensor in node.outputs)
         reads = {
-            tensor: route(tensor, partition.layouts.get(tensor))
+            tensor: route(tensor, partition.layouts.get(tensor), partition.nodes)
             for node in members
             for tensor in node.inputs
             if tensor not in made
         }
         detail = plan.types.get(next(reversed(made), ""), "")
         units.append(_Unit("partition", _ops(members), detail, partition.backend, partition.cost_us, reads, [*made]))
-    return units, {tensor: route(tensor, None) for tensor in plan.outputs}
+    return units, {tensor: route(tensor, None, [""]) for tensor in plan.outputs}
 
 
 def _node_units(plan: PlanGraph, index: int) -> tuple[list[_Unit], dict[str, tuple[Transfer, ...]]]:

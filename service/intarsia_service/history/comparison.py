@@ -61,7 +61,7 @@ def _move(first: Sequence[PartitionReport], second: Sequence[PartitionReport], p
         kind = "fusion"
     elif (before[0].cost_key, before[0].schedule) != (after[0].cost_key, after[0].schedule):
         kind = "kernel"
-    elif before[0].cost_us != after[0].cost_us:
+    elif (before[0].alone_us or before[0].cost_us) != (after[0].alone_us or after[0].cost_us):
         kind = "cost"
     else:
         return None

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated
 
 from fastapi import Query
 from fastapi.responses import StreamingResponse
 
-from intarsia.api.costs import Cost
 from intarsia.api.tokens import Role
 from intarsia.cost_csv import cost_lines
 from intarsia_service.access import Router, needs
 from intarsia_service.state import Service
+from intarsia_store.all_pages import every_row
 from intarsia_store.costs import CostQuery
 
 router = Router(prefix="/v1", tags=["costs"])
@@ -26,17 +25,7 @@ _CSV = {"text/csv": {"schema": {"type": "string"}}}
 @needs(Role.READ)
 def download_costs(query: Annotated[CostQuery, Query()], service: Service) -> StreamingResponse:
     """Every row that `GET /v1/costs` would list with these filters, on all its pages."""
-    query = query.model_copy(update={"limit": _ROWS_AT_A_TIME})
-    first = service.store.costs.find(query)  # before the answer starts, so that a refusal is still a problem document
-
-    def costs() -> Iterator[Cost]:
-        page = first
-        yield from page.items
-        while page.next_cursor is not None:
-            page = service.store.costs.find(query.model_copy(update={"cursor": page.next_cursor}))
-            yield from page.items
-
-    lines = cost_lines(costs())
+    lines = cost_lines(every_row(service.store.costs.find, query.model_copy(update={"limit": _ROWS_AT_A_TIME})))
     chunks = iter(lambda: "".join(islice(lines, _ROWS_AT_A_TIME)), "")
     headers = {"Content-Disposition": 'attachment; filename="costs.csv"'}
     return StreamingResponse(chunks, headers=headers, media_type="text/csv")

@@ -11,6 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse
 
 from intarsia.api.drawings import Drawing
+from intarsia.api.jobs import SucceededJob
 from intarsia.api.tokens import Role
 from intarsia.explanation import PartitionExplanation, PlacedPartition, PlanGraph
 from intarsia_service.access import Router, needs
@@ -43,10 +44,15 @@ async def draw_plan(
     stop: Annotated[int | None, Query(ge=1, description="One past the last")] = None,
 ) -> Drawing:
     """The partitions as boxes and arrows. More than 300 are drawn as groups, whose `start` and `stop` open them."""
-    plan = await run_in_threadpool(_plan_graph, service, job_id)
-    if partition is not None:
-        _at(plan.partitions, partition)
-    return await service.offload.run(lay_out, await run_in_threadpool(sketch_level, plan, partition, start, stop))
+
+    def sketch() -> Drawing:
+        plan, job = _plan_graph(service, job_id), service.store.jobs.get(job_id)
+        if partition is not None:
+            _at(plan.partitions, partition)
+        collectives = job.sharding.collectives if isinstance(job, SucceededJob) and job.sharding else []
+        return sketch_level(plan, collectives, partition, start, stop)
+
+    return await service.offload.run(lay_out, await run_in_threadpool(sketch))
 
 
 @router.get("/partitions/{place}")

@@ -53,6 +53,7 @@ export function partitionPanel({ job, plan, place, partition, chosenNode, opened
     facts([
       ["Backend", backend(partition.backend)],
       ["Cost", `${format.time(partition.cost_us)}, ${partition.cost_source} · ${format.share(partition.cost_us, job.predicted_us)} of the plan`],
+      partition.alone_us != null && ["Alone", `${format.time(partition.alone_us)}, as its rivals were timed`],
       ["Rule", partition.rule_name],
       schedule && ["Schedule", schedule],
     ]),

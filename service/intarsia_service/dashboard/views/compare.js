@@ -62,7 +62,7 @@ function report(before, after, comparison) {
     card("What differed", null, changes.length ? table(setups, changes) : h("p.muted", "Nothing: the model, options, device and backends are the same.")),
     card(
       "What moved",
-      `Costs are of partitions timed alone. Unchanged: ${format.count(unchanged, "partition")}.`,
+      `The largest change first. Unchanged: ${format.count(unchanged, "partition")}.`,
       moves.length ? firstFew(moves, 15, (some) => table(columns, some)) : h("p.muted", "Nothing: the two plans are the same."),
     ),
   ];

@@ -20,6 +20,7 @@ export function result(job, plan) {
       ["Largest error", job.max_error ? job.max_error.toExponential(1) : "0", `Limit ${job.tolerance.toExponential(1)}`],
     ),
     race(job),
+    job.sizes.length > 0 && sizes(job.sizes),
     timeSpent(job, plan),
     job.sharding && sharding(job.sharding),
     details(job),
@@ -52,6 +53,17 @@ function race(job) {
   );
 }
 
+function sizes(rows) {
+  const best = (row) => Math.min(...Object.values(row.baselines).filter((time) => time != null));
+  const columns = [
+    ["Size", (row) => Object.entries(row.dims).map((pair) => pair.join("=")).join(", ")],
+    ["Latency", (row) => format.time(row.latency_us), "number"],
+    ["Best baseline", (row) => format.time(isFinite(best(row)) ? best(row) : null), "number"],
+    ["Speed-up", (row) => format.speedup(isFinite(best(row)) ? best(row) / row.latency_us : null), "number"],
+  ];
+  return card("Sizes", "The plan holds all of these. The rest of this page, and the graph, show the first.", table(columns, rows));
+}
+
 function timeSpent(job, plan) {
   const opsOf = opsOfNodes(plan);
   const partitions = plan.partitions.map((partition, place) => ({ ...partition, place }));
@@ -76,7 +88,7 @@ function timeSpent(job, plan) {
   ];
   return card(
     "Where the time goes",
-    `${format.count(partitions.length, "partition")} in the order in which they run. Timed one by one, the steps add up to ${format.time(total)}.`,
+    `${format.count(partitions.length, "partition")} in the order in which they run. The steps add up to ${format.time(total)}.`,
     timeline(plan, (place) => (location.hash = href(`/jobs/${job.id}/graph`, { partition: place }))),
     firstFew(rows, 8, (some) => table(columns, some)),
   );
@@ -117,6 +129,7 @@ function details(job) {
     ["Ruled out", ruledOut],
     ["Backends", listed(job.backend_versions, ([name, version]) => `${name} ${version}`) || backends.join(", ")],
     ["Specs", specs.map((spec) => spec.name ?? spec).join(", ")],
+    ["Layouts", listed(job.layouts, (pair) => pair.join(" "))],
     ["Pins", listed(pins, ([nodes, name]) => `${nodes}=${name}`)],
     ["Notes", job.notes.length > 0 && job.notes.map((note) => h("p", note))],
   ];

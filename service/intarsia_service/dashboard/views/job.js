@@ -30,12 +30,12 @@ function live(first, signal) {
   const draw = (job) => {
     const { stage, message, done, total, best_us: best } = job.progress ?? {};
     const waiting = job.state === "queued";
-    const text = format.sentence(message ?? (waiting ? "waiting for a worker" : "starting"));
+    const text = format.sentence(waiting || stage === "waiting" ? "waiting for a worker" : (message ?? "starting"));
     if (status.textContent !== text) put(status, text);
     const stages = Object.entries(STAGES).map(([name, label]) => h("li", { "aria-current": name === stage && "step" }, label));
     put(
       body,
-      stage === "waiting" && notice("warn", "No live worker can serve this job. ", h("a", { href: href("/fleet") }, "See the fleet")),
+      stage === "waiting" && notice("warn", format.sentence(message), " ", h("a", { href: href("/fleet") }, "See the fleet")),
       tiles(
         ["Best latency so far", format.time(best), best == null ? "Nothing whole is timed yet" : "Before the final race"],
         ["Costs settled", total ? `${done} of ${total}` : format.NONE, "Measured or reused"],
