@@ -1,10 +1,14 @@
 """The sample modules, and ones that JAX exports here."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from intarsia.graph.files import read_arrays
 
 SAMPLES = Path(__file__).with_name("samples")
 NAMES = ("mlp", "attention", "convnet", "sharded_mlp")
@@ -37,3 +41,17 @@ def transformer_block(x, scale, bias, qkv, out, up, down):
 
 
 BLOCK_INPUTS = normal((2, 8, 16), 16, 16, (16, 48), (16, 16), (16, 32), (32, 16), scale=0.5)
+
+
+def run_in_xla(inputs_by_module):
+    """Each module's outputs by position, on eight host devices. Its compiled text is left in `<module>.hlo`."""
+    for path, inputs in inputs_by_module.items():
+        np.savez(f"{path}.in.npz", **inputs)
+    subprocess.run([sys.executable, Path(__file__).with_name("run_in_xla.py"), *inputs_by_module], check=True)
+    return {path: read_arrays(Path(f"{path}.out.npz")) for path in inputs_by_module}
+
+
+def assert_close(outputs, expected):
+    assert outputs.keys() == expected.keys()
+    for position, wanted in expected.items():
+        assert np.abs(outputs[position] - wanted).max() <= 1e-4 * np.abs(wanted).max()
