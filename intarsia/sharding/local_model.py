@@ -33,15 +33,15 @@ class LocalModel:
         self.outputs: list[str] = []
         self.weights: dict[str, Placed] = {}
         self._types: dict[str, ValueType] = {}
-        self._parameters: dict[str, Array] = {}
+        self.parameters: dict[str, Array] = {}
 
     def input(self, name: str, placed: Placed) -> str:
         self.inputs[name], self._types[name] = placed, shard_type(self._whole.types[placed[0]], placed[1], self._mesh)
         return name
 
-    def weight(self, placed: Placed) -> str:
+    def weight(self, placed: Placed, name: str = "") -> str:
         tensor, placement = placed
-        name = tensor if placement == replicated(self._mesh) else f"{tensor} ({placement_text(placement)})"
+        name = name or (tensor if placement == replicated(self._mesh) else f"{tensor} ({placement_text(placement)})")
         self.weights[name], self._types[name] = placed, shard_type(self._whole.types[tensor], placement, self._mesh)
         return name
 
@@ -54,7 +54,7 @@ class LocalModel:
             if name in whole.constants and (node.is_shape_parameter(position) or not whole.constants[name].ndim):
                 value = strategy.local.constants[local.inputs[position]] if not node.bodies else whole.constants[name]
                 name = name if node.bodies else f"{node.name}{suffix} (operand {position})"
-                self._parameters[name], self._types[name] = value, ValueType.of(value)
+                self.parameters[name], self._types[name] = value, ValueType.of(value)
                 reads.append(name)
             else:
                 reads.append(name and operand(placed))
@@ -75,7 +75,7 @@ class LocalModel:
             tuple(self.inputs),
             tuple(self.outputs),
             self._types,
-            {**constants, **self._parameters},
+            {**constants, **self.parameters},
             self._whole.opsets,
         )
 

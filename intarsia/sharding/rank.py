@@ -16,11 +16,11 @@ import numpy as np
 from intarsia.devices.device import DeviceKind, Target
 from intarsia.errors import IntarsiaError
 from intarsia.layout.mesh import Mesh
+from intarsia.layout.order import Order, laid_out
 from intarsia.layout.placement import Entry
-from intarsia.plan.executor import Executor
 from intarsia.sharding.moves import Exchange, Move
 from intarsia.sharding.program import Program
-from intarsia.sharding.stages import DeviceStage, Loader
+from intarsia.sharding.stages import DeviceStage, Loader, Runner
 from intarsia.sharding.transports import Group, Mpi, Nccl, Transport, exchange
 
 MEETING_VARIABLE = "INTARSIA_RANKS"  # the launcher's address and key; a command line would show the key to everyone
@@ -38,7 +38,7 @@ class Rank:
     def start(self, program: Program, target: Target, team_library: bytes, stored: Mapping[int, Any]) -> None:
         self._program, self._loader = program, Loader(target, team_library)
         self._stored = {number: self._on_device(array) for number, array in stored.items()}
-        self._executors: list[Executor] = []
+        self._runners: list[Runner] = []
         self._moves = {
             number: Move(*(program.values[value].parsed for value in step.inputs + step.outputs))
             for number, step in enumerate(program.steps)
@@ -46,11 +46,11 @@ class Rank:
         }
 
     def load(self, stage: DeviceStage) -> None:
-        self._executors.append(self._loader.executor(stage.route, self._loader.load(stage)))
+        self._runners.append(self._loader.runner(stage.route, self._loader.load(stage)))
 
-    def run(self, inputs: Sequence[Any], wanted: Sequence[int]) -> dict[int, Any]:
+    def run(self, inputs: Sequence[Any], orders: Sequence[Order | None], wanted: Sequence[int]) -> dict[int, Any]:
         """The shards of the wanted outputs, on the host."""
-        self._inputs = list(map(self._on_device, inputs))
+        self._inputs = [laid_out(self._on_device(array), order) for array, order in zip(inputs, orders, strict=True)]
         held = self._run()
         return {n: held[n].get() if self._loader.engine.owns(held[n]) else held[n] for n in wanted}
 
@@ -78,7 +78,7 @@ class Rank:
                 axis = move.mesh_axis
                 results = [self._exchange(operands[0], axis, move.source[axis], move.target[axis])]
             else:
-                results = self._executors[step.stage].run(operands)
+                results = self._runners[step.stage](operands)
             held.update(zip(step.outputs, results, strict=True))
             for value in program.spent[number]:
                 del held[value]

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from intarsia.devices.cuda import import_cupy
+from intarsia.layout.order import laid_out
 from intarsia.measure.timing import Timing
 from intarsia.plan.model import PlanData
 from intarsia.sharding.program import Program
@@ -40,7 +41,8 @@ class ShardedRoute:
         arrays = [import_cupy().asnumpy(array) if there else array for array, there in zip(inputs, on_gpu, strict=True)]
         with self._lock:
             outputs = self._runner.run(arrays)
-        return list(map(import_cupy().asarray, outputs)) if any(on_gpu) else outputs
+        outputs = list(map(import_cupy().asarray, outputs)) if any(on_gpu) else outputs
+        return list(map(laid_out, outputs, map(self._data.orders.get, self._data.outputs)))
 
     def timing(self) -> Timing | None:
         """Of the slowest rank on the last run's inputs, with each rank's shards already in place."""
@@ -68,11 +70,12 @@ class _SideBySide:
             self._start()
         program, mesh = self._program, self._program.grid
         placements = [value.parsed for value in program.values]
+        orders = list(map(self._data.orders.get, self._data.inputs))
         senders = {number: holders(placements[number], mesh) for number in program.outputs}
 
-        def arguments(device: int) -> tuple[list[Any], list[int]]:
+        def arguments(device: int) -> Sequence[Any]:
             shards = [shard(array, placements[n], mesh, device) for array, n in zip(inputs, program.inputs, strict=True)]
-            return shards, [number for number, devices in senders.items() if device in devices]
+            return shards, orders, [number for number, devices in senders.items() if device in devices]
 
         results = self.ranks.call("run", arguments)
         return [joined([results[d][n] for d in senders[n]], placements[n], mesh) for n in program.outputs]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
@@ -12,13 +12,16 @@ from onnx import helper, numpy_helper
 from intarsia.backends.protocol import Runtime
 from intarsia.backends.registry import get_backend
 from intarsia.devices.device import Target
-from intarsia.devices.engine import Engine, Memory
+from intarsia.devices.engine import Memory
 from intarsia.devices.engines import open_engine
 from intarsia.graph.ir import Array
-from intarsia.plan.executor import Executor, load_steps
+from intarsia.layout.order import inverse
+from intarsia.plan.executor import Executor, Loaded, load_steps
 from intarsia.plan.model import PlanData, Route, Step
 from intarsia.sharding.program import Program
 from intarsia.sharding.shards import block_of, shard
+
+Runner = Callable[[Sequence[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ class Stages:
         for position in range(len(route.steps)) if positions is None else positions:
             step = route.steps[position]
             shards = {name: self._shard(name, device) for name in self._weights[number][position]}
-            constants |= {name: shards.pop(name) if name in shards else self._data.constants[name] for name in step.kernel.constants}
+            for name in step.kernel.constants:
+                constants[name] = shards.pop(name) if name in shards else self._data.constants[name]
             steps.append(_with_inline(step, shards) if shards else step)
         return DeviceStage(replace(route, steps=tuple(steps)), constants)
 
@@ -81,25 +85,24 @@ class Loader:
     def __init__(self, target: Target, team_library: bytes) -> None:
         self._target = target
         self.engine = open_engine(target, team_library)
-        self._sharing = cast(Engine, _OneArena(self.engine))
+        self._arenas: dict[int, Memory] = {}
 
-    def load(self, stage: DeviceStage) -> list[Any]:
+    def load(self, stage: DeviceStage) -> list[Loaded]:
         return load_steps(stage.route, stage.constants, self._target, self.engine)
 
-    def executor(self, route: Route, loaded: Sequence[Any]) -> Executor:
+    def runner(self, route: Route, loaded: Sequence[Loaded]) -> Runner:
         keeps_status = any(step.kernel.faults for step in route.steps)
-        return Executor(route, loaded, {}, self.engine if keeps_status else self._sharing)
+        executor = Executor(route, loaded, {}, self.engine, None if keeps_status else self._arena)
+        orders = route.orders
 
+        def run(inputs: Sequence[Any]) -> list[Any]:
+            arrays = [x.transpose(orders[v]) if v in orders else x for v, x in zip(route.inputs, inputs, strict=True)]
+            results = zip(route.outputs, executor.run(arrays), strict=True)
+            return [x.transpose(inverse(orders[v])) if v in orders else x for v, x in results]
 
-class _OneArena:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._size, self._memory = -1, cast(Memory, None)
+        return run
 
-    def allocate(self, nbytes: int) -> Memory:
-        if nbytes > self._size:
-            self._size, self._memory = nbytes, self._engine.allocate(nbytes)
-        return self._memory
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._engine, name)
+    def _arena(self, nbytes: int) -> Memory:
+        if nbytes > max(self._arenas, default=-1):
+            self._arenas[nbytes] = self.engine.allocate(nbytes)
+        return self._arenas[max(self._arenas)]

@@ -7,7 +7,9 @@ its own. Stages are thus unconnected, and no partition can reach across a collec
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
+from typing import TypeVar
 
 from intarsia.errors import BadInputError
 from intarsia.layout.placement import Placement, placement_text, replicated
@@ -15,6 +17,8 @@ from intarsia.sharding.local_model import LocalModel, Placed
 from intarsia.sharding.problem import Problem
 from intarsia.sharding.program import Program, Step, Value
 from intarsia.sharding.search import Choice
+
+T = TypeVar("T")
 
 
 class Staging:
@@ -122,6 +126,21 @@ class Staging:
                 source = self._reach((placed[0], self._sources[placed]))
                 self._steps.append(Step(stage=None, inputs=[source], outputs=[self._define(placed)]))
         return self._numbers[placed]
+
+    @property
+    def ends(self) -> dict[str, str]:
+        """The model's names for the graph's inputs and outputs, where a stage meets them with no move between."""
+        graph, made = self._problem.graph, self._made
+        fed = {placed: name for name, placed in reversed(self.model.inputs.items())}
+        kept = (name for name in graph.outputs if name in graph.producer and made[name] == self._choice.delivered[name])
+        return {name: fed[name, made[name]] for name in graph.inputs if (name, made[name]) in fed} | {n: n for n in kept}
+
+    def origin(self, name: str) -> str:
+        """The whole graph's name for a tensor of the model."""
+        return self.model.inputs[name][0] if name in self.model.inputs else name
+
+    def renamed(self, by_tensor: Mapping[str, T]) -> dict[str, T]:
+        return {self.origin(name): value for name, value in by_tensor.items()}
 
     def readers(self, tensor: str, placement: Placement) -> list[str]:
         """The nodes that read this value, at once or after further moves. An empty name is the graph's output."""

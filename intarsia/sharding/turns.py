@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from intarsia.layout.placement import PARTIAL, REPLICATED, Split
-from intarsia.plan.executor import Executor
 from intarsia.plan.model import PlanData
 from intarsia.sharding.moves import Move
 from intarsia.sharding.program import Program, Step
 from intarsia.sharding.shards import as_blocks, block_of, dense, from_blocks, holders, joined, shard
-from intarsia.sharding.stages import Loader, Stages
+from intarsia.sharding.stages import Loader, Runner, Stages
 
 _Held = dict[int, Any]  # one value's shards, by device
 
@@ -27,9 +26,9 @@ class Turns:
         self._data, self._program, self._mesh = data, program, program.grid
         self._stages, self._loader = Stages(data, program), Loader(data.target, data.team_library)
         self._loaded: dict[object, Any] = {}
-        self._executors: dict[object, Executor] = {}
+        self._runners: dict[object, Runner] = {}
         for number in range(len(data.stages)):  # so that a kernel that does not suit this machine says so now
-            self._executor(number, self._mesh.device_ids[0])
+            self._runner(number, self._mesh.device_ids[0])
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         program, mesh = self._program, self._mesh
@@ -50,25 +49,25 @@ class Turns:
         distinct = {mesh.coordinates[d]: shard(whole, placement, mesh, d) for d in holders(placement, mesh)}
         return {device: distinct[block_of(placement, mesh, device)] for device in mesh.device_ids}
 
-    def _executor(self, number: int, device: int) -> Executor:
+    def _runner(self, number: int, device: int) -> Runner:
         keys = [(number, position, block) for position, block in enumerate(self._stages.blocks(number, device))]
-        if (number, *keys) not in self._executors:
+        if (number, *keys) not in self._runners:
             missing = [position for position, key in enumerate(keys) if key not in self._loaded]
             fresh = self._loader.load(self._stages.on(device, number, missing))
             self._loaded.update(zip((keys[position] for position in missing), fresh, strict=True))
             loaded = [self._loaded[key] for key in keys]
-            self._executors[number, *keys] = self._loader.executor(self._data.stages[number], loaded)
-        return self._executors[number, *keys]
+            self._runners[number, *keys] = self._loader.runner(self._data.stages[number], loaded)
+        return self._runners[number, *keys]
 
     def _compute(self, step: Step, operands: Sequence[_Held]) -> list[_Held]:
         assert step.stage is not None
         done: dict[object, list[Any]] = {}
         results: list[_Held] = [{} for _ in step.outputs]
         for device in self._mesh.device_ids:
-            executor, arrays = self._executor(step.stage, device), [shards[device] for shards in operands]
-            key = (executor, *map(id, arrays))
+            runner, arrays = self._runner(step.stage, device), [shards[device] for shards in operands]
+            key = (runner, *map(id, arrays))
             if key not in done:
-                done[key] = executor.run(arrays)
+                done[key] = runner(arrays)
             for shards, array in zip(results, done[key], strict=True):
                 shards[device] = array
         return results

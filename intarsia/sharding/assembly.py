@@ -1,0 +1,88 @@
+"""Makes a sharded plan from the plan of one rank's model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from intarsia.backends.protocol import Runtime
+from intarsia.backends.registry import FALLBACK, get_backend
+from intarsia.plan.assembly import single_step
+from intarsia.plan.model import PlanData, Route, Step
+from intarsia.sharding.staging import Staging
+from intarsia.tuning import building
+from intarsia.tuning.records import Finalist, Pick
+from intarsia.tuning.subject import Subject
+
+
+def whole_in(subject: Subject, runtime: str, schedule: dict[str, Any] | None = None) -> Finalist:
+    return Finalist(partitions=(Pick(proposal=subject.baseline(runtime), schedule=schedule, cost_us=0, measured=False),))
+
+
+def cut_into_stages(staging: Staging, rank: PlanData) -> list[Route] | None:
+    """None if a step spans stages, as one that runs the whole model in a runtime does."""
+    route = rank.tuned
+    values = dict(zip([*rank.inputs, *rank.outputs], route.inputs + route.outputs, strict=True))
+    stage_of = {values[name]: number for number, names in enumerate(staging.stage_outputs) for name in names}
+    steps: list[list[Step]] = [[] for _ in staging.stage_outputs]
+    for step in reversed(route.steps):
+        number, *others = {stage_of[value] for value in step.outputs if value in stage_of}
+        if others:
+            return None
+        stage_of |= dict.fromkeys(step.inputs, number)
+        steps[number].insert(0, step)
+    return [
+        _renumbered(route, [values[name] for name in inputs], [values[name] for name in outputs], own)
+        for inputs, outputs, own in zip(staging.stage_inputs, staging.stage_outputs, steps, strict=True)
+    ]
+
+
+def _renumbered(route: Route, inputs: Sequence[int], outputs: Sequence[int], steps: Sequence[Step]) -> Route:
+    used = dict.fromkeys([*inputs, *(value for step in steps for value in step.inputs + step.outputs)])
+    numbers = {value: number for number, value in enumerate(used)}
+
+    def new(values: Sequence[int]) -> tuple[int, ...]:
+        return tuple(numbers[value] for value in values)
+
+    return replace(
+        route,
+        values=tuple(route.values[value] for value in used),
+        inputs=new(inputs),
+        outputs=new(outputs),
+        steps=tuple(replace(step, inputs=new(step.inputs), outputs=new(step.outputs)) for step in steps),
+        orders={numbers[value]: order for value, order in route.orders.items() if value in numbers},
+    )
+
+
+def stages_in(subject: Subject, staging: Staging, name: str, schedule: Mapping[str, Any]) -> list[Route]:
+    """Each stage as one step of a runtime."""
+    graph, runtime, routes = staging.model.graph(), get_backend(name), []
+    assert isinstance(runtime, Runtime)
+    for nodes, inputs, outputs in zip(staging.stage_nodes, staging.stage_inputs, staging.stage_outputs, strict=True):
+        region = replace(graph.extract(nodes), inputs=tuple(inputs), outputs=tuple(outputs))
+        routes.append(single_step(region, name, runtime.compile_model(region, region, schedule, subject.target), {}))
+    return routes
+
+
+def sharded_plan(subject: Subject, staging: Staging, rank: PlanData, stages: Sequence[Route]) -> PlanData:
+    """Each weight is stored once, whole. The plan's own route is the fallback's, and only says what was tuned."""
+    unsharded = whole_in(subject, FALLBACK, {"optimize": subject.answers.optimised_fallback_is_right})
+    plan = building.plan_data(subject, unsharded, building.build(subject, unsharded).route)
+    program, constants = staging.program, subject.graph.constants
+    read = (name for route in stages for step in route.steps for name in step.kernel.constants)
+    local = {**staging.model.parameters, **rank.constants, **constants}
+    wholes = [*(value.tensor for value in program.weights.values()), *(program.values[n].tensor for n in program.stored)]
+    return replace(
+        plan,
+        constants={
+            **plan.constants,
+            **{name: local[name] for name in read if name not in program.weights},
+            **{name: constants[name] for name in wholes},
+        },
+        decisions=[replace(decision, layouts=staging.renamed(decision.layouts)) for decision in rank.decisions],
+        team_library=rank.team_library,
+        orders={**plan.orders, **{n: rank.orders[own] for n, own in staging.ends.items() if own in rank.orders}},
+        sharding=program.model_dump(mode="json"),
+        stages=stages,
+    )
