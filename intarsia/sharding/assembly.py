@@ -17,7 +17,9 @@ from intarsia.tuning.subject import Subject
 
 
 def whole_in(subject: Subject, runtime: str, schedule: dict[str, Any] | None = None) -> Finalist:
-    return Finalist(partitions=(Pick(proposal=subject.baseline(runtime), schedule=schedule, cost_us=0, measured=False),))
+    return Finalist(
+        partitions=(Pick(proposal=subject.baseline(runtime), schedule=schedule, cost_us=0, measured=False),)
+    )
 
 
 def cut_into_stages(staging: Staging, rank: PlanData) -> list[Route] | None:
@@ -72,7 +74,10 @@ def sharded_plan(subject: Subject, staging: Staging, rank: PlanData, stages: Seq
     program, constants = staging.program, subject.graph.constants
     read = (name for route in stages for step in route.steps for name in step.kernel.constants)
     local = {**staging.model.parameters, **rank.constants, **constants}
-    wholes = [*(value.tensor for value in program.weights.values()), *(program.values[n].tensor for n in program.stored)]
+    wholes = [
+        *(value.tensor for value in program.weights.values()),
+        *(program.values[n].tensor for n in program.stored),
+    ]
     return replace(
         plan,
         constants={

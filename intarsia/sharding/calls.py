@@ -19,7 +19,9 @@ from intarsia.tuning.records import Costs, Job, Proposal
 
 def find_mesh(job: Job) -> Mesh | None:
     """The job's, or else the one that the model's annotations name."""
-    return read_constraints(job.files.model, Mesh.parse(job.options.mesh) if job.options.mesh is not None else None).mesh
+    return read_constraints(
+        job.files.model, Mesh.parse(job.options.mesh) if job.options.mesh is not None else None
+    ).mesh
 
 
 def outline(job: Job, survey_key: str) -> Outline:

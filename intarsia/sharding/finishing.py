@@ -31,7 +31,9 @@ from intarsia.tuning.records import Costs
 from intarsia.tuning.subject import Subject
 
 
-def finish(whole: Whole, placing: Placing, rank: Finish, costs: Costs, timings: Timings | None) -> tuple[Finish, Timings]:
+def finish(
+    whole: Whole, placing: Placing, rank: Finish, costs: Costs, timings: Timings | None
+) -> tuple[Finish, Timings]:
     """`rank` is what the job on one rank's model came to. Without `timings`, the plan and the baselines are timed."""
     subject, choice = whole.subject, whole.choice(placing)
     staging, own, first = Staging(whole.problem, choice), read_plan(rank.plan), rank.result.partitions[0]
@@ -44,7 +46,9 @@ def finish(whole: Whole, placing: Placing, rank: Finish, costs: Costs, timings: 
         timings = None
         route, found, timing = _tried(subject, plan, timed=True)
     if found.error > subject.answers.tolerance:
-        raise IntarsiaError(f"no sharded plan matches the reference: {found.detail}; a larger --tolerance may admit one")
+        raise IntarsiaError(
+            f"no sharded plan matches the reference: {found.detail}; a larger --tolerance may admit one"
+        )
     raced, timings = timings is None, timings or Timings(plan=timing, baselines=_baselines(subject))
     path = subject.job.files.scratch / "sharded.plan"
     write_plan(plan, path)
@@ -66,7 +70,11 @@ def finish(whole: Whole, placing: Placing, rank: Finish, costs: Costs, timings: 
     )
     notes += _remarks(route, report, timings)
     result = _result(rank.result, staging, plan, report, timings).model_copy(
-        update={"max_error": found.error, "raced": raced, "notes": [*notes, *(f"On one rank: {n}" for n in rank.result.notes)]}
+        update={
+            "max_error": found.error,
+            "raced": raced,
+            "notes": [*notes, *(f"On one rank: {n}" for n in rank.result.notes)],
+        }
     )
     explanation = _explanation(whole, staging, Explanation.model_validate_json(rank.explanation.read_bytes()))
     path.with_suffix(".json").write_text(explanation.model_dump_json(), encoding="utf-8")
@@ -126,7 +134,9 @@ def _remarks(route: ShardedRoute, report: ShardingReport, timings: Timings) -> l
         notes.append(f"The links along {', '.join(assumed)} were not measured, only assumed; give yours with --link.")
     alone = min(((timing.median_us, name) for name, timing in timings.baselines.items() if timing), default=None)
     if timings.plan and alone and alone[0] < timings.plan.median_us:
-        notes.append(f"The mesh costs {timings.plan.median_us - alone[0]:.1f} us a run, against {alone[1]} on one device.")
+        notes.append(
+            f"The mesh costs {timings.plan.median_us - alone[0]:.1f} us a run, against {alone[1]} on one device."
+        )
     return notes
 
 
@@ -157,7 +167,9 @@ def _explanation(whole: Whole, staging: Staging, rank: Explanation) -> Explanati
             update={
                 "layouts": staging.renamed(item.layouts),
                 "conversions": _conversions(staging, item.conversions),
-                "rivals": [rival.model_copy(update={"layouts": staging.renamed(rival.layouts)}) for rival in item.rivals],
+                "rivals": [
+                    rival.model_copy(update={"layouts": staging.renamed(rival.layouts)}) for rival in item.rivals
+                ],
             }
         )
         for item in rank.partitions

@@ -63,7 +63,9 @@ class LocalModel:
             if name:
                 self._types[name] = (whole if node.bodies else strategy.local).types[result]
         inputs, captures = tuple(reads[: len(node.inputs)]), tuple(reads[len(node.inputs) :])
-        attributes = _rewired(node, dict(zip(node.captures, captures, strict=True))) if node.bodies else local.attributes
+        attributes = (
+            _rewired(node, dict(zip(node.captures, captures, strict=True))) if node.bodies else local.attributes
+        )
         changes = {"inputs": inputs, "outputs": outputs, "captures": captures, "attributes": attributes}
         self.nodes.append(replace(node, name=node.name + suffix, **changes))  # type: ignore[arg-type]
         return self.nodes[-1]

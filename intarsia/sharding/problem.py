@@ -36,7 +36,9 @@ class Problem:
         self.pins = {name: pin for name, pin in annotations.pins.items() if name in names}
         for name, text in placed.items():
             if name not in names:
-                raise BadInputError(f"{unknown_name('tensor', name, names)} (those that import folds away do not count)")
+                raise BadInputError(
+                    f"{unknown_name('tensor', name, names)} (those that import folds away do not count)"
+                )
             self.pins[name] = Pin.exactly(self._parsed(name, text))
         self.strategies = [self._obeying(index, found) for index, found in enumerate(strategies_of(graph, mesh))]
         partial = {name for name, pin in self.pins.items() if any(PARTIAL in allowed for allowed in pin.choices)}

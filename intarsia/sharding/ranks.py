@@ -13,7 +13,7 @@ import sysconfig
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -121,7 +121,9 @@ class Ranks:
             listener.listen(self._mesh.size)
             for arguments, variables in launches:
                 self._processes.append(
-                    subprocess.Popen(arguments, env=variables, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log)
+                    subprocess.Popen(
+                        arguments, env=variables, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log
+                    )
                 )
             deadline = time.monotonic() + _START_SECONDS
             while len(self._connections) < self._mesh.size:
@@ -143,16 +145,16 @@ class Ranks:
             for connection, device in pending.items():
                 connection.send((method, arguments(device)))
             while pending:
-                for connection in wait(list(pending)):
-                    assert isinstance(connection, Connection)
-                    results[pending.pop(connection)] = _result(connection)
+                for ready in wait(list(pending)):
+                    assert isinstance(ready, Connection)
+                    results[pending.pop(ready)] = _result(ready)
         except BaseException as error:
             failure = self._diagnosis(pending) if isinstance(error, EOFError | ConnectionError) else error
             self.close()
             raise failure from None
         return results
 
-    def _diagnosis(self, pending: Sequence[Connection] | dict[Connection, int]) -> IntarsiaError:
+    def _diagnosis(self, pending: Iterable[Connection]) -> IntarsiaError:
         """One rank's failure ends the others, whose silence may be noticed first."""
         for connection in pending:
             try:

@@ -74,7 +74,9 @@ class _SideBySide:
         senders = {number: holders(placements[number], mesh) for number in program.outputs}
 
         def arguments(device: int) -> Sequence[Any]:
-            shards = [shard(array, placements[n], mesh, device) for array, n in zip(inputs, program.inputs, strict=True)]
+            shards = [
+                shard(array, placements[n], mesh, device) for array, n in zip(inputs, program.inputs, strict=True)
+            ]
             return shards, orders, [number for number, devices in senders.items() if device in devices]
 
         results = self.ranks.call("run", arguments)

@@ -115,7 +115,9 @@ class _Model:
                 self._made[name] = _ends((option.results[position] for option in options), columns)
             for position, name in enumerate(node.reads):
                 self._read[name].append(_ends((option.operands[position] for option in options), columns))
-        self._homes = {name: self._one_of(name, tensor.homes) for name, tensor in problem.tensors.items() if tensor.homes}
+        self._homes = {
+            name: self._one_of(name, tensor.homes) for name, tensor in problem.tensors.items() if tensor.homes
+        }
         self.deliveries = {name: self._homes.get(name) or self._delivery(name) for name in graph.outputs}
         self.memory = self._memory()
 

@@ -133,7 +133,9 @@ class Staging:
         graph, made = self._problem.graph, self._made
         fed = {placed: name for name, placed in reversed(self.model.inputs.items())}
         kept = (name for name in graph.outputs if name in graph.producer and made[name] == self._choice.delivered[name])
-        return {name: fed[name, made[name]] for name in graph.inputs if (name, made[name]) in fed} | {n: n for n in kept}
+        return {name: fed[name, made[name]] for name in graph.inputs if (name, made[name]) in fed} | {
+            n: n for n in kept
+        }
 
     def origin(self, name: str) -> str:
         """The whole graph's name for a tensor of the model."""

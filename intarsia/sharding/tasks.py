@@ -110,7 +110,7 @@ class _ShardedJob:
         options = self._local_options(layouts={}, pins={}, excludes={}, specs=[], tolerance=state.survey.tolerance)
         stage = Stage(View(self._context, name, options, files).context)
         stage.state.survey, stage.state.wave_keys, stage.state.tensors = state.survey, state.missing, tensors
-        measure_batch(stage, Batch(proposals=proposals, message="measuring ops at their shard shapes"))
+        measure_batch(stage, Batch(proposals=proposals))
         shutil.rmtree(files.scratch)
 
     def _measure_collectives(self) -> None:
@@ -156,6 +156,8 @@ class _ShardedJob:
         }
         stored = None
         if rank.verdict and not cut_short:
-            verdict = ShardedVerdict(placing=state.placing, verdicts={**verdicts, **dict([rank.verdict])}, timings=timings)
+            verdict = ShardedVerdict(
+                placing=state.placing, verdicts={**verdicts, rank.verdict[0]: dict(rank.verdict[1])}, timings=timings
+            )
             stored = state.outline.verdict_key, verdict.model_dump(mode="json")
         return replace(finish, result=result.model_copy(update=changes), verdict=stored)

@@ -51,7 +51,9 @@ class Whole:
         self.problem = Problem(self.subject.graph, self.mesh, self.annotations, job.options.placements)
         self.links = Links(self.subject.target, self.mesh, job.options.links, self.problem.exchanges)
         graph = self.subject.graph
-        self._names = list(dict.fromkeys([*graph.inputs, *(n for x in graph.nodes for n in x.reads + x.writes), *graph.outputs]))
+        self._names = list(
+            dict.fromkeys([*graph.inputs, *(n for x in graph.nodes for n in x.reads + x.writes), *graph.outputs])
+        )
         self._numbers = {name: number for number, name in enumerate(self._names)}
 
     @cached_property
@@ -64,7 +66,10 @@ class Whole:
         """In the backend likeliest to run it in the end: a library, or else the generator, or else a runtime."""
         subject, local = self.subject, strategy.local
         generator = GENERATORS[subject.target.device.kind]
-        for name in [*sorted(subject.competitors, key=lambda n: (is_runtime(n), n == generator, n != FALLBACK)), FALLBACK]:
+        for name in [
+            *sorted(subject.competitors, key=lambda n: (is_runtime(n), n == generator, n != FALLBACK)),
+            FALLBACK,
+        ]:
             try:
                 if get_backend(name).layouts(local, [{}], subject.target):
                     break
@@ -94,7 +99,7 @@ class Whole:
         start, problem, limit = time.perf_counter(), self.problem, self.options.memory_limit
         known = {s: costs[t.key] for s, t in self.trials.items() if t.key in costs}
         compute = {s: known[s].cost_us for s in known if known[s].outcome == Outcome.OK}
-        guessed = {s: estimate_us(s.local) for s in self.trials if s not in compute}
+        guessed = {s: estimate_us(s.local, {}, {}) for s in self.trials if s not in compute}
         notes = [f"{len(guessed)} costs of ops at shard shapes were estimated, not measured."] * bool(guessed)
         compute |= guessed
         prices = Prices(lambda strategy: compute.get(strategy, 0), self.links.prices(costs))
@@ -104,10 +109,14 @@ class Whole:
         silent = choose(problem, prices, limit, silent=True) if sends else None
         if silent and silent.cost_us <= choice.cost_us * _CLEAR_GAIN:
             saving = silent.cost_us - choice.cost_us
-            notes.append(f"Placements that send nothing were preferred, since others promised only {saving:.1f} us less.")
+            notes.append(
+                f"Placements that send nothing were preferred, since others promised only {saving:.1f} us less."
+            )
             choice = silent
         if choice.gap:
-            notes.append(f"The placement search ran out of time; other placements may cost up to {choice.gap:.1%} less.")
+            notes.append(
+                f"The placement search ran out of time; other placements may cost up to {choice.gap:.1%} less."
+            )
         return Placing(
             strategies=choice.strategies,
             homes=self._numbered(choice.homes),
@@ -136,10 +145,14 @@ class Whole:
     def save(self, model: LocalModel, files: JobFiles, tensors: Sequence[str] = ()) -> None:
         """`tensors` are those that later models will need, so that the reference runs only once for all."""
         subject = self.subject
-        subject.values.ensure({*tensors, *(tensor for tensor, _ in model.inputs.values())} - subject.graph.constants.keys())
+        subject.values.ensure(
+            {*tensors, *(tensor for tensor, _ in model.inputs.values())} - subject.graph.constants.keys()
+        )
 
         def value_of(tensor: str) -> Array:
-            return subject.graph.constants[tensor] if tensor in subject.graph.constants else subject.values.operand(tensor)
+            return (
+                subject.graph.constants[tensor] if tensor in subject.graph.constants else subject.values.operand(tensor)
+            )
 
         model.save(files, value_of)
 
