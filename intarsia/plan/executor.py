@@ -14,7 +14,7 @@ from intarsia.backends.protocol import DeviceStep, HostStep
 from intarsia.backends.registry import get_backend
 from intarsia.devices.cpu_engine import CpuEngine, CpuSegment
 from intarsia.devices.device import Target
-from intarsia.devices.engine import Accelerator, Engine, Launch, Segment
+from intarsia.devices.engine import Accelerator, Engine, Launch, Memory, Segment
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.graph.ir import Array, ValueType
 from intarsia.graph.mapped import release_pages
@@ -52,8 +52,16 @@ class _Stretch:
 class Executor:
     """Owns an arena, so it serves one thread at a time. Loaded steps may be shared with other executors."""
 
-    def __init__(self, route: Route, loaded: Sequence[Loaded], constants: Mapping[str, Array], engine: Engine) -> None:
+    def __init__(
+        self,
+        route: Route,
+        loaded: Sequence[Loaded],
+        constants: Mapping[str, Array],
+        engine: Engine,
+        allocate_arena: Callable[[int], Memory] | None = None,
+    ) -> None:
         self._route, self._loaded, self._engine = route, loaded, engine
+        self._allocate_arena = allocate_arena or engine.allocate
         self._accelerator = engine if isinstance(engine, Accelerator) else None
         self._fixed = {value: constants[name] for value, name in route.fixed.items()}
         self._last_use = {value: number for number, step in enumerate(route.steps) for value in step.inputs}
@@ -92,7 +100,7 @@ class Executor:
             outer = {*self._route.inputs, *self._route.outputs}.intersection(born) - hosts
             self._lent = {value: [] for value in outer if self._route.values[value].nbytes >= _LEAST_LENT_BYTES}
         placed = lay_out(self._route, born, ends, status.nbytes, apart=self._lent)
-        self._arena = arena = self._engine.allocate(placed.size)
+        self._arena = arena = self._allocate_arena(placed.size)
         self._views = {value: arena.view(offset, self._route.values[value]) for value, offset in placed.values.items()}
         self._status = arena.view(placed.status, status)
         self._clear_status()

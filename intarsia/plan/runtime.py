@@ -22,6 +22,7 @@ from intarsia.layout.order import Order, inverse, laid_out
 from intarsia.plan.executor import Executor, load_steps
 from intarsia.plan.file import read_plan
 from intarsia.plan.model import PlanData, Route
+from intarsia.sharding.runtime import ShardedRoute
 
 Shapes = tuple[Shape, ...]
 
@@ -69,11 +70,13 @@ class Plan:
         self._fallback: LoadedRoute | None = None
         self._fallback_runs = Counter[Shapes]()
         self._lock = threading.Lock()
-        self._tuned: dict[Shapes, LoadedRoute] = {}
+        self._tuned: dict[Shapes, LoadedRoute | ShardedRoute] = {}
         try:
             loader = open_engine(data.target, data.team_library) if data.other_sizes else None
             self._tuned = {
-                tuple(known.dims for known in route.input_types): LoadedRoute(route, data, data.target, loader)
+                tuple(known.dims for known in route.input_types): (
+                    ShardedRoute(data) if data.sharding else LoadedRoute(route, data, data.target, loader)
+                )
                 for route in (data.tuned, *data.other_sizes)
             }
         except (UnavailableError, UnsupportedError) as error:

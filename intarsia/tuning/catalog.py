@@ -147,7 +147,7 @@ class Catalog:
             self.rejected.append((refused, answer))
             return []
         images = max(usual, key=len)
-        return [Entry(propose(orders[i]), bits, offered[i], _estimate(region, offered[i], images)) for i in answer]
+        return [Entry(propose(orders[i]), bits, offered[i], estimate_us(region, offered[i], images)) for i in answer]
 
 
 def _inseparable(graph: Graph) -> list[int]:
@@ -161,7 +161,7 @@ def _inseparable(graph: Graph) -> list[int]:
     return groups
 
 
-def _estimate(region: Graph, layouts: Layouts, images: Layouts) -> float:
+def estimate_us(region: Graph, layouts: Layouts, images: Layouts) -> float:
     sizes = {name: region.types[name].nbytes for name in region.inputs + region.outputs if region.types[name].static}
     traffic = sum(sizes.values())
     if any(node.kind == "Conv" for node in region.nodes):

@@ -18,7 +18,11 @@ from intarsia.tuning.stage import Stage, kernel_seconds
 from intarsia.tuning.trials import outcome_of
 
 _INHERITED_SCHEDULES = 2
-_STAGE_NAMES = {1: "measuring baselines and fused kernels", 2: "measuring rivals"}
+_STAGE_NAMES = {
+    0: "measuring ops at their shard shapes",
+    1: "measuring baselines and fused kernels",
+    2: "measuring rivals",
+}
 
 
 class Batch(BaseModel):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from intarsia.sharding import tasks as sharded
 from intarsia.tuning import calls
 from intarsia.tuning.contract import Advance, Finish, JobContext, Json, TaskKind
 from intarsia.tuning.judging import Judge
@@ -17,6 +18,10 @@ _RIVAL_SCHEDULES = 2
 
 
 def run_task(kind: TaskKind, payload: Json, context: JobContext) -> Advance | Finish | None:
+    return sharded.run_task(kind, payload, context, unsharded=_run_task)
+
+
+def _run_task(kind: TaskKind, payload: Json, context: JobContext) -> Advance | Finish | None:
     stage = Stage(context)
     if kind == "prepare":
         return _prepare(stage)
