@@ -60,12 +60,12 @@ class Rank:
 
     def time_exchange(self, item: Exchange, repeats: int) -> list[float]:
         array = self._on_device(np.ones(item.operand.dims, item.operand.element))
-        return self._time(lambda: self._exchange(array, item.mesh_axis, item.before, item.after), repeats)
+        return self._time(lambda: self.exchange(array, item.mesh_axis, item.before, item.after), repeats)
 
     def _on_device(self, array: Any) -> Any:
         return array if array.dtype == object else self._transport.arrays.asarray(array)
 
-    def _exchange(self, array: Any, axis: int, before: Entry, after: Entry) -> Any:
+    def exchange(self, array: Any, axis: int, before: Entry, after: Entry) -> Any:
         return exchange(self._transport, array, axis, before, after, self._mesh.shape[axis], self._at[axis])
 
     def _run(self) -> dict[int, Any]:
@@ -76,7 +76,7 @@ class Rank:
             if step.stage is None:
                 move = self._moves[number]
                 axis = move.mesh_axis
-                results = [self._exchange(operands[0], axis, move.source[axis], move.target[axis])]
+                results = [self.exchange(operands[0], axis, move.source[axis], move.target[axis])]
             else:
                 results = self._runners[step.stage](operands)
             held.update(zip(step.outputs, results, strict=True))

@@ -27,6 +27,7 @@ from intarsia.devices.device import Target
 from intarsia.errors import IntarsiaError, UnavailableError
 from intarsia.layout.mesh import Mesh
 from intarsia.sharding.rank import MEETING_VARIABLE
+from intarsia.sharding.transports import import_nccl
 
 Library = Literal["mpi", "nccl"]
 LIBRARIES: dict[str, Library] = {"cpu": "mpi", "cuda": "nccl"}
@@ -42,9 +43,7 @@ def shortage(target: Target, count: int) -> str | None:
     if target.device.kind == "cuda":
         if len(cards := _cards(target)) < count:
             return f"the mesh needs {count} GPUs of one model, and this host has {len(cards)}"
-        from cupy.cuda import nccl
-
-        return None if nccl.available else "NCCL is not installed (pip install nvidia-nccl-cu13)"
+        return None if import_nccl().available else "NCCL is not installed (pip install nvidia-nccl-cu13)"
     if (needed := count * target.threads) > usable_cores():
         return f"the mesh needs {needed} cores, and this host has {usable_cores()}"
     return None if find_spec("mpi4py") and _mpiexec() else "MPI is not installed (pip install 'intarsia[mpi]')"
@@ -52,9 +51,7 @@ def shortage(target: Target, count: int) -> str | None:
 
 def library_version(target: Target) -> str:
     if target.device.kind == "cuda":
-        from cupy.cuda import nccl
-
-        return str(nccl.get_version())
+        return str(import_nccl().get_version())
     return f"mpi4py {version('mpi4py')}, " + " ".join(_mpi_vendor())
 
 

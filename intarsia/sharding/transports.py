@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any, Protocol
 
 import numpy as np
@@ -109,14 +110,17 @@ class Mpi:
         self._world.Barrier()
 
 
+def import_nccl() -> Any:
+    import_cupy()
+    return import_module("cupy.cuda.nccl")
+
+
 class Nccl:
     """It works on CuPy's current stream, which the CUDA engine orders its own against."""
 
     def __init__(self, mesh: Mesh, device: int) -> None:
-        self.arrays = import_cupy()
-        from cupy.cuda import nccl
-
-        self._nccl, self._mesh, self._groups = nccl, mesh, _groups(mesh, device)
+        self.arrays, self._nccl = import_cupy(), import_nccl()
+        self._mesh, self._groups = mesh, _groups(mesh, device)
         self._lines: dict[int, Any] = {}
 
     def invitations(self) -> dict[Group, Any]:
