@@ -56,9 +56,9 @@ def accepted(offered: Sequence[Layouts], describe: Callable[[Layouts], object]) 
     return taken
 
 
-def pattern_table(patterns: Sequence[str]) -> Mapping[str, Any]:
+def pattern_table(patterns: Sequence[str], rules: Sequence[Mapping[str, Any]] = ()) -> Mapping[str, Any]:
     """A rule for the matches that have one result and hide no value that is needed elsewhere."""
-    table = {"rule": "union", "subs": [{"rule": "pattern", "pattern": pattern} for pattern in patterns]}
+    table = {"rule": "union", "subs": [*({"rule": "pattern", "pattern": pattern} for pattern in patterns), *rules]}
     distinct = {"rule": "combine", "sub": table, "combiners": []}  # with no combiner, it only drops repeats
     return {"rule": "only_valid", "sub": distinct, "max_exits": 1}
 

@@ -1,5 +1,6 @@
 """Feeding regions, and judging what comes back."""
 
+import itertools
 import json
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from intarsia.devices.cuda import REFERENCE_GPU
 from intarsia.devices.device import Target
+from intarsia.devices.engine import aligned
 from intarsia.graph.ir import BFLOAT16, ValueType, is_float
 from intarsia.graph.session import evaluate
 from intarsia.layout.order import channels_last, order_of
@@ -80,13 +82,15 @@ def run_on_engine(engine, backend, region, layouts, schedule, feeds, target=TARG
     kernel = replace(kernel, settings=json.loads(json.dumps(kernel.settings)))
     step = backend.load(kernel, [region.constants[name] for name in kernel.constants], target, engine)
     inputs = [engine.upload(stored(feeds[name], layouts, name)) for name in region.inputs]
-    outputs = [engine.allocate(region.types[name].nbytes) for name in region.outputs]
+    sizes = [region.types[name].nbytes for name in region.outputs]
+    *starts, end = itertools.accumulate(map(aligned, sizes), initial=0)
+    outputs = engine.allocate(end)  # adjacent, as some kernels need
     workspace, status = engine.allocate(kernel.workspace_bytes), engine.allocate(4)
-    pointers = [[memory.pointer for memory in side] for side in (inputs, outputs)]
+    pointers = [memory.pointer for memory in inputs], [outputs.pointer + start for start in starts]
     segment = engine.segment([step.bind(*pointers, workspace.pointer, status.pointer)])
     views = {
-        name: memory.view(0, ValueType(np.dtype(np.uint8), (memory.nbytes,)))
-        for name, memory in zip(region.outputs, outputs, strict=True)
+        name: outputs.view(start, ValueType(np.dtype(np.uint8), (size,)))
+        for name, start, size in zip(region.outputs, starts, sizes, strict=True)
     }
     runs = []
     for _ in range(2):

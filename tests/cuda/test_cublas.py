@@ -12,6 +12,7 @@ from intarsia.backends.cublas.library import SIGNATURES, HeuristicResult
 from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.rules import enumerate_candidates, node_names, parse_spec
 from tests.cuda.cases import ERF_GELU, PRODUCTS, case, ints
+from tests.cuda.library_cases import FOLDED, PACKED, POINTWISE
 from tests.cuda.simulated.cublas import WORKSPACES, enum, header
 from tests.cuda.support import TARGET, check_backend, images_last, retyped
 from tests.support.graphs import weights
@@ -59,9 +60,31 @@ def test_the_rule_hides_no_value_that_is_needed_elsewhere():
     assert [len(node_names(graph, candidate.nodes)) for candidate in candidates(graph)] == [1]
 
 
-def test_schedules_are_the_usable_algorithms(cublas_log):
+def test_schedules_are_the_usable_algorithms_of_each_packing(cublas_log):
     schedules = BACKEND.schedules(PRODUCTS["plain"](), {}, TARGET).schedules
-    assert tuple(schedule["workspace_bytes"] for schedule in schedules) == WORKSPACES
+    tried = [(schedule["workspace_bytes"], schedule["by_column"]) for schedule in schedules]
+    assert tried == [(workspace, by_column) for workspace in WORKSPACES for by_column in (True, False)]
+    assert len(BACKEND.schedules(PRODUCTS["batches"](), {}, TARGET).schedules) == len(WORKSPACES)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("name", [*PACKED, *POINTWISE])
+def test_each_packed_call_is_found_and_matches_the_reference(engine, cublas_log, name, dtype):
+    region = retyped({**PACKED, **POINTWISE}[name](), dtype)
+    assert 2 ** len(region.nodes) - 1 in [candidate.nodes for candidate in candidates(region)]
+    check_backend(engine, BACKEND, region, images_last(region))
+
+
+def test_siblings_are_one_batched_call(engine, cublas_log):
+    region = PACKED["siblings, one without bias"]()
+    assert BACKEND.compile(region, {}, {}, TARGET).adjacent_outputs
+    check_backend(engine, BACKEND, region, {}, schedules=1)
+    assert [(call.shape, call.epilogue) for call in cublas_log.products] == [((3, 16, 10), "BIAS")] * 2
+
+
+def test_an_odd_width_is_tried_both_padded_and_not(engine, cublas_log):
+    check_backend(engine, BACKEND, retyped(PACKED["odd width"](), "float16"), {})
+    assert {call.shape for call in cublas_log.products} == {(1, 16, 5), (1, 13, 5)}
 
 
 def test_a_batch_with_shared_weights_is_one_tall_product(engine, cublas_log):
@@ -78,7 +101,7 @@ def test_tf32_is_used_only_when_asked_for(engine, cublas_log, target, compute):
 def test_halves_are_summed_in_float32(engine, cublas_log):
     check_backend(engine, BACKEND, retyped(PRODUCTS["plain"](), "float16"), {})
     assert {call.compute for call in cublas_log.products} == {enum("CUBLAS_COMPUTE_32F")}
-    assert cublas_log.schemes == [enum("CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE")]
+    assert set(cublas_log.schemes) == {enum("CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE")}
 
 
 def test_the_erf_gelu_is_fused_only_below_true_float32(engine, cublas_log):
@@ -119,6 +142,14 @@ REFUSALS = {
     "no epilogue for Relu.Add": case("float[3,3] x", "p = MatMul(x, x); r = Relu(p); y = Add(r, x)"),
     "no epilogue for Add": case("float[3,3] x", "p = MatMul(x, x); y = Add(p, p)"),
     "operand with Relu": case("float[3,3] x", "r = Relu(x); y = MatMul(r, x)"),
+    "separate products of one input": case(
+        "float[3,3] x", "p = MatMul(x, w); y = Relu(p)", "float p, float y", w=weights(3, 3)
+    ),
+    "differ only in their constant": case(
+        "float[3,3] x", "p = Gemm(x, w); y = Gemm<alpha=2.0>(x, w)", "float p, float y", w=weights(3, 3)
+    ),
+    "constant 1x1 filters": FOLDED["3x3, batch norm, residual"],
+    "whose channels are last": POINTWISE["1x1, bare"],
     "is zero": case("float[3,3] x", "y = Gemm<alpha=0.0>(x, x)"),
 }
 

@@ -1,24 +1,30 @@
-"""The `cublas` backend. A schedule is one of the algorithms that the library's heuristic offers."""
+"""The `cublas` backend. A schedule is a packing of the weights, and an algorithm that the library offers for it."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from intarsia.backends.cublas.library import Algorithm, Matmul, handle_for, library_version
-from intarsia.backends.cublas.matching import match_product
-from intarsia.backends.cublas.patterns import product_patterns
-from intarsia.backends.cublas.product import Operands, Product
-from intarsia.backends.cuda_support import Operand, accepted, family_of, pattern_table, stamp, suited_engine
+from intarsia.backends.cublas.packing import Packing, packings
+from intarsia.backends.cublas.patterns import product_rule
+from intarsia.backends.cublas.product import Call, Product
+from intarsia.backends.cublas.regions import match_call
+from intarsia.backends.cuda_support import accepted, family_of, stamp, suited_engine
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.devices.cuda import current_device, import_cupy
 from intarsia.devices.cuda_engine import CudaEngine, CudaLaunch
 from intarsia.devices.device import Device, DeviceKind, Target
-from intarsia.devices.engine import Engine
+from intarsia.devices.engine import Engine, aligned
+from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Array, Graph
 from intarsia.layout.order import Layouts
 
-_VERSION = 1  # raise it whenever the call for some region changes
+_VERSION = 2  # raise it whenever the call for some region changes
+_MOST_SCHEDULES = 16
 
 
 class CublasBackend:
@@ -30,57 +36,85 @@ class CublasBackend:
         return f"calls {_VERSION}, {library_version()}"
 
     def rule(self) -> Mapping[str, Any]:
-        return pattern_table(product_patterns())
+        return product_rule()
 
     def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:
-        return accepted(offered, lambda layouts: match_product(region, layouts, target.precision))
+        return accepted(offered, lambda layouts: match_call(region, layouts, target.precision))
 
     def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
-        product = match_product(region, layouts, target.precision).product
-        schedules = tuple(algorithm.model_dump() for algorithm in _algorithms(product))
+        call, _ = match_call(region, layouts, target.precision)
         # The heuristic sees everything but the factors, the epilogue included.
-        return ScheduleSpace(schedules, family_of([self.name, product.model_dump(exclude={"alpha", "beta"})]))
+        products = [packing.product(call).model_dump(exclude={"alpha", "beta"}) for packing in packings(call)]
+        return ScheduleSpace(_schedules(call), family_of([self.name, products]))
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
-        match = match_product(region, layouts, target.precision)
-        algorithm = Algorithm.model_validate(schedule) if schedule else _algorithms(match.product)[0]
+        call, constants = match_call(region, layouts, target.precision)
+        schedule = schedule or _schedules(call)[0]
+        packing, algorithm = Packing.model_validate(schedule), Algorithm.model_validate(schedule)
         settings = {
             **stamp(library_version(), target),
-            "product": match.product.model_dump(mode="json"),
-            "operands": match.operands.model_dump(mode="json"),
-            "algorithm": algorithm.model_dump(mode="json"),
+            "call": call.model_dump(mode="json"),
+            "schedule": dict(schedule),
         }
-        return Kernel(settings=settings, constants=match.constants, workspace_bytes=algorithm.workspace_bytes)
+        return Kernel(
+            settings=settings,
+            constants=constants,
+            workspace_bytes=_staging_bytes(packing, packing.product(call)) + algorithm.workspace_bytes,
+            adjacent_outputs=len(region.outputs) > 1,
+        )
 
     def load(self, kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> CublasStep:
         return CublasStep(kernel, constants, suited_engine(engine, kernel, library_version()))
 
 
-def _algorithms(product: Product) -> list[Algorithm]:
-    return Matmul(product).algorithms(handle_for(current_device()))
+def _schedules(call: Call) -> tuple[Schedule, ...]:
+    """Each packing's favourite comes before any second choice."""
+    handle, ways = handle_for(current_device()), packings(call)
+
+    def offers(packing: Packing) -> list[Schedule]:
+        algorithms = Matmul(packing.product(call)).algorithms(handle, _MOST_SCHEDULES // len(ways))
+        return [{**packing.model_dump(), **algorithm.model_dump()} for algorithm in algorithms]
+
+    schedules = tuple(schedule for rank in itertools.zip_longest(*map(offers, ways)) for schedule in rank if schedule)
+    if not schedules:
+        raise UnsupportedError("cuBLASLt has no algorithm for this product on this GPU")
+    return schedules
+
+
+def _staging_bytes(packing: Packing, product: Product) -> int:
+    """A padded result lies at the start of the workspace."""
+    result = product.result
+    return aligned(result.rows * result.row_stride * np.dtype(product.dtype).itemsize) if packing.padding else 0
 
 
 class CublasStep:
     def __init__(self, kernel: Kernel, constants: Sequence[Array], engine: CudaEngine) -> None:
-        self._product = Product.model_validate(kernel.settings["product"])
-        self._operands = Operands.model_validate(kernel.settings["operands"])
-        self._algorithm = Algorithm.model_validate(kernel.settings["algorithm"])
-        self._constants = [engine.upload(array) for array in constants]
+        self._call = call = Call.model_validate(kernel.settings["call"])
+        self._packing = Packing.model_validate(kernel.settings["schedule"])
+        self._algorithm = Algorithm.model_validate(kernel.settings["schedule"])
+        self._product = self._packing.product(call)
+        arrays = {role: constants[number] for role, (source, number) in call.operands.items() if source == "constant"}
+        if call.weights:
+            arrays["right"], arrays["bias"] = self._packing.pack(call, constants)
+        self._constants = {role: engine.upload(array) for role, array in arrays.items()}
         with engine.current():
             self._handle = handle_for(engine.index)
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
-        def address(operand: Operand) -> int:
-            role, number = operand
-            return inputs[number] if role == "input" else self._constants[number].pointer
+        pointers = {role: inputs[number] for role, (source, number) in self._call.operands.items() if source == "input"}
+        pointers |= {role: memory.pointer for role, memory in self._constants.items()}
+        matmul = Matmul(self._product, pointers.pop("bias", 0))
+        staging = _staging_bytes(self._packing, self._product)
+        pointers |= {"result": workspace if staging else outputs[0], "workspace": workspace + staging}
+        pointers.setdefault("residual", pointers["result"])  # unread when beta is 0
 
-        operands = self._operands
-        matmul = Matmul(self._product, address(operands.bias) if operands.bias else 0)
-        pointers = {
-            "left": address(operands.left),
-            "right": address(operands.right),
-            "residual": address(operands.residual) if operands.residual else outputs[0],  # unread when beta is 0
-            "result": outputs[0],
-            "workspace": workspace,
-        }
-        return [lambda engine: matmul.run(self._handle, self._algorithm, stream=engine.stream.ptr, **pointers)]
+        def multiply(engine: CudaEngine) -> None:
+            matmul.run(self._handle, self._algorithm, stream=engine.stream.ptr, **pointers)
+
+        def drop_padding(engine: CudaEngine) -> None:
+            runtime, wanted = import_cupy().cuda.runtime, self._call.product.result
+            size, kind = np.dtype(self._product.dtype).itemsize, runtime.memcpyDeviceToDevice
+            rows = (outputs[0], wanted.row_stride * size, workspace, self._product.result.row_stride * size)
+            runtime.memcpy2DAsync(*rows, wanted.columns * size, wanted.rows, kind, engine.stream.ptr)
+
+        return [multiply, drop_padding] if staging else [multiply]

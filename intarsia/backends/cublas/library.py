@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
+from contextlib import suppress
 from ctypes import POINTER, byref, c_float, c_int, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 from typing import Any
@@ -21,15 +22,14 @@ from intarsia.errors import IntarsiaError, UnavailableError, UnsupportedError
 
 _DATA_TYPES = {"float32": 0, "float16": 2, "bfloat16": 14}
 _COMPUTE_32F, _COMPUTE_32F_FAST_TF32 = 68, 77
-_DESC_TRANSA, _DESC_TRANSB, _DESC_EPILOGUE, _DESC_BIAS_POINTER = 3, 4, 7, 8
+_DESC_TRANSA, _DESC_TRANSB, _DESC_EPILOGUE, _DESC_BIAS_POINTER, _DESC_BIAS_BATCH_STRIDE = 3, 4, 7, 8, 10
 _LAYOUT_BATCH_COUNT, _LAYOUT_STRIDED_BATCH_OFFSET = 5, 6
 _PREF_MAX_WORKSPACE_BYTES, _PREF_REDUCTION_SCHEME_MASK = 1, 3
 _EPILOGUE_DEFAULT, _EPILOGUE_RELU, _EPILOGUE_BIAS, _EPILOGUE_GELU = 1, 2, 4, 32
 _REDUCTION_SCHEME_COMPUTE_TYPE = 2
-_STATUS_NOT_SUPPORTED = 15
+_STATUS_ALLOC_FAILED, _STATUS_NOT_SUPPORTED = 3, 15
 
 _MAX_WORKSPACE = 32 << 20
-_MAX_ALGORITHMS = 16
 
 _AlgorithmData = c_uint64 * 8
 
@@ -91,6 +91,8 @@ def library_version() -> str:
 def _call(function: str, *arguments: Any) -> None:
     if status := getattr(library(), function)(*arguments):
         message = f"{function} failed with {library().cublasLtGetStatusName(status).decode()}"
+        if status == _STATUS_ALLOC_FAILED:
+            raise MemoryError(message)
         # Any other failure may have spoilt the CUDA context, so it is not one of the errors that a process survives.
         raise UnsupportedError(message) if status == _STATUS_NOT_SUPPORTED else RuntimeError(message)
 
@@ -139,23 +141,23 @@ class Matmul:
         if product.bias:
             epilogue |= _EPILOGUE_BIAS
             operation.set(_DESC_BIAS_POINTER, c_void_p(bias))
+            operation.set(_DESC_BIAS_BATCH_STRIDE, c_int64(product.bias_stride))
         operation.set(_DESC_EPILOGUE, c_uint32(epilogue or _EPILOGUE_DEFAULT))
         matrices = (product.right, product.left, product.residual or product.result, product.result)
         self._layouts = [_layout(matrix, product) for matrix in matrices]
 
-    def algorithms(self, handle: c_void_p) -> list[Algorithm]:
+    def algorithms(self, handle: c_void_p, wanted: int) -> list[Algorithm]:
         """Those that the heuristic offers, its favourite first."""
         preference = _Descriptor("MatmulPreference")
         preference.set(_PREF_MAX_WORKSPACE_BYTES, c_uint64(_MAX_WORKSPACE))
         if self._product.dtype != "float32":
             # The other schemes round partial sums to 16 bits.
             preference.set(_PREF_REDUCTION_SCHEME_MASK, c_uint32(_REDUCTION_SCHEME_COMPUTE_TYPE))
-        results, found = (HeuristicResult * _MAX_ALGORITHMS)(), c_int()
+        results, found = (HeuristicResult * wanted)(), c_int()
         problem = (handle, self._operation, *self._layouts)
-        _call("cublasLtMatmulAlgoGetHeuristic", *problem, preference, _MAX_ALGORITHMS, results, byref(found))
+        with suppress(UnsupportedError):
+            _call("cublasLtMatmulAlgoGetHeuristic", *problem, preference, wanted, results, byref(found))
         usable = {bytes(item.algo).hex(): item.workspaceSize for item in results[: found.value] if item.state == 0}
-        if not usable:
-            raise UnsupportedError("cuBLASLt has no algorithm for this product on this GPU")
         return [Algorithm(algorithm=data, workspace_bytes=size) for data, size in usable.items()]
 
     def run(

@@ -1,6 +1,12 @@
-"""The shapes of graph that may be one cuBLASLt call. `matching.py` has the last word on each."""
+"""The shapes of graph that may be one cuBLASLt call. `regions.py` has the last word on each."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from intarsia.backends.convolution import CONVOLUTION_PATTERNS
+from intarsia.backends.cuda_support import pattern_table
 
 # A pattern gives only its first match, so each depth of operand has patterns of its own.
 _VIEW = "Reshape(Transpose(Reshape(_, _)), _) | Transpose(Reshape(_, _)) | Transpose(_) | Reshape(_, _)"
@@ -8,9 +14,15 @@ _OPERANDS = ("_", "Transpose(_) | _", f"Mul({_VIEW} | _, const) | {_VIEW} | _")
 
 _CUBE = "Pow($x, const) | Mul(Mul($x, $x), $x)"
 _GATE = f"Add(Erf(Div($x, const) | Mul($x, const)) | Tanh(Mul(Add($x, Mul({_CUBE}, const)), const)), const)"
+_LINEAR = "Add?(MatMul(_, const) | Gemm(_, const, ...), const)"
 
 
-def product_patterns() -> list[str]:
+def product_rule() -> Mapping[str, Any]:
+    siblings = {"rule": "siblings", "name": "siblings", "sub": pattern_table([_LINEAR])}
+    return {"rule": "union", "subs": [pattern_table([*_product_patterns(), *CONVOLUTION_PATTERNS]), siblings]}
+
+
+def _product_patterns() -> list[str]:
     patterns = []
     for operand in _OPERANDS:
         product = f"(MatMul({operand}, {operand}) | Gemm({operand}, {operand}, ...))"

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from intarsia.backends.cuda_support import Operand
+from intarsia.backends.weights import Weights
 
 Activation = Literal["none", "relu", "gelu"]
 
@@ -30,13 +31,13 @@ class Product(BaseModel):
     result: Matrix
     residual: Matrix | None
     bias: bool
+    bias_stride: int = 0  # from one member of the batch to the next
     alpha: float
     beta: float
     activation: Activation
 
 
-class Operands(BaseModel):
-    left: Operand
-    right: Operand
-    residual: Operand | None
-    bias: Operand | None
+class Call(BaseModel):
+    product: Product
+    operands: dict[str, Operand]  # left and residual, and right and bias unless `weights` gives them
+    weights: tuple[Weights, ...] = ()  # one that the whole batch shares, or one for each member

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from intarsia.backends.cublas.product import Matrix
+from intarsia.backends.views import addressing
 from intarsia.errors import UnsupportedError
-from intarsia.kernels.expr import Load
-from intarsia.kernels.index import indices_of, new_axes
 from intarsia.kernels.lowering.builder import Tensor
 
 _INT_MAX = 2**31 - 1
@@ -26,12 +25,8 @@ class Strided:
 
     @staticmethod
     def of(view: Tensor, role: str) -> Strided:
-        axes = new_axes(view.shape)
-        element = view.at(*indices_of(axes))
-        assert isinstance(element, Load)
-        if not element.offset.linear:
-            raise UnsupportedError(f"cuBLASLt cannot address the {role}: its axes have no constant strides")
-        *batch, rows, columns = ((axis.extent, element.offset.factor(axis)) for axis in axes)
+        strides, _ = addressing(view, f"cuBLASLt cannot address the {role}")
+        *batch, rows, columns = zip(view.shape, strides, strict=True)
         return Strided(tuple(batch), rows, columns)
 
     @property

@@ -1,4 +1,4 @@
-"""Convolutions with fused epilogues, through cuDNN's graph API."""
+"""Convolutions with fused epilogues, and fused attention, through cuDNN's graph API."""
 
 from intarsia.backends.cudnn.backend import CudnnBackend
 

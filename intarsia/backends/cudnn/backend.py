@@ -6,26 +6,38 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
-from intarsia.backends.cuda_support import accepted, family_of, pattern_table, stamp, suited_engine
+from intarsia.backends.convolution import CONVOLUTION_PATTERNS, Convolution, match_convolution
+from intarsia.backends.cuda_support import Operand, accepted, family_of, pattern_table, stamp, suited_engine
+from intarsia.backends.cudnn.attention import ATTENTION_RULES, Attention, match_attention
+from intarsia.backends.cudnn.graphs import Problem
 from intarsia.backends.cudnn.library import build_plan, handle_for, library_version, plan_names
-from intarsia.backends.cudnn.matching import Convolution, Role, match_convolution
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
+from intarsia.backends.weights import Weights
 from intarsia.devices.cuda import import_cupy
-from intarsia.devices.cuda_engine import CudaEngine, CudaLaunch, CudaMemory
+from intarsia.devices.cuda_engine import CudaEngine, CudaLaunch
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.devices.engine import Engine
 from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.graph.ir import Array, Graph
 from intarsia.layout.order import Layouts
 
-_VERSION = 1  # raise it whenever the graph for some region changes
+_VERSION = 2  # raise it whenever the graph for some region changes
 
-_CONV = "Conv(_, _, ...)"
-_BIASED = f"Add?({_CONV}, const)"
-# A pattern gives only its first match, and either side of a sum may be a convolution.
-_SUMS = (f"Add({_BIASED}, _) | Sum({_BIASED}, _)", f"Add(_, {_BIASED}) | Sum(_, {_BIASED})")
-_PATTERNS = [pattern for total in (_CONV, *_SUMS) for pattern in (total, f"Relu({total})")]
+
+class _Call(BaseModel):
+    problem: Problem
+    operands: dict[str, Operand]  # by role
+    weights: Weights | None = None  # a convolution's constant filters
+
+
+def _match(region: Graph, layouts: Layouts, target: Target) -> tuple[_Call, tuple[str, ...]]:
+    if any(node.kind == "Softmax" for node in region.nodes):
+        found = match_attention(region, layouts)
+        return _Call(problem=found.attention, operands=found.operands), found.constants
+    match = match_convolution(region, layouts, target.precision, "cuDNN")
+    return _Call(problem=match.convolution, operands=match.operands, weights=match.weights), match.constants
 
 
 class CudnnBackend:
@@ -37,28 +49,23 @@ class CudnnBackend:
         return f"graphs {_VERSION}, {library_version()}"
 
     def rule(self) -> Mapping[str, Any]:
-        return pattern_table(_PATTERNS)
+        return pattern_table(CONVOLUTION_PATTERNS, ATTENTION_RULES)
 
     def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:
-        return accepted(offered, lambda layouts: match_convolution(region, layouts, target.precision))
+        return accepted(offered, lambda layouts: _match(region, layouts, target))
 
     def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
-        convolution = match_convolution(region, layouts, target.precision).convolution
-        schedules = tuple({"plan": name} for name in plan_names(convolution))
-        shape = convolution.model_dump(exclude={"residual", "relu"})
+        problem = _match(region, layouts, target)[0].problem
+        schedules = tuple({"plan": name} for name in plan_names(problem))
+        shape = problem.model_dump(exclude={"residual", "relu", "scale"})
         return ScheduleSpace(schedules, family_of([self.name, shape, schedules]))
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
-        match = match_convolution(region, layouts, target.precision)
-        name = schedule["plan"] if schedule else plan_names(match.convolution)[0]
-        settings = {
-            **stamp(library_version(), target),
-            "convolution": match.convolution.model_dump(mode="json"),
-            "operands": {role: list(operand) for role, operand in match.operands.items()},
-            "plan": name,
-        }
-        workspace_bytes = build_plan(match.convolution, name).workspace_bytes
-        return Kernel(settings=settings, constants=match.constants, workspace_bytes=workspace_bytes)
+        call, constants = _match(region, layouts, target)
+        name = schedule["plan"] if schedule else plan_names(call.problem)[0]
+        settings = {**stamp(library_version(), target), "call": call.model_dump(mode="json"), "plan": name}
+        workspace_bytes = build_plan(call.problem, name).workspace_bytes
+        return Kernel(settings=settings, constants=constants, workspace_bytes=workspace_bytes)
 
     def load(self, kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> CudnnStep:
         return CudnnStep(kernel, constants, suited_engine(engine, kernel, library_version()))
@@ -66,34 +73,37 @@ class CudnnBackend:
 
 class CudnnStep:
     def __init__(self, kernel: Kernel, constants: Sequence[Array], engine: CudaEngine) -> None:
-        convolution = Convolution.model_validate(kernel.settings["convolution"])
+        self._call = call = _Call.model_validate(kernel.settings["call"])
         try:
             with engine.current():
-                self._plan = build_plan(convolution, kernel.settings["plan"])
+                self._plan = build_plan(call.problem, kernel.settings["plan"])
         except UnsupportedError as error:
             raise UnavailableError(f"{error}; tune the model again here") from error
         if self._plan.workspace_bytes > kernel.workspace_bytes:
             raise UnavailableError("the cuDNN plan needs a larger workspace on this GPU; tune the model again here")
         handle_for(engine)  # now, and not in the middle of a capture
 
-        self._inputs: dict[Role, int] = {}
-        self._weights: dict[Role, CudaMemory] = {}
-        for role, (source, number) in kernel.settings["operands"].items():
-            if source == "input":
-                self._inputs[role] = number
-                continue
-            array = constants[number]
-            if role == "filters":
-                array = array.reshape(convolution.filters.shape).transpose(convolution.filters.order)
-            self._weights[role] = engine.upload(array)
-        if convolution.bias and "bias" not in kernel.settings["operands"]:
-            self._weights["bias"] = engine.upload(np.zeros(convolution.result.shape[1], convolution.dtype))
+        arrays = {role: constants[number] for role, (source, number) in call.operands.items() if source == "constant"}
+        if isinstance(call.problem, Convolution):
+            arrays |= _filters_and_bias(call.problem, call, constants)
+        self._constants = {role: engine.upload(array) for role, array in arrays.items()}
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
-        def launch(engine: CudaEngine) -> None:
-            self._plan.run(pointers, workspace, engine)
-
-        pointers = {role: inputs[number] for role, number in self._inputs.items()}
-        pointers |= {role: memory.pointer for role, memory in self._weights.items()}
+        problem, operands = self._call.problem, self._call.operands
+        pointers = {role: inputs[number] for role, (source, number) in operands.items() if source == "input"}
+        pointers |= {role: memory.pointer for role, memory in self._constants.items()}
+        if isinstance(problem, Attention):
+            itemsize = np.dtype(problem.dtype).itemsize
+            pointers = {role: base + getattr(problem, role).start * itemsize for role, base in pointers.items()}
         pointers["result"] = outputs[0]
-        return [launch]
+        return [lambda engine: self._plan.run(pointers, workspace, engine)]
+
+
+def _filters_and_bias(convolution: Convolution, call: _Call, constants: Sequence[Array]) -> dict[str, Array]:
+    arrays, bias = {}, np.zeros(convolution.result.shape[1], convolution.dtype)
+    if call.weights:
+        filters, bias = call.weights.folded(constants)
+        arrays["filters"] = filters.reshape(convolution.filters.shape).transpose(convolution.filters.order)
+    if convolution.bias and "bias" not in call.operands:
+        arrays["bias"] = bias
+    return arrays

@@ -10,14 +10,12 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
-from intarsia.backends.cudnn.matching import Convolution, Role, Stored
+from intarsia.backends.convolution import Convolution
+from intarsia.backends.cudnn.graphs import UIDS, Problem, graph_of
 from intarsia.devices.cuda import INSTALL_HINT, current_device
 from intarsia.devices.cuda_engine import CudaEngine
 from intarsia.errors import UnavailableError, UnsupportedError
-from intarsia.layout.order import strides
 
-_UIDS: dict[Role, int] = {"image": 1, "filters": 2, "residual": 3, "bias": 4, "result": 5}
-_DATA_TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
 _MAX_WORKSPACE = 1 << 30
 _MAX_PLANS = 16  # the heuristic's best; building one can mean compiling it
 
@@ -51,9 +49,9 @@ class Plan:
     position: int
     workspace_bytes: int
 
-    def run(self, pointers: Mapping[Role, int], workspace: int, engine: CudaEngine) -> None:
+    def run(self, pointers: Mapping[str, int], workspace: int, engine: CudaEngine) -> None:
         # The frontend takes nothing but a plain int for an address.
-        tensors = {_UIDS[role]: int(pointer) for role, pointer in pointers.items()}
+        tensors = {UIDS[role]: int(pointer) for role, pointer in pointers.items()}
         self.graph.execute_plan_at_index(tensors, int(workspace), self.position, handle=handle_for(engine))
 
 
@@ -69,24 +67,24 @@ def handle_for(engine: CudaEngine) -> int:
     return _engine_handles[engine]
 
 
-def plan_names(convolution: Convolution) -> list[str]:
+def plan_names(problem: Problem) -> list[str]:
     """The plans that can be built on the current device, the heuristic's favourite first."""
     names: list[str] = []
     with _planning:
-        planner = _planner(convolution, current_device())
+        planner = _planner(problem, current_device())
         for name in planner.positions:
             if len(names) < _MAX_PLANS:
                 with suppress(UnsupportedError):
                     planner.build(name)
                     names.append(name)
     if not names:
-        raise UnsupportedError("cuDNN can build no plan for this convolution on this GPU")
+        raise UnsupportedError("cuDNN can build no plan for this graph on this GPU")
     return names
 
 
-def build_plan(convolution: Convolution, name: str) -> Plan:
+def build_plan(problem: Problem, name: str) -> Plan:
     with _planning:
-        return _planner(convolution, current_device()).build(name)
+        return _planner(problem, current_device()).build(name)
 
 
 @cache
@@ -95,18 +93,18 @@ def _planning_handle(device_index: int) -> int:
 
 
 @lru_cache(maxsize=64)
-def _planner(convolution: Convolution, device_index: int) -> _Planner:
-    return _Planner(convolution, _planning_handle(device_index))
+def _planner(problem: Problem, device_index: int) -> _Planner:
+    return _Planner(problem, _planning_handle(device_index))
 
 
 class _Planner:
-    def __init__(self, convolution: Convolution, handle: int) -> None:
+    def __init__(self, problem: Problem, handle: int) -> None:
         cudnn = frontend()
         notes = cudnn.numerical_note
         barred = [notes.REDUCED_PRECISION_REDUCTION]
-        if not convolution.tensor_cores:
+        if isinstance(problem, Convolution) and not problem.tensor_cores:
             barred += [notes.TENSOR_CORE, notes.DOWN_CONVERT_INPUTS]
-        self._graph = graph = _graph_of(convolution, handle)
+        self._graph = graph = graph_of(cudnn, problem, handle)
         try:
             graph.validate()
             graph.build_operation_graph()
@@ -115,7 +113,7 @@ class _Planner:
             graph.deselect_workspace_greater_than(_MAX_WORKSPACE)
             graph.check_support()
         except cudnn.cudnnGraphNotSupportedError as error:
-            raise _refusal("has no engine for this convolution", error) from error
+            raise _refusal("has no engine for this graph", error) from error
         self._built: dict[str, Plan] = {}
         self.positions: dict[str, int] = {}
         for position in range(graph.get_execution_plan_count()):
@@ -123,12 +121,14 @@ class _Planner:
 
     def build(self, name: str) -> Plan:
         if name not in self.positions:
-            raise UnsupportedError(f"cuDNN does not offer the plan {name} for this convolution on this GPU")
+            raise UnsupportedError(f"cuDNN does not offer the plan {name} for this graph on this GPU")
         if name not in self._built:
             position = self.positions[name]
             try:
                 self._graph.build_plan_at_index(position)
             except (frontend().cudnnGraphNotSupportedError, RuntimeError) as error:
+                if "ALLOCATION_FAILED" in str(error):
+                    raise MemoryError(f"the GPU has no room for the cuDNN plan {name}") from error
                 raise _refusal(f"cannot build the plan {name}", error) from error
             self._built[name] = Plan(self._graph, position, self._graph.get_workspace_size_plan_at_index(position))
         return self._built[name]
@@ -137,36 +137,3 @@ class _Planner:
 def _refusal(what: str, error: Exception) -> UnsupportedError:
     first_line = str(error).partition("\n")[0]  # the rest lists every engine that was tried
     return UnsupportedError(f"cuDNN {what}: {first_line}")
-
-
-def _graph_of(convolution: Convolution, handle: int) -> Any:
-    cudnn, result = frontend(), convolution.result
-    graph = cudnn.pygraph(
-        io_data_type=getattr(cudnn.data_type, _DATA_TYPES[convolution.dtype]),
-        intermediate_data_type=cudnn.data_type.FLOAT,
-        compute_data_type=cudnn.data_type.FLOAT,
-        handle=handle,
-    )
-
-    def tensor(role: Role, stored: Stored) -> Any:
-        return graph.tensor(dim=list(stored.shape), stride=list(strides(stored.shape, stored.order)), uid=_UIDS[role])
-
-    value = graph.conv_fprop(
-        image=tensor("image", convolution.image),
-        weight=tensor("filters", convolution.filters),
-        pre_padding=list(convolution.before),
-        post_padding=list(convolution.after),
-        stride=list(convolution.strides),
-        dilation=list(convolution.dilations),
-    )
-    # The precompiled engines add the residual before the bias.
-    if convolution.residual:
-        value = graph.add(a=value, b=tensor("residual", result))
-    if convolution.bias:
-        shape = tuple(extent if axis == 1 else 1 for axis, extent in enumerate(result.shape))
-        value = graph.bias(input=value, bias=tensor("bias", Stored(shape=shape, channels_last=result.channels_last)))
-    if convolution.relu:
-        value = graph.relu(input=value)
-    value.set_output(True).set_uid(_UIDS["result"])
-    value.set_dim(list(result.shape)).set_stride(list(strides(result.shape, result.order)))
-    return graph

@@ -54,6 +54,11 @@ def strided(pointer, dtype, shape, strides):
     return np.ndarray(shape, dtype, block.bytes, pointer - block.ptr, [step * dtype.itemsize for step in strides])
 
 
+def scribble(pointer, nbytes):
+    """What a library may do to its workspace."""
+    strided(pointer, np.uint8, [nbytes], [1]).fill(0xFF)
+
+
 class Memory:
     def __init__(self, size):
         if size > MEMORY_BYTES:

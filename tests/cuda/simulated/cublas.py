@@ -68,6 +68,7 @@ def _product(operation, alpha, a, b, beta, c, d):
     epilogues = ("DEFAULT", "RELU", "BIAS", "RELU_BIAS", "GELU", "GELU_BIAS")
     epilogue = {enum(f"CUBLASLT_EPILOGUE_{name}"): name for name in epilogues}[setting("EPILOGUE", c_uint32)]
     bias = setting("BIAS_POINTER", c_void_p)
+    bias_stride = setting("BIAS_BATCH_STRIDE", c_int64)
     operands = [(pointer, *_layout(layout)) for pointer, layout in (a, b, c, d)]
     assert operands[2][1:3] == operands[3][1:3] and len({shape[0] for _, _, shape, _ in operands}) == 1
 
@@ -80,7 +81,7 @@ def _product(operation, alpha, a, b, beta, c, d):
         value = alpha * a @ b + (beta * c.astype(np.float64) if beta else 0)
         assert value.shape == d.shape
         if "BIAS" in epilogue:
-            value += card.strided(bias, d.dtype, (d.shape[1], 1), (1, 0)).astype(np.float64)
+            value += card.strided(bias, d.dtype, (*d.shape[:2], 1), (bias_stride, 1, 0)).astype(np.float64)
         d[...] = np.maximum(value, 0) if "RELU" in epilogue else _gelu(value) if "GELU" in epilogue else value
 
     return work, SimpleNamespace(compute=setting("COMPUTE_TYPE", c_int32), epilogue=epilogue, shape=operands[3][2])
@@ -107,8 +108,9 @@ def install(patch):
 
     def matmul(handle, operation, alpha, a, la, b, lb, beta, c, lc, d, ld, algorithm, workspace, nbytes, stream):
         assert handle and nbytes == WORKSPACES[(c_uint64 * 8).from_address(algorithm)[7]]
+        assert not any(pointer % 256 for pointer in (a, b, c, d, workspace)), "the heuristic assumed this alignment"
         if nbytes:
-            card.block_at(workspace, nbytes)
+            card.state.streams[stream].enqueue(lambda: card.scribble(workspace, nbytes))
         alpha, beta = (c_float.from_address(pointer).value for pointer in (alpha, beta))
         work, facts = _product(operation, alpha, (a, la), (b, lb), beta, (c, lc), (d, ld))
         log.products.append(facts)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import struct
 from types import SimpleNamespace
 
 import numpy as np
@@ -50,43 +51,86 @@ def _convolve(node, image, filters):
     return np.concatenate([np.einsum(f"nc{places}{taps},kc{taps}->nk{places}", *part) for part in parts], axis=1)
 
 
+def _attend(node, operands):
+    assert not (node["alibi_mask"] or node["padding_mask"] or node["generate_stats"])
+    assert node["left_bound"] is node["right_bound"] is node["dropout_probability"] is None
+    (scale,) = struct.unpack(">f", bytes.fromhex(node["attn_scale_value"]))
+    scores = scale * operands["Q"] @ operands["K"].mT + operands.get("Bias", 0)
+    shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return shares / shares.sum(axis=-1, keepdims=True) @ operands["V"]
+
+
 def _interpret(description, pointers):
+    dtype = _DTYPES[description["context"]["io_data_type"]]
     tensors = {
-        int(uid): card.strided(pointers[int(uid)], _DTYPES[tensor["data_type"]], tensor["dim"], tensor["stride"])
+        int(uid): card.strided(pointers[int(uid)], dtype, tensor["dim"], tensor["stride"])
         for uid, tensor in description["tensors"].items()
         if not tensor["is_virtual"]
     }
-    assert tensors.keys() == pointers.keys()
+    assert tensors.keys() == pointers.keys() and not any(pointer % 16 for pointer in pointers.values())
     values = {uid: tensor.astype(np.float64) for uid, tensor in tensors.items()}
     for node in description["nodes"]:
         operands = {port: values[uid] for port, uid in node["inputs"].items()}
         (result,) = node["outputs"].values()
         if node["tag"] == "CONV_FPROP":
             values[result] = _convolve(node, operands["X"], operands["W"])
+        elif node["tag"] == "SDPA":
+            values[result] = _attend(node, operands)
         else:
             values[result] = {"ADD": np.add, "RELU_FWD": lambda x: np.maximum(x, 0)}[node["mode"]](*operands.values())
     assert values[result].shape == tensors[result].shape
     tensors[result][...] = values[result]
 
 
-def install(patch):
-    """Gives the log of executions."""
-    cudnn, log = library.frontend(), []
-    real_graph, streams, handles = cudnn.pygraph, {}, itertools.count(1)
+def plan_without_a_card(patch):
+    cudnn = library.frontend()
+    real_graph = cudnn.pygraph
 
     def graph_without_handle(handle, **options):
         device = cudnn.create_device_properties(json.dumps(_DEVICE))
         return real_graph(sm_version=90, device_property=device, **options)
 
-    def execute(graph, var_pack, workspace, index, handle, *overrides):
-        if nbytes := graph.get_workspace_size_plan_at_index(index):
-            card.block_at(workspace, nbytes)
-        description = json.loads(repr(graph))
-        log.append(SimpleNamespace(plan=graph.get_plan_name_at_index(index), handle=handle, graph=description))
-        card.state.streams[streams[handle]].enqueue(lambda: _interpret(description, var_pack))
-
-    patch.setattr(real_graph, "_execute_plan_at_index", execute)
     patch.setattr(cudnn, "pygraph", graph_without_handle)
+
+
+def _leave_attention_unplanned(patch, graph_class):
+    """Its engines need a driver even to plan; see `driver.py`. Gives each attention's account of itself."""
+    accounts, build = {}, graph_class.build_operation_graph
+
+    def remember_and_build(graph):
+        if '"SDPA"' in repr(graph):
+            accounts[graph] = json.loads(repr(graph))  # building turns the keys round
+        build(graph)
+
+    def answer(name, value):
+        real = getattr(graph_class, name)
+        patch.setattr(graph_class, name, lambda graph, *given: value if graph in accounts else real(graph, *given))
+
+    patch.setattr(graph_class, "build_operation_graph", remember_and_build)
+    for name in ("create_execution_plans", "check_support", "build_plan_at_index"):
+        answer(name, None)
+    answer("get_execution_plan_count", 1)
+    answer("get_plan_name_at_index", "unplanned")
+    answer("get_workspace_size_plan_at_index", 256)
+    return accounts
+
+
+def install(patch):
+    """Gives the log of executions."""
+    cudnn, log = library.frontend(), []
+    streams, handles = {}, itertools.count(1)
+    attentions = _leave_attention_unplanned(patch, cudnn.pygraph)
+
+    def execute(graph, var_pack, workspace, index, handle, *overrides):
+        stream = card.state.streams[streams[handle]]
+        if nbytes := graph.get_workspace_size_plan_at_index(index):
+            stream.enqueue(lambda: card.scribble(workspace, nbytes))
+        description = attentions.get(graph) or json.loads(repr(graph))
+        log.append(SimpleNamespace(plan=graph.get_plan_name_at_index(index), handle=handle, graph=description))
+        stream.enqueue(lambda: _interpret(description, var_pack))
+
+    patch.setattr(cudnn.pygraph, "_execute_plan_at_index", execute)
+    plan_without_a_card(patch)
     patch.setattr(cudnn, "create_handle", lambda: next(handles))
     patch.setattr(cudnn, "destroy_handle", lambda handle: None)
     patch.setattr(cudnn, "set_stream", streams.__setitem__)
