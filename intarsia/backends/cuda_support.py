@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +15,7 @@ from intarsia.devices.cuda_engine import CudaEngine
 from intarsia.devices.device import Target
 from intarsia.devices.engine import Engine
 from intarsia.errors import UnavailableError, UnsupportedError
-from intarsia.graph.ir import HALF_TYPES, DType, Graph, Node
+from intarsia.graph.ir import HALF_TYPES, Array, DType, Graph, Node
 from intarsia.layout.order import Layouts
 
 Operand = tuple[Literal["input", "constant"], int]
@@ -92,3 +93,28 @@ def operand_of(region: Graph, name: str, constants: list[str]) -> Operand:
     if name not in constants:
         constants.append(name)
     return "constant", constants.index(name)
+
+
+class LoadedOperands:
+    """A library call's operands by role, with the constant ones on the device."""
+
+    def __init__(self, operands: Mapping[str, Operand], constants: Sequence[Array], engine: CudaEngine) -> None:
+        self._constants, self._engine = constants, engine
+        self._inputs = {role: number for role, (source, number) in operands.items() if source == "input"}
+        self._memory = {
+            role: engine.upload(constants[number]) for role, (_, number) in operands.items() if role not in self._inputs
+        }
+
+    def add_prepared(self, roles: Sequence[str], recipe: object, prepare: Callable[[], Mapping[str, Array]]) -> None:
+        """Operands that are made of the constants. `recipe` says all that `prepare` depends on besides."""
+        made = cache(prepare)
+
+        def operand(role: str) -> Array:
+            return made()[role]
+
+        for role in roles:
+            self._memory[role] = self._engine.prepared(self._constants, f"{role} {recipe!r}", partial(operand, role))
+
+    def pointers(self, inputs: Sequence[int]) -> dict[str, int]:
+        pointers = {role: inputs[number] for role, number in self._inputs.items()}
+        return pointers | {role: memory.pointer for role, memory in self._memory.items()}

@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from intarsia.devices.cuda import architecture_of, bus_id, current_device, import_cupy
-from intarsia.devices.cuda_graphs import Blocking, CudaSegment, Recording
+from intarsia.devices.cuda_graphs import EVENT_RESOLUTION_US, Blocking, CudaSegment, Recording
 from intarsia.devices.engine import Seat
 from intarsia.devices.nvml import others_computed
 from intarsia.graph.ir import Array, ValueType
@@ -24,7 +25,6 @@ CudaLaunch = Callable[["CudaEngine"], None]
 
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 _SAMPLE_US = 1000
-_EVENT_RESOLUTION_US = 0.5
 _MAX_WARM_REPEATS = 200
 _MAX_COLD_REPEATS = 16  # each pays for a sweep of the cache
 
@@ -46,6 +46,7 @@ class CudaMemory:
     def __init__(self, nbytes: int) -> None:
         self._cupy = import_cupy()
         self.nbytes = nbytes
+        self.sources: tuple[Array, ...] = ()  # held, so that no other array gets their identities
         with _room_for(f"{nbytes} more bytes"):
             self._block = self._cupy.cuda.Memory(max(nbytes, 1))
 
@@ -71,6 +72,7 @@ class CudaEngine:
         self._cache_bytes: int = properties["l2CacheSize"]
         self._sweep: CudaMemory | None = None
         self.stream = self._cupy.cuda.Stream(non_blocking=True)
+        self._constants: WeakValueDictionary[tuple[object, ...], CudaMemory] = WeakValueDictionary()
         self._queue = self.stream  # of copies and replays
         self._handover = self._cupy.cuda.Event(disable_timing=True)
 
@@ -107,9 +109,18 @@ class CudaEngine:
         return memory
 
     def upload(self, array: Array) -> CudaMemory:
-        with self.current():
-            memory = CudaMemory(array.nbytes)
-        self._send(memory.pointer, array)
+        return self.prepared([array], "", lambda: array)
+
+    def prepared(self, constants: Sequence[Array], recipe: str, prepare: Callable[[], Array]) -> CudaMemory:
+        """What `prepare` makes of the constants. Steps that name the same arrays and recipe share one copy."""
+        key = (recipe, *map(id, constants))
+        if (memory := self._constants.get(key)) is None:
+            array = prepare()
+            with self.current():
+                memory = CudaMemory(array.nbytes)
+            self._send(memory.pointer, array)
+            memory.sources = tuple(constants)
+            self._constants[key] = memory
         return memory
 
     def write(self, view: Any, array: Any) -> None:
@@ -169,7 +180,7 @@ class CudaEngine:
         if not launches:
             return lambda: 0.0
         self.execute(launches)
-        once = max(self._time(self.capture(launches)), _EVENT_RESOLUTION_US)
+        once = max(self._time(self.capture(launches)), EVENT_RESOLUTION_US)
         cooling = self._cooling(inputs, model_bytes)
         repeats = max(1, min(round(_SAMPLE_US / once), _MAX_COLD_REPEATS if cooling else _MAX_WARM_REPEATS))
         work = self.capture([*cooling, *launches] * repeats)
@@ -177,7 +188,7 @@ class CudaEngine:
 
         def sample(_keep_alive: object) -> float:
             elapsed = self._time(work) - (0 if overhead is None else self._time(overhead))
-            return max(elapsed, _EVENT_RESOLUTION_US) / repeats
+            return max(elapsed, EVENT_RESOLUTION_US) / repeats
 
         return partial(sample, inputs)
 

@@ -15,6 +15,8 @@ from intarsia.devices.engine import Seat
 if TYPE_CHECKING:
     from intarsia.devices.cuda_engine import CudaEngine, CudaLaunch
 
+EVENT_RESOLUTION_US = 0.5
+
 
 @dataclass(frozen=True)
 class Blocking:
@@ -109,19 +111,25 @@ class CudaSegment:
         return [everything]
 
     def profile(self) -> list[float]:
-        """One step at a time. The events are nodes of a graph, since between direct launches they would time Python."""
+        """One step at a time. The events are nodes of a graph, since between direct launches they would time Python.
+
+        The gap between two events with nothing between them is what an event adds, and is taken off each step.
+        """
         engine, cuda = self._engine, import_cupy().cuda
         with engine.current():
             if self._marked is None:
-                events = [cuda.Event() for _ in range(len(self._steps) + 1)]
+                events = [cuda.Event() for _ in range(len(self._steps) + 2)]
                 launches: list[CudaLaunch] = [partial(_mark, events[0])]
-                for step, event in zip(self._steps, events[1:], strict=True):
+                for step, event in zip([*self._steps, []], events[1:], strict=True):
                     launches += [*step, partial(_mark, event)]
                 self._marked = engine.capture(launches), events
             recording, events = self._marked
             engine.replay(recording)
             engine.wait()
-            return [cuda.get_elapsed_time(*pair) * 1000 for pair in itertools.pairwise(events)]
+            *gaps, empty = (cuda.get_elapsed_time(*pair) * 1000 for pair in itertools.pairwise(events))
+        return [
+            max(gap - empty, EVENT_RESOLUTION_US) if step else 0 for gap, step in zip(gaps, self._steps, strict=True)
+        ]
 
 
 def _mark(event: Any, engine: CudaEngine) -> None:

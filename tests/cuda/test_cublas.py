@@ -168,3 +168,18 @@ def test_a_kernel_holds_no_weights_and_needs_its_own_library(engine, cublas_log)
     assert first == second and first.settings["library"] in BACKEND.version(TARGET.device)
     with pytest.raises(UnavailableError, match="made for cuBLASLt 12"):
         BACKEND.load(replace(first, settings={**first.settings, "library": "cuBLASLt 12"}), [], TARGET, engine)
+
+
+def test_calls_on_one_array_share_its_packed_copy_while_any_of_them_lives(engine, simulated, cublas_log):
+    def load(rows, array, by_column=True):
+        region = case(f"float[{rows},8] x", "y = MatMul(x, w)", w=array)()
+        schedule = next(s for s in BACKEND.schedules(region, {}, TARGET).schedules if s["by_column"] == by_column)
+        return BACKEND.load(BACKEND.compile(region, {}, schedule, TARGET), [array], TARGET, engine)
+
+    shared = weights(8, 16)
+    steps = [load(3, shared), load(5, shared)]
+    assert len(simulated.blocks) == 1
+    steps += [load(3, shared, by_column=False), load(3, weights(8, 16, seed=1))]
+    assert len(simulated.blocks) == 3
+    steps.clear()
+    assert not simulated.blocks

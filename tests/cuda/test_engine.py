@@ -232,7 +232,8 @@ def test_a_segment_is_captured_once_and_runs_once_each_time(engine, simulated):
     assert simulated.captures == 1
 
 
-def test_a_profile_runs_once_and_charges_each_step(engine):
+def test_a_profile_runs_once_and_charges_each_step_without_its_event(engine, simulated):
+    simulated.mark_us = 2
     view, add = counter(engine)
     segment = engine.segment([[add, launch_of(microseconds=3)], [], [launch_of(microseconds=5)] * 2])
     for runs in (1, 2):

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import cupy
 import numpy as np
@@ -26,7 +25,7 @@ GPU_BACKENDS = ("cupy", "cublas", "cudnn")
 
 def tune(model, folder, *options, backends=()):
     plan = folder / "tuned.plan"
-    command = [Path(sys.executable).with_name("intarsia"), "tune", model, "--device", "cuda", "--json", "-o", plan]
+    command = [sys.executable, "-m", "intarsia_cli", "tune", model, "--device", "cuda", "--json", "-o", plan]
     done = subprocess.run(
         [*command, *options, *(f"--backend={name}" for name in backends)], capture_output=True, text=True, timeout=900
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from intarsia.backends.cublas.packing import Packing, packings
 from intarsia.backends.cublas.patterns import product_rule
 from intarsia.backends.cublas.product import Call, Product
 from intarsia.backends.cublas.regions import match_call
-from intarsia.backends.cuda_support import accepted, family_of, stamp, suited_engine
+from intarsia.backends.cuda_support import LoadedOperands, accepted, family_of, stamp, suited_engine
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.devices.cuda import current_device, import_cupy
 from intarsia.devices.cuda_engine import CudaEngine, CudaLaunch
@@ -93,16 +94,16 @@ class CublasStep:
         self._packing = Packing.model_validate(kernel.settings["schedule"])
         self._algorithm = Algorithm.model_validate(kernel.settings["schedule"])
         self._product = self._packing.product(call)
-        arrays = {role: constants[number] for role, (source, number) in call.operands.items() if source == "constant"}
+        self._operands = LoadedOperands(call.operands, constants, engine)
         if call.weights:
-            arrays["right"], arrays["bias"] = self._packing.pack(call, constants)
-        self._constants = {role: engine.upload(array) for role, array in arrays.items()}
+            roles = ("right", "bias") if call.product.bias else ("right",)
+            pack = partial(self._packing.pack, call, constants)
+            self._operands.add_prepared(roles, (self._packing, call.weights), pack)
         with engine.current():
             self._handle = handle_for(engine.index)
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
-        pointers = {role: inputs[number] for role, (source, number) in self._call.operands.items() if source == "input"}
-        pointers |= {role: memory.pointer for role, memory in self._constants.items()}
+        pointers = self._operands.pointers(inputs)
         matmul = Matmul(self._product, pointers.pop("bias", 0))
         staging = _staging_bytes(self._packing, self._product)
         pointers |= {"result": workspace if staging else outputs[0], "workspace": workspace + staging}

@@ -38,8 +38,7 @@ class Packing(BaseModel):
             result = result.model_copy(update={"columns": width, "row_stride": width})
         return product.model_copy(update={"right": right, "result": result, "bias_stride": apart * width})
 
-    def pack(self, call: Call, constants: Sequence[Array]) -> tuple[Array, Array]:
-        """The right operand and the bias."""
+    def pack(self, call: Call, constants: Sequence[Array]) -> dict[str, Array]:
         members = [weights.folded(constants) for weights in call.weights]
         (columns,), depth, dtype = members[0][1].shape, members[0][0][0].size, members[0][0].dtype
         width = columns + self.padding
@@ -48,7 +47,7 @@ class Packing(BaseModel):
         for number, (weights, bias) in enumerate(members):
             (right[number] if self.by_column else right[number].T)[:columns] = weights.reshape(columns, depth)
             biases[number, :columns] = bias
-        return right, biases
+        return {"right": right, "bias": biases}
 
 
 def packings(call: Call) -> list[Packing]:

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
 from intarsia.backends.convolution import CONVOLUTION_PATTERNS, Convolution, match_convolution
-from intarsia.backends.cuda_support import Operand, accepted, family_of, pattern_table, stamp, suited_engine
+from intarsia.backends.cuda_support import (
+    LoadedOperands,
+    Operand,
+    accepted,
+    family_of,
+    pattern_table,
+    stamp,
+    suited_engine,
+)
 from intarsia.backends.cudnn.attention import ATTENTION_RULES, Attention, match_attention
 from intarsia.backends.cudnn.graphs import Problem
 from intarsia.backends.cudnn.library import build_plan, handle_for, library_version, plan_names
@@ -83,15 +92,15 @@ class CudnnStep:
             raise UnavailableError("the cuDNN plan needs a larger workspace on this GPU; tune the model again here")
         handle_for(engine)  # now, and not in the middle of a capture
 
-        arrays = {role: constants[number] for role, (source, number) in call.operands.items() if source == "constant"}
+        self._operands = LoadedOperands(call.operands, constants, engine)
         if isinstance(call.problem, Convolution):
-            arrays |= _filters_and_bias(call.problem, call, constants)
-        self._constants = {role: engine.upload(array) for role, array in arrays.items()}
+            needed = ("filters", "bias") if call.problem.bias else ("filters",)
+            prepare = partial(_filters_and_bias, call.problem, call.weights, constants)
+            roles = [role for role in needed if role not in call.operands]
+            self._operands.add_prepared(roles, (call.problem.filters, call.problem.dtype, call.weights), prepare)
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
-        problem, operands = self._call.problem, self._call.operands
-        pointers = {role: inputs[number] for role, (source, number) in operands.items() if source == "input"}
-        pointers |= {role: memory.pointer for role, memory in self._constants.items()}
+        problem, pointers = self._call.problem, self._operands.pointers(inputs)
         if isinstance(problem, Attention):
             itemsize = np.dtype(problem.dtype).itemsize
             pointers = {role: base + getattr(problem, role).start * itemsize for role, base in pointers.items()}
@@ -99,11 +108,11 @@ class CudnnStep:
         return [lambda engine: self._plan.run(pointers, workspace, engine)]
 
 
-def _filters_and_bias(convolution: Convolution, call: _Call, constants: Sequence[Array]) -> dict[str, Array]:
-    arrays, bias = {}, np.zeros(convolution.result.shape[1], convolution.dtype)
-    if call.weights:
-        filters, bias = call.weights.folded(constants)
-        arrays["filters"] = filters.reshape(convolution.filters.shape).transpose(convolution.filters.order)
-    if convolution.bias and "bias" not in call.operands:
-        arrays["bias"] = bias
-    return arrays
+def _filters_and_bias(
+    convolution: Convolution, weights: Weights | None, constants: Sequence[Array]
+) -> dict[str, Array]:
+    stored = convolution.filters
+    if weights is None:
+        return {"bias": np.zeros(stored.shape[0], convolution.dtype)}
+    filters, bias = weights.folded(constants)
+    return {"filters": filters.reshape(stored.shape).transpose(stored.order), "bias": bias}

@@ -37,6 +37,7 @@ def reset():
     state.device = 0
     state.clock_us = 0.0
     state.fill_us = 0.0  # how long each memset takes
+    state.mark_us = 0.0  # how long each event in a graph takes
     state.captures = 0
     state.caller = Stream()  # the current stream of device 0
 
@@ -230,6 +231,7 @@ def record_event_with_flags(event, stream, flags):
     assert state.streams[stream].captured is not None and flags == 1
     state.events[event].record(state.streams[stream])
     state.streams[stream].enqueue(state.events[event]._record.fire)
+    state.streams[stream].enqueue(lambda: setattr(state, "clock_us", state.clock_us + state.mark_us))
     return (0,)
 
 
