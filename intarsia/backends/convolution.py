@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from intarsia.backends.cuda_support import Operand, library_anchor, operand_of
+from intarsia.backends.cuda_support import ALIGNED_BYTES, Operand, library_anchor, operand_of
 from intarsia.backends.weights import Fold, FoldOp, Weights
 from intarsia.devices.device import Precision
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph, Node, Shape
 from intarsia.kernels.geometry import Window
-from intarsia.layout.order import Layouts, Order, channels_last, moves_data, order_of, row_major
+from intarsia.kernels.lowering.movement import PLACE
+from intarsia.layout.order import Layouts, Order, channels_last, moves_data, order_of, row_major, strides
 
 _MAX_SPATIAL_AXES = 3
 
@@ -28,10 +29,16 @@ class Stored(BaseModel):
 
     shape: Shape  # channels second, whatever the order in memory
     channels_last: bool
+    first_channel: int = 0  # in a tensor that has `spare_channels` more, such as the result of a Concat
+    spare_channels: int = 0
 
     @property
     def order(self) -> Order:
         return (channels_last if self.channels_last else row_major)(len(self.shape))
+
+    @property
+    def strides(self) -> Shape:
+        return strides((self.shape[0], self.shape[1] + self.spare_channels, *self.shape[2:]), self.order)
 
 
 class Convolution(BaseModel):
@@ -101,16 +108,30 @@ def match_convolution(region: Graph, layouts: Layouts, precision: Precision, lib
         tensor_cores=dtype != np.float32 or precision == "tf32",
         image=stored(image, image_last),
         filters=stored(filters, image_last if filters_last is None else filters_last),
-        result=stored(result, result_last),
+        result=_placed(region, stored(result, result_last), "residual" in names),
         before=(0,) * missing + window.before,
         after=(0,) * missing + window.after,
         strides=(1,) * missing + window.strides,
         dilations=(1,) * missing + window.dilations,
         residual="residual" in names,
-        bias=len(region.nodes) > 1 or bool(node.operand(2)),  # cuDNN's precompiled epilogues all have one
+        # Each of cuDNN's precompiled epilogues has a bias.
+        bias=bool(epilogue.folds or epilogue.relu or {"bias", "residual"} & names.keys()),
         relu=epilogue.relu,
     )
     return Match(convolution, operands, weights, tuple(constants))
+
+
+def _placed(region: Graph, result: Stored, has_residual: bool) -> Stored:
+    """The result as it lies in the region's output, which is larger where a Concat is written in place."""
+    last = region.nodes[-1]
+    if last.kind != PLACE:
+        return result
+    part, whole = (region.types[name].dims for name in (last.inputs[0], last.outputs[0]))
+    first, unit = last.attr("starts")[1], ALIGNED_BYTES // region.types[last.inputs[0]].element.itemsize
+    among_channels = (part[0], part[2:]) == (whole[0], whole[2:]) and result.channels_last
+    if has_residual or not among_channels or first % unit or whole[1] % unit:
+        raise UnsupportedError("a convolution writes only into aligned channels, last in order, with no residual")
+    return result.model_copy(update={"first_channel": first, "spare_channels": whole[1] - part[1]})
 
 
 class _Epilogue:
@@ -125,7 +146,7 @@ class _Epilogue:
         self._shape = region.types[current].dims
         if bias := convolution.operand(2):
             self._add_bias(bias)
-        for node in (node for node in region.nodes if node is not convolution):
+        for node in (node for node in region.nodes if node is not convolution and node.kind != PLACE):
             others = [name for name in node.inputs if name != current]
             if self.relu or len(others) != len(node.inputs) - 1 or not self._absorb(node, others):
                 raise UnsupportedError(

@@ -18,6 +18,8 @@ from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.graph.ir import HALF_TYPES, Array, DType, Graph, Node
 from intarsia.layout.order import Layouts
 
+ALIGNED_BYTES = 16  # the libraries' fastest kernels need each row aligned so
+
 Operand = tuple[Literal["input", "constant"], int]
 """Where a library call finds a tensor: its place among the region's inputs, or among the kernel's constants."""
 

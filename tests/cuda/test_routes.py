@@ -1,54 +1,119 @@
-"""Whole models through the plan runtime and all three GPU backends, on a simulated card."""
+"""Whole GPU plans, as the planner finds them and a plan file stores them, on a simulated card.
+
+Nothing is timed. The planner is told that a launch costs 1, and that what a library does better costs more.
+"""
+
+from collections import Counter
 
 import cupy
+import numpy as np
 import pytest
 
-from intarsia.backends.registry import get_backend
-from intarsia.graph.session import evaluate
-from intarsia.plan.assembly import Compiled, assemble, conversion_region
-from intarsia.plan.executor import Executor, load_steps
-from intarsia.rules import enumerate_candidates, members, parse_spec
+import intarsia
+from benchmarks.suite import SUITE
+from intarsia.backends.cudnn.backend import match_call
+from intarsia.backends.cudnn.library import _planner
+from intarsia.errors import BadInputError
+from intarsia.graph.precision import with_precision
+from intarsia.jobs import JobOptions, Outcome
+from intarsia.plan.file import write_plan
+from intarsia.search import solve
+from intarsia.tuning.building import build, plan_data
+from intarsia.tuning.catalog import Catalog
+from intarsia.tuning.contract import JobFiles
+from intarsia.tuning.planner import Planner
+from intarsia.tuning.records import Job, Known
+from intarsia.tuning.subject import Subject
 from tests.cuda.models import small_cnn, small_transformer
 from tests.cuda.simulated import card
-from tests.cuda.support import TARGET, assert_matches, feeds_for, images_last
-from tests.support.graphs import imported
+from tests.cuda.support import TARGET
+from tests.cuda.test_suite import weightless
+from tests.support.graphs import saved
+
+pytestmark = [
+    pytest.mark.usefixtures("cublas_log", "cudnn_log"),
+    pytest.mark.filterwarnings("error::intarsia.plan.runtime.FallbackWarning"),
+]
+
+PRODUCTS = ("Conv", "Gemm", "MatMul")
 
 
-def route_of(graph):
-    """The libraries take what they can, the largest candidates first. Images are channels-last."""
-    covered, chosen = 0, []
-    for name in ("cudnn", "cublas", "cupy"):
-        backend = get_backend(name)
-        found = enumerate_candidates(graph, parse_spec({"name": name, "rule": backend.rule()}))
-        for nodes in sorted((candidate.nodes for candidate in found), key=int.bit_count, reverse=True):
-            if not nodes & covered:
-                covered |= nodes
-                region = graph.extract(members(nodes))
-                layouts = backend.layouts(region, [{}, images_last(region)], TARGET)[-1]
-                kernel = backend.compile(region, layouts, {}, TARGET)
-                chosen.append((nodes.bit_length(), Compiled(name, kernel, region.inputs, region.outputs, layouts)))
-
-    def convert(tensor, source, target):
-        return "cupy", get_backend("cupy").compile(*conversion_region(graph, tensor, source, target), {}, TARGET)
-
-    return assemble(graph, [partition for _, partition in sorted(chosen, key=lambda pair: pair[0])], convert)
+def price(graph, proposal):
+    ops = [graph.nodes[index].op for index in proposal.nodes]
+    if proposal.backend == "onnxruntime" or (proposal.backend == "cupy" and set(ops) & set(PRODUCTS)):
+        return 100 * len(ops)
+    planar = 0.1 * proposal.layouts.count(None) if {"Conv", "Concat"} & set(ops) else 0
+    return (1.05 if proposal.backend == "cudnn" else 1) + planar
 
 
-@pytest.mark.usefixtures("cublas_log", "cudnn_log")
+def planned(model, precision, folder):
+    files = JobFiles(saved(model, folder), None, folder)
+    subject = Subject(Job("job", JobOptions(precision=precision), TARGET.device, files))
+    planner, costs = Planner(subject), {}
+    for wave in (planner.first_wave, planner.rival_wave, *[lambda known: planner.closing_wave(known)[0]] * 2):
+        costs |= {item.key: Known(Outcome.OK, price(subject.graph, item)) for item in wave(costs).proposals}
+    finalist = planner.finalists(costs)[-1]
+    picks = tuple(pick.model_copy(update={"schedule": None}) for pick in finalist.partitions)
+    return subject, finalist.model_copy(update={"partitions": picks, "in_place": True, "side_by_side": True})
+
+
 @pytest.mark.parametrize(
-    ("model", "backends"), [(small_cnn, {"cudnn", "cublas", "cupy"}), (small_transformer, {"cublas", "cupy"})]
+    ("model", "precision", "steps"),
+    [
+        (small_cnn, "fp32", {"cudnn": 2, "cublas": 3, "cupy": 4}),
+        (small_cnn, "fp16", {"cudnn": 2, "cublas": 3, "cupy": 5}),
+        (small_transformer, "tf32", None),
+        (small_transformer, "fp16", {"cudnn": 1, "cublas": 5, "cupy": 3}),
+        (small_transformer, "bf16", {"cudnn": 1, "cublas": 5, "cupy": 3}),
+    ],
 )
-def test_a_model_runs_as_one_graph_on_host_and_device_arrays(engine, simulated, model, backends):
-    graph = imported(model())
-    route = route_of(graph)
-    assert {step.backend for step in route.steps} == backends
-    executor = Executor(route, load_steps(route, graph.constants, TARGET, engine), graph.constants, engine)
+def test_a_plan_runs_as_one_graph_on_host_and_device_arrays(simulated, tmp_path, model, precision, steps):
+    subject, finalist = planned(model(), precision, tmp_path)
+    route = build(subject, finalist).route
+    backends = Counter(step.backend for step in route.steps)
+    assert backends == steps if steps else backends.keys() == {"cublas", "cupy"}
+    write_plan(plan_data(subject, finalist, route), tmp_path / "model.plan")
+    plan = intarsia.load_plan(tmp_path / "model.plan")
 
-    ((name, first),) = feeds_for(graph).items()
-    assert_matches(dict(zip(graph.outputs, executor.run([first]), strict=True)), evaluate(graph, {name: first}))
-
-    second, on_device = first[..., ::-1].copy(), cupy.empty(first.shape, first.dtype)
-    card.contents(on_device)[...] = second
-    outputs = map(card.fetched, executor.run([on_device]))
-    assert_matches(dict(zip(graph.outputs, outputs, strict=True)), evaluate(graph, {name: second}))
+    (first, first_expected), (second, second_expected) = subject.answers.cases
+    on_device = {name: cupy.empty(value.shape, value.dtype) for name, value in second.items()}
+    for name, array in on_device.items():
+        card.contents(array)[...] = second[name]
+    direct = plan.run(first)
+    replayed = {name: card.fetched(array) for name, array in plan.run(on_device).items()}
+    allowed = {"fp16": 5e-3, "bf16": 4e-2}.get(precision, 1e-5)
+    for outputs, expected in ((direct, first_expected), (replayed, second_expected)):
+        assert subject.answers.compare(outputs, expected).error < allowed
     assert simulated.captures == 1
+    if "tokens" in first and precision == "fp16":
+        with pytest.raises(BadInputError, match="'tokens'"):
+            plan.run({**first, "tokens": np.full((2, 8), 100)})
+
+
+# The library calls or layers of each shortened architecture, and the steps round them, with Concats still copied.
+SUITE_STEPS = {
+    "resnet50": 29 + 5,
+    "bert-base": 2 * 7 + 2,
+    "minilm": 2 * 7 + 2,
+    "distilgpt2": 2 * 7 + 4,
+    "whisper-encoder": 2 * 7 + 6,
+    "squeezenet": 26 + 13,
+    "inception-v1": 57 + 28,
+    "densenet121": 121 + 122,
+}
+
+
+@pytest.mark.parametrize("name", [model.name for model in SUITE])
+def test_the_libraries_take_every_product_of_the_suite_and_cudnn_plans_each_convolution(name):
+    graph, target = with_precision(weightless(name), "fp16"), TARGET.model_copy(update={"precision": "fp16"})
+    backends = ["cublas", "cudnn", "cupy"]
+    entries = list(Catalog(graph, target, dict.fromkeys([*backends, "onnxruntime"], ""), backends))
+    cover = solve(graph, [entry.choice(price(graph, entry.proposal)) for entry in entries], lambda *_: 1.0)
+    chosen = [entries[number] for number in cover.chosen]
+    assert max(price(graph, entry.proposal) for entry in chosen) < 2
+    assert len(chosen) + len(cover.conversions) == SUITE_STEPS[name]
+
+    picked = {entry.bits for entry in chosen}
+    rivals = [entry for entry in entries if entry.bits in picked and entry.proposal.backend == "cudnn"]
+    problems = {match_call(graph.extract(e.proposal.nodes), e.layouts, target)[0].problem for e in rivals}
+    assert problems and all(_planner(problem, 0).positions for problem in problems)

@@ -85,7 +85,7 @@ def _schedules(call: Call) -> tuple[Schedule, ...]:
 def _staging_bytes(packing: Packing, product: Product) -> int:
     """A padded result lies at the start of the workspace."""
     result = product.result
-    return aligned(result.rows * result.row_stride * np.dtype(product.dtype).itemsize) if packing.padding else 0
+    return aligned(result.rows * result.row_stride * np.dtype(product.result_dtype).itemsize) if packing.padding else 0
 
 
 class CublasStep:
@@ -106,7 +106,9 @@ class CublasStep:
         pointers = self._operands.pointers(inputs)
         matmul = Matmul(self._product, pointers.pop("bias", 0))
         staging = _staging_bytes(self._packing, self._product)
-        pointers |= {"result": workspace if staging else outputs[0], "workspace": workspace + staging}
+        size = np.dtype(self._product.result_dtype).itemsize
+        result = outputs[0] + self._call.result_start * size
+        pointers |= {"result": workspace if staging else result, "workspace": workspace + staging}
         pointers.setdefault("residual", pointers["result"])  # unread when beta is 0
 
         def multiply(engine: CudaEngine) -> None:
@@ -114,8 +116,8 @@ class CublasStep:
 
         def drop_padding(engine: CudaEngine) -> None:
             runtime, wanted = import_cupy().cuda.runtime, self._call.product.result
-            size, kind = np.dtype(self._product.dtype).itemsize, runtime.memcpyDeviceToDevice
-            rows = (outputs[0], wanted.row_stride * size, workspace, self._product.result.row_stride * size)
+            kind = runtime.memcpyDeviceToDevice
+            rows = (result, wanted.row_stride * size, workspace, self._product.result.row_stride * size)
             runtime.memcpy2DAsync(*rows, wanted.columns * size, wanted.rows, kind, engine.stream.ptr)
 
         return [multiply, drop_padding] if staging else [multiply]

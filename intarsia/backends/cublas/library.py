@@ -121,9 +121,9 @@ class _Descriptor:
         _call(f"{self._prefix}SetAttribute", self, attribute, byref(value), ctypes.sizeof(value))
 
 
-def _layout(matrix: Matrix, product: Product) -> _Descriptor:
-    layout = _Descriptor("MatrixLayout", _DATA_TYPES[product.dtype], matrix.columns, matrix.rows, matrix.row_stride)
-    layout.set(_LAYOUT_BATCH_COUNT, c_int32(product.batch))
+def _layout(matrix: Matrix, dtype: str, batch: int) -> _Descriptor:
+    layout = _Descriptor("MatrixLayout", _DATA_TYPES[dtype], matrix.columns, matrix.rows, matrix.row_stride)
+    layout.set(_LAYOUT_BATCH_COUNT, c_int32(batch))
     layout.set(_LAYOUT_STRIDED_BATCH_OFFSET, c_int64(matrix.batch_stride))
     return layout
 
@@ -144,7 +144,8 @@ class Matmul:
             operation.set(_DESC_BIAS_BATCH_STRIDE, c_int64(product.bias_stride))
         operation.set(_DESC_EPILOGUE, c_uint32(epilogue or _EPILOGUE_DEFAULT))
         matrices = (product.right, product.left, product.residual or product.result, product.result)
-        self._layouts = [_layout(matrix, product) for matrix in matrices]
+        dtypes = (product.dtype, product.dtype, product.result_dtype, product.result_dtype)
+        self._layouts = [_layout(*pair, product.batch) for pair in zip(matrices, dtypes, strict=True)]
 
     def algorithms(self, handle: c_void_p, wanted: int) -> list[Algorithm]:
         """Those that the heuristic offers, its favourite first."""

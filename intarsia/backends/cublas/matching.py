@@ -19,7 +19,7 @@ from intarsia.backends.views import Views, broadcast
 from intarsia.backends.weights import Fold, Weights
 from intarsia.devices.device import Precision
 from intarsia.errors import UnsupportedError
-from intarsia.graph.ir import Graph, Node, Shape
+from intarsia.graph.ir import DType, Graph, Node, Shape
 from intarsia.kernels.lowering.builder import Tensor
 from intarsia.kernels.lowering.movement import reshape, transpose
 from intarsia.layout.order import Layouts
@@ -56,6 +56,7 @@ class _Reader:
         if anchor.operand(2) and anchor.attr("beta", 1.0):
             self._add(anchor.inputs[2], self._shape, anchor.attr("beta", 1.0))
         total = self._follow(anchor.outputs[0])
+        result_dtype = self._absorb_widening(total)
         true_float32 = self._dtype == np.float32 and precision == "fp32"
         activation = activation_of(region, self._views.rest, total, exact=true_float32)
         bias, residual = self._bias_and_residual()
@@ -72,6 +73,7 @@ class _Reader:
             by_row, weights, batch = stacked, replace(weights, batch=()), ()
         product = Product(
             dtype=self._dtype.name,
+            result_dtype=result_dtype.name,
             tf32=self._dtype == np.float32 and precision == "tf32",
             batch=math.prod(batch),
             left=by_row["left"].matrix("left operand", may_transpose=True),
@@ -129,6 +131,15 @@ class _Reader:
             self._views.absorbed.add(node)
             name = node.outputs[0]
         return name
+
+    def _absorb_widening(self, name: str) -> DType:
+        """A bare product may give its float32 sums as they are. Gives the result's type."""
+        node, wide = self._views.sole_reader(name), np.dtype(np.float32)
+        is_last_cast = node is not None and node.kind == "Cast" and self._views.rest == [node]
+        if node and is_last_cast and not self._addends and self._region.types[node.outputs[0]].element == wide:
+            self._views.absorbed.add(node)
+            return wide
+        return self._dtype
 
     def _add(self, name: str, shape: Shape, factor: float) -> None:
         operand = operand_of(self._region, name, self._constants)

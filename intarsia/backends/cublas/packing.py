@@ -8,9 +8,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from intarsia.backends.cublas.product import Call, Matrix, Product
+from intarsia.backends.cuda_support import ALIGNED_BYTES
 from intarsia.graph.ir import Array
-
-_ALIGNED_BYTES = 16  # the fastest kernels need every row aligned so
 
 
 class Packing(BaseModel):
@@ -54,7 +53,7 @@ def packings(call: Call) -> list[Packing]:
     product = call.product
     if not call.weights:
         return [Packing()]
-    padding = -product.result.columns % (_ALIGNED_BYTES // np.dtype(product.dtype).itemsize)
+    padding = -product.result.columns % (ALIGNED_BYTES // np.dtype(product.dtype).itemsize)
     if padding and product.batch == 1 and not product.residual:
         return [Packing(by_column=True, padding=padding), Packing(by_column=True)]
     return [Packing(by_column=True), Packing()]

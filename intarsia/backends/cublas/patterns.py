@@ -31,6 +31,7 @@ def _product_patterns() -> list[str]:
         patterns += [
             product,
             total,
+            f"Cast({scaled})",
             f"Add(_, Add?({scaled}, _))",  # the second of two products that are added
             f"Reshape(Transpose({product}), _)",
             f"Relu({total})",

@@ -24,6 +24,7 @@ class Matrix(BaseModel):
 
 class Product(BaseModel):
     dtype: str
+    result_dtype: str
     tf32: bool
     batch: int
     left: Matrix
@@ -41,3 +42,4 @@ class Call(BaseModel):
     product: Product
     operands: dict[str, Operand]  # left and residual, and right and bias unless `weights` gives them
     weights: tuple[Weights, ...] = ()  # one that the whole batch shares, or one for each member
+    result_start: int = 0  # in elements, within the output

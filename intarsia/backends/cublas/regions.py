@@ -47,7 +47,7 @@ def _siblings(region: Graph, layouts: Layouts, precision: Precision, constants: 
     alike = all(other.model_copy(update={"right": first.right}) == first for other in others)
     if not alike or first.batch > 1 or first.residual or not all(call.weights for call in calls):
         raise UnsupportedError("sibling products may differ only in their constant weights and biases")
-    distance = aligned(region.types[region.outputs[0]].nbytes) // np.dtype(first.dtype).itemsize
+    distance = aligned(region.types[region.outputs[0]].nbytes) // np.dtype(first.result_dtype).itemsize
     batched = {"batch": len(calls), "result": first.result.model_copy(update={"batch_stride": distance})}
     weights = tuple(call.weights[0] for call in calls)
     return Call(product=first.model_copy(update=batched), operands=calls[0].operands, weights=weights)
@@ -76,11 +76,12 @@ def _pointwise_convolution(region: Graph, layouts: Layouts, precision: Precision
     rows, depth, columns = image.shape[0] * pixels, image.shape[1], result.shape[1]
     product = Product(
         dtype=convolution.dtype,
+        result_dtype=convolution.dtype,
         tf32=convolution.dtype == "float32" and convolution.tensor_cores,
         batch=1,
         left=dense(rows, depth),
         right=dense(depth, columns),
-        result=dense(rows, columns),
+        result=Matrix(rows=rows, columns=columns, row_stride=columns + result.spare_channels, batch_stride=0),
         residual=dense(rows, columns) if convolution.residual else None,
         bias=bool(match.weights.folds),
         alpha=1,
@@ -88,4 +89,5 @@ def _pointwise_convolution(region: Graph, layouts: Layouts, precision: Precision
         activation="relu" if convolution.relu else "none",
     )
     operands = {"left" if role == "image" else role: operand for role, operand in match.operands.items()}
-    return Call(product=product, operands=operands, weights=(match.weights,)), match.constants
+    call = Call(product=product, operands=operands, weights=(match.weights,), result_start=result.first_channel)
+    return call, match.constants

@@ -35,18 +35,18 @@ from intarsia.layout.order import Layouts
 _VERSION = 2  # raise it whenever the graph for some region changes
 
 
-class _Call(BaseModel):
+class Call(BaseModel):
     problem: Problem
     operands: dict[str, Operand]  # by role
     weights: Weights | None = None  # a convolution's constant filters
 
 
-def _match(region: Graph, layouts: Layouts, target: Target) -> tuple[_Call, tuple[str, ...]]:
+def match_call(region: Graph, layouts: Layouts, target: Target) -> tuple[Call, tuple[str, ...]]:
     if any(node.kind == "Softmax" for node in region.nodes):
         found = match_attention(region, layouts)
-        return _Call(problem=found.attention, operands=found.operands), found.constants
+        return Call(problem=found.attention, operands=found.operands), found.constants
     match = match_convolution(region, layouts, target.precision, "cuDNN")
-    return _Call(problem=match.convolution, operands=match.operands, weights=match.weights), match.constants
+    return Call(problem=match.convolution, operands=match.operands, weights=match.weights), match.constants
 
 
 class CudnnBackend:
@@ -61,16 +61,16 @@ class CudnnBackend:
         return pattern_table(CONVOLUTION_PATTERNS, ATTENTION_RULES)
 
     def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:
-        return accepted(offered, lambda layouts: _match(region, layouts, target))
+        return accepted(offered, lambda layouts: match_call(region, layouts, target))
 
     def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
-        problem = _match(region, layouts, target)[0].problem
+        problem = match_call(region, layouts, target)[0].problem
         schedules = tuple({"plan": name} for name in plan_names(problem))
         shape = problem.model_dump(exclude={"residual", "relu", "scale"})
         return ScheduleSpace(schedules, family_of([self.name, shape, schedules]))
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
-        call, constants = _match(region, layouts, target)
+        call, constants = match_call(region, layouts, target)
         name = schedule["plan"] if schedule else plan_names(call.problem)[0]
         settings = {**stamp(library_version(), target), "call": call.model_dump(mode="json"), "plan": name}
         workspace_bytes = build_plan(call.problem, name).workspace_bytes
@@ -82,7 +82,7 @@ class CudnnBackend:
 
 class CudnnStep:
     def __init__(self, kernel: Kernel, constants: Sequence[Array], engine: CudaEngine) -> None:
-        self._call = call = _Call.model_validate(kernel.settings["call"])
+        self._call = call = Call.model_validate(kernel.settings["call"])
         try:
             with engine.current():
                 self._plan = build_plan(call.problem, kernel.settings["plan"])
@@ -101,10 +101,12 @@ class CudnnStep:
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
         problem, pointers = self._call.problem, self._operands.pointers(inputs)
+        itemsize = np.dtype(problem.dtype).itemsize
         if isinstance(problem, Attention):
-            itemsize = np.dtype(problem.dtype).itemsize
             pointers = {role: base + getattr(problem, role).start * itemsize for role, base in pointers.items()}
-        pointers["result"] = outputs[0]
+            pointers["result"] = outputs[0]
+        else:
+            pointers["result"] = outputs[0] + problem.result.first_channel * itemsize
         return [lambda engine: self._plan.run(pointers, workspace, engine)]
 
 

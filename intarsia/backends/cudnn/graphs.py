@@ -6,7 +6,6 @@ from typing import Any
 
 from intarsia.backends.convolution import Convolution, Stored
 from intarsia.backends.cudnn.attention import Attention, Heads
-from intarsia.layout.order import strides
 
 Problem = Convolution | Attention
 
@@ -24,16 +23,12 @@ def graph_of(cudnn: Any, problem: Problem, handle: int) -> Any:
     )
     result = _attend(graph, problem) if isinstance(problem, Attention) else _convolve(graph, problem)
     result.set_output(True).set_uid(UIDS["result"])
-    result.set_dim(list(problem.result.shape)).set_stride(_strides(problem.result))
+    result.set_dim(list(problem.result.shape)).set_stride(list(problem.result.strides))
     return graph
 
 
-def _strides(stored: Stored | Heads) -> list[int]:
-    return list(stored.strides if isinstance(stored, Heads) else strides(stored.shape, stored.order))
-
-
 def _tensor(graph: Any, role: str, stored: Stored | Heads) -> Any:
-    return graph.tensor(dim=list(stored.shape), stride=_strides(stored), uid=UIDS[role])
+    return graph.tensor(dim=list(stored.shape), stride=list(stored.strides), uid=UIDS[role])
 
 
 def _attend(graph: Any, attention: Attention) -> Any:

@@ -108,7 +108,7 @@ def install(patch):
 
     def matmul(handle, operation, alpha, a, la, b, lb, beta, c, lc, d, ld, algorithm, workspace, nbytes, stream):
         assert handle and nbytes == WORKSPACES[(c_uint64 * 8).from_address(algorithm)[7]]
-        assert not any(pointer % 256 for pointer in (a, b, c, d, workspace)), "the heuristic assumed this alignment"
+        assert not any(pointer % 256 for pointer in (a, b, workspace)) and c % 16 == d % 16 == 0
         if nbytes:
             card.state.streams[stream].enqueue(lambda: card.scribble(workspace, nbytes))
         alpha, beta = (c_float.from_address(pointer).value for pointer in (alpha, beta))

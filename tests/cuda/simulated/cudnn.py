@@ -68,7 +68,8 @@ def _interpret(description, pointers):
         if not tensor["is_virtual"]
     }
     assert tensors.keys() == pointers.keys() and not any(pointer % 16 for pointer in pointers.values())
-    values = {uid: tensor.astype(np.float64) for uid, tensor in tensors.items()}
+    read = {uid for node in description["nodes"] for uid in node["inputs"].values()}
+    values = {uid: tensor.astype(np.float64) for uid, tensor in tensors.items() if uid in read}
     for node in description["nodes"]:
         operands = {port: values[uid] for port, uid in node["inputs"].items()}
         (result,) = node["outputs"].values()
