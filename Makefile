@@ -13,7 +13,7 @@ BENCH_EXTRAS := bench,openvino$(if $(GPU_EXTRA),$(comma)cuda)
 TEST_EXTRAS := dev mpi openvino stablehlo $(NVRTC_EXTRA)
 installed = $(addprefix $(VENV)/.installed-,$(1))
 
-.PHONY: demo test gpu-test lint bench pins
+.PHONY: demo test gpu-test gpu-check gpu-wheels lint bench pins
 
 # make demo [MODEL=model.onnx] [ARGS="--dim batch=1"]
 demo: $(call installed,openvino $(GPU_EXTRA))
@@ -35,8 +35,33 @@ lint: $(call installed,$(TEST_EXTRAS))
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(BENCH_VENV)/.installed
-	$(BENCH_VENV)/bin/python -m benchmarks.compare $(ARGS)
+# A copy of the tree that has .wheels and no environment is on a machine without a network: see docs/gpu-kernels.md.
+OFFLINE ?= $(if $(wildcard $(VENV)),,$(wildcard .wheels))
+ifneq ($(OFFLINE),)
+CHECK_NEEDS := build/site/.installed
+BENCH_NEEDS := build/site/.installed
+CHECK_PYTHON := PYTHONPATH=$(subst $() ,:,$(abspath . cli migrations service store worker build/site)) $(PYTHON)
+BENCH_PYTHON := $(CHECK_PYTHON)
+else
+CHECK_NEEDS := $(call installed,dev cuda)
+BENCH_NEEDS := $(BENCH_VENV)/.installed
+CHECK_PYTHON := $(BIN)/python
+BENCH_PYTHON := $(BENCH_VENV)/bin/python
+endif
+
+gpu-check: $(CHECK_NEEDS)
+	$(CHECK_PYTHON) -m benchmarks.gpu.check $(ARGS)
+
+gpu-wheels: $(call installed,dev cuda)
+	$(BIN)/python -m benchmarks.gpu.wheels .wheels $(ARGS)
+
+# make bench [DEVICE=cuda] [ARGS="resnet50 bert-base"]
+bench: $(BENCH_NEEDS)
+	$(BENCH_PYTHON) -m benchmarks.$(if $(filter cuda,$(DEVICE)),gpu.)compare $(ARGS)
+
+build/site/.installed: $(wildcard .wheels/*.whl)
+	$(PYTHON) -m pip install -q --no-index --no-deps --no-cache-dir --upgrade --target $(@D) $^
+	@touch $@
 
 # Needs uv. Pins stay where they can; ARGS=--upgrade moves them.
 pins:
