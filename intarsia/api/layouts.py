@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from intarsia.jobs import TensorLayout
 
 _NOTATION = "relax-placement, xla-layout-mode, dtensor-mesh, dtensor-layout, hlo-sharding, sdy or onnx"
+
+TensorNotation = Literal["xla-layout-mode", "relax-placement", "dtensor-layout", "hlo-sharding", "sdy", "onnx"]
 
 
 class LayoutRequest(BaseModel):
@@ -34,3 +36,5 @@ class TunedLayout(TensorLayout):
     job_id: str
     graph_id: str
     device_fingerprint: str
+    text: str | None = Field(default=None, description="In the notation that was asked for")
+    refusal: str | None = Field(default=None, description="Why that notation has no text for it")

@@ -42,6 +42,7 @@ class Module:
     def __init__(self, content: bytes) -> None:
         self._context = make_ir_context()
         self._context.allow_unregistered_dialects = True  # TensorFlow's wrappers and clusters
+        self._has_locations = content.startswith(BYTECODE_MAGIC) or b" loc(" in content
         try:
             if content.startswith(BYTECODE_MAGIC):
                 self._module = deserialize_portable_artifact(content, self._context)
@@ -94,7 +95,7 @@ class Module:
 
     def text(self) -> str:
         self._module.operation.verify()
-        return str(self._module.operation.get_asm(enable_debug_info=False))
+        return str(self._module.operation.get_asm(enable_debug_info=self._has_locations))
 
     def bytecode(self) -> bytes:
         age = stablehlo.StablehloCompatibilityRequirement.WEEK_12

@@ -4,21 +4,17 @@ import json
 from pathlib import Path
 
 import pytest
-import typer
 from typer.testing import CliRunner
 
 from intarsia import BadInputError
 from intarsia.layout import parse_layout
-from intarsia_cli.commands.layout import layout
+from intarsia_cli.main import app
 
 RECORDED = json.loads(Path(__file__).with_name("layout-notations.json").read_text())
 
-app = typer.Typer()
-app.command()(layout)
-
 
 def ask(notation, text, case, *more):
-    arguments = [notation, text, *more, "--json"]
+    arguments = ["layout", notation, text, *more, "--json"]
     if "tensor_shape" in case:
         arguments += ["--shape", ",".join(map(str, case["tensor_shape"]))]
     if mesh := mesh_of(case):

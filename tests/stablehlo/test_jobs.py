@@ -1,0 +1,86 @@
+"""Modules go through a real service, and come back as plans and as modules that XLA runs."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from intarsia import Client, load_plan
+from intarsia.jobs import JobOptions
+from intarsia.layout.gather import read_constraints
+from intarsia.layout.modes import LayoutMode
+from intarsia_cli.main import app
+from tests.stablehlo.modules import BLOCK_INPUTS, NAMES, SAMPLES, assert_close, run_in_xla, stored, transformer_block
+from tests.support.jobs import tune_remotely
+
+# Without a budget or a backend, these small models would spend most of their time in the C compiler.
+QUICK = {"threads": 1, "budget": 0, "backends": ["onnxruntime"]}
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+@pytest.fixture(scope="module")
+def tuned(service, tmp_path_factory):
+    """By name: the job, its plan, and the inputs and outputs to expect."""
+    folder = tmp_path_factory.mktemp("plans")
+    block = folder / "block.mlirbc"
+    block.write_bytes(jax.export.export(jax.jit(transformer_block))(*BLOCK_INPUTS).mlir_module_serialized)
+    cases = {name: (SAMPLES / f"{name}.mlir", *stored(name)) for name in NAMES}
+    answer = np.asarray(jax.jit(transformer_block)(*BLOCK_INPUTS))
+    cases["block"] = (block, {str(at): each for at, each in enumerate(BLOCK_INPUTS)}, {"0": answer})
+    options = {"mlp": {"threads": 1, "budget": 0, "layouts": {"1": "auto", "out:1": "{0,1}"}}}
+    return {
+        name: (tune_remotely(service, model, folder / name, **options.get(name, QUICK)), folder / name, *arrays)
+        for name, (model, *arrays) in cases.items()
+    }
+
+
+def test_plans_give_the_stored_outputs_by_position(tuned):
+    for _, plan, inputs, outputs in tuned.values():
+        assert_close(load_plan(plan).run(inputs), outputs)
+    assert load_plan(tuned["mlp"][1]).run(tuned["mlp"][2])["1"].flags.f_contiguous
+
+
+def test_xla_runs_each_exported_module_on_eight_devices(tuned):
+    modules = {name: plan.with_suffix(".mlirbc" if name == "block" else ".mlir") for name, (_, plan, *_) in tuned.items()}
+    for name, module in modules.items():
+        plan = tuned[name][1]
+        command("export", plan, "--format", "stablehlo", "-o", module)
+        chosen = {tensor: LayoutMode.of(order) for tensor, order in load_plan(plan).orders.items()}
+        assert read_constraints(module).modes == chosen
+    assert modules["block"].read_bytes().startswith(b"ML\xefR")
+    before, after = (read_constraints(path) for path in (SAMPLES / "sharded_mlp.mlir", modules["sharded_mlp"]))
+    assert before.pins.items() < after.pins.items() and before.modes.keys() == after.modes.keys()
+    results = run_in_xla({modules[name]: inputs for name, (_, _, inputs, _) in tuned.items()})
+    for name, (*_, outputs) in tuned.items():
+        assert_close(results[modules[name]], outputs)
+
+
+def test_tuned_layouts_are_found_in_the_callers_notation(service, tuned):
+    def texts(name, tensor, **filters):
+        with Client(service.url) as client:
+            return [each.text for each in client.layouts(graph_id=tuned[name][0].graph_id, tensor=tensor, **filters)]
+
+    assert texts("mlp", "out:1", device="cpu") == ["{0,1}"]
+    assert texts("mlp", "out:1", device="cuda") == []
+    assert texts("sharded_mlp", "1") == ["{0,1}"]
+    assert texts("sharded_mlp", "1", notation="sdy") == ['#sdy.sharding<@mesh, [{}, {"model"}]>']
+
+
+def test_a_job_names_an_unsupported_op(service, tmp_path):
+    (tmp_path / "sort.mlir").write_text(jax.jit(jax.numpy.sort).lower(BLOCK_INPUTS[1]).as_text())
+    with Client(service.url) as client:
+        job = client.wait(client.submit(client.upload_graph(tmp_path / "sort.mlir").id, JobOptions(**QUICK)).id)
+    assert job.state == "failed" and "stablehlo.sort" in job.error
+
+
+def test_kernels_and_candidates_take_a_module(tmp_path):
+    written = json.loads(command("kernels", SAMPLES / "attention.mlir", "--device", "cuda", "-o", tmp_path, "--json"))
+    assert written["kernels"] and written["unsupported"] == []
+    (tmp_path / "spec.yaml").write_text("name: mine\nrule: {pattern: 'Relu(Add(MatMul(_, _), _))'}")
+    found = json.loads(command("candidates", SAMPLES / "mlp.mlir", "--spec", tmp_path / "spec.yaml", "--json"))
+    assert [each["nodes"] for each in found] == [["%0", "%3", "%4"]]
