@@ -88,7 +88,9 @@ def test_decisions_are_written_in_the_modules_notation_and_xla_obeys_them(tmp_pa
     mlp, orders = (SAMPLES / "mlp.mlir").read_bytes(), {"1": (1, 0), "out:1": (1, 0)}
     text, bytecode, hlo = (tmp_path / name for name in ("text", "bytecode", "hlo"))
     for path in (text, bytecode):
-        path.write_bytes(export_module(mlp, orders, GRID, placed(chosen | {"%5": "S[0], P"}), bytecode=path == bytecode))
+        path.write_bytes(
+            export_module(mlp, orders, GRID, placed(chosen | {"%5": "S[0], P"}), bytecode=path == bytecode)
+        )
         found, pins, modes = read(path.read_bytes())
         assert (found.mesh, modes) == (GRID, {"1": "{0,1}", "out:1": "{0,1}"})
         assert pins == {"4": "R, R", "5": "R, R", "6": "R, R", **chosen}

@@ -46,7 +46,9 @@ def test_plans_give_the_stored_outputs_by_position(tuned):
 
 
 def test_xla_runs_each_exported_module_on_eight_devices(tuned):
-    modules = {name: plan.with_suffix(".mlirbc" if name == "block" else ".mlir") for name, (_, plan, *_) in tuned.items()}
+    modules = {
+        name: plan.with_suffix(".mlirbc" if name == "block" else ".mlir") for name, (_, plan, *_) in tuned.items()
+    }
     for name, module in modules.items():
         plan = tuned[name][1]
         command("export", plan, "--format", "stablehlo", "-o", module)
