@@ -68,9 +68,8 @@ def main(url: str, model: Path) -> None:
         for (key, candidate), row in zip(by_key.items(), known, strict=True):
             if row is None:
                 region = post(f"/v1/graphs/{graph}/region", json={"nodes": candidate["nodes"]}).content
-                costs.append(
-                    {"key": key, "ops": candidate["ops"], "cost_us": compile_and_time(onnx.load_from_string(region))}
-                )
+                cost = compile_and_time(onnx.load_from_string(region))
+                costs.append({"key": key, "ops": candidate["ops"], "shapes": candidate["shapes"], "cost_us": cost})
         post("/v1/costs", json={"backend": SPEC["name"], **TARGET, "costs": costs})
 
         solution = post("/v1/solve", json={"graph_id": graph, "candidates": candidates, "launch_penalty": 1.0}).json()

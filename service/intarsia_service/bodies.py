@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -42,10 +42,16 @@ def bad_fields(errors: Iterable[Mapping[str, Any]]) -> BadFieldsError:
     return BadFieldsError([FieldError(field=field, message=message) for field, message in messages.items()])
 
 
+def limit_values(chunks: Iterable[bytes], limit: int) -> None:
+    """Parsed, "[[],[],..." takes thirty times its own size. Punctuation inside strings counts too."""
+    counts = accumulate(chunk.count(mark) for chunk in chunks for mark in b",[{")
+    if any(count > limit for count in counts):
+        raise BadInputError(f"body: it has over {limit:,} JSON values; split the request")
+
+
 def parse_json(body: bytes, max_values: int = MAX_JSON_VALUES) -> Any:
-    # Parsed, "[[],[],..." takes thirty times its own size.
-    if len(body) > max_values and sum(map(body.count, b",[{")) > max_values:
-        raise BadInputError(f"body: it has over {max_values:,} JSON values; split the request")
+    if len(body) > max_values:
+        limit_values([body], max_values)
     try:
         return from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:

@@ -73,6 +73,7 @@ async def admit_manifest(service: ServiceState, manifest: GraphManifest) -> Grap
     }
     if model_size > MAX_MODEL_BYTES:
         raise BadInputError("model: an ONNX file cannot exceed 2 GiB; export it with external weights")
+    await run_in_threadpool(service.store.blobs.touch, manifest.model)  # so that pruning spares the graph
     if not await run_in_threadpool(service.store.graphs.find, graph_id(manifest)):
         async with _folder(service.scratch) as folder:
             await run_in_threadpool(service.store.blobs.copy_to, manifest.model, folder / "model")

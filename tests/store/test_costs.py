@@ -93,3 +93,29 @@ def test_pages_neither_skip_nor_repeat_while_rows_arrive(filled):
     second = filled.costs.find(CostQuery(limit=2, cursor=first.next_cursor))
     assert [cost.key for cost in first.items + second.items] == ["c", "b", "a"]
     assert second.next_cursor is None
+
+
+def test_shapes_and_types_match_whole_and_page_on(store):
+    image, other = {"shapes": [[1, 64, 56, 56]], "signature": "float16[1,64,56,56]"}, {"shapes": [[64, 56], [1]]}
+    store.costs.record([measurement(f"{n:02}", **(other if n % 3 else image)) for n in range(30)], "job", "graph")
+    for filters in ({"shape": "1x64x56x56"}, {"shape": "[1, 64, 56, 56]", "op": "relu"}, {"dtype": "float16"}):
+        first = store.costs.find(CostQuery(limit=7, **filters))
+        second = store.costs.find(CostQuery(limit=7, cursor=first.next_cursor, **filters))
+        assert [int(cost.key) for cost in first.items + second.items] == list(range(27, -1, -3))
+        assert second.next_cursor is None
+    for filters in ({"shape": "56,56"}, {"dtype": "float"}, {"shape": "64,56", "dtype": "float16"}):
+        assert store.costs.find(CostQuery(**filters)).items == []
+
+
+def test_a_row_whose_many_shapes_fill_its_filter_is_not_taken_for_a_match(store):
+    crowded = [measurement(f"crowded{n}", shapes=[[size] for size in range(200)]) for n in range(9)]
+    store.costs.record([measurement("a", shapes=[[7, 7]]), *crowded], "job", "graph")
+    assert [cost.key for cost in store.costs.find(CostQuery(shape="7,7", limit=1)).items] == ["a"]
+
+
+def test_a_familys_best_schedules_on_a_device(store):
+    rows = [measurement(key, name, cost_us=cost, family="f") for key in "ab" for name, cost in (("1", 5), ("2", 3))]
+    rows += [measurement("c", family="g"), measurement("d", family="f", device_fingerprint=GPU.fingerprint)]
+    store.costs.record([*rows, measurement("e", outcome=Outcome.WRONG, family="f")], "job", "graph")
+    assert store.costs.best_of_family("f", CPU.fingerprint) == [rows[3], rows[1]]
+    assert store.costs.best_of_family("f", CPU.fingerprint, limit=1) == [rows[3]]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, closing
+from datetime import timedelta
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from intarsia.api.upkeep import MAX_DAYS
 from intarsia.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -89,6 +91,22 @@ def withdraw(
     with configured_store() as store:
         gone = store.costs.withdraw(device)
     print(f"Withdrew {gone.costs} cost(s) and {gone.verdicts} verdict(s).")
+
+
+@app.command()
+def prune(
+    older_than: Annotated[int, typer.Option(min=0, max=MAX_DAYS, metavar="DAYS", help="Since a job ended.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and delete nothing.")] = False,
+) -> None:
+    """Delete old jobs, then the graphs and blobs that nothing uses. Costs stay, as do the last day's uploads."""
+    from intarsia_store import pruning
+
+    with configured_store() as store:
+        gone = pruning.prune(store, timedelta(days=older_than), dry_run=dry_run)
+    print(
+        f"{'Would delete' if dry_run else 'Deleted'} {gone.jobs} job(s), {gone.graphs} graph(s) "
+        f"and {gone.blobs} blob(s) of {gone.bytes / 1e6:,.1f} MB."
+    )
 
 
 def _printable(text: str) -> str:

@@ -41,4 +41,6 @@ async def put_blob(sha256: DigestInPath, request: Request, service: Service) -> 
 @needs(Role.SUBMIT)
 def look_for_blob(sha256: DigestInPath, service: Service) -> Response:
     """Answers 200 if the blob is stored, so that it need not be sent again, and 404 if not."""
-    return Response(headers={"Content-Length": str(service.store.blobs.size(sha256))})
+    size = service.store.blobs.size(sha256)
+    service.store.blobs.touch(sha256)  # the caller now counts on it, so pruning must spare it
+    return Response(headers={"Content-Length": str(size)})

@@ -7,12 +7,12 @@ from fastapi.concurrency import run_in_threadpool
 
 from intarsia.api.common import Page
 from intarsia.api.compilers import CandidateRequest, ListedCandidate, RegionRequest, SolveRequest
-from intarsia.api.limits import MAX_JSON_BYTES, MAX_PROBLEM_BYTES, MAX_SOLVE_SECONDS
+from intarsia.api.limits import MAX_JSON_BYTES, MAX_PROBLEM_BYTES, MAX_PROBLEM_VALUES, MAX_SOLVE_SECONDS
 from intarsia.api.tokens import Role
 from intarsia.search.problem import Solution
 from intarsia_service import graph_work
 from intarsia_service.access import Router, needs
-from intarsia_service.bodies import RAW_BYTES, json_content, request_body
+from intarsia_service.bodies import RAW_BYTES, json_content, limit_values, request_body
 from intarsia_service.state import Service
 from intarsia_service.submission import resolve_spec
 from intarsia_service.uploads import receive_upload
@@ -56,6 +56,8 @@ async def download_region(graph_id: str, request: RegionRequest, service: Servic
 async def solve(request: Request, service: Service) -> Response:
     """The cheapest cover by the caller's candidates. With no cover, `total_cost` is null and `uncovered` says why."""
     async with receive_upload(request, service.scratch) as body:
+        with body.file.open("rb") as stream:  # here too, since a process may take a second to start
+            await run_in_threadpool(limit_values, iter(lambda: stream.read(1 << 20), b""), MAX_PROBLEM_VALUES)
         timeout = MAX_SOLVE_SECONDS + _READING_SECONDS
         solution = await service.offload.run(graph_work.solution, service.site, body.file, timeout=timeout)
     return Response(solution, media_type="application/json")
