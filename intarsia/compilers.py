@@ -75,6 +75,7 @@ class Region:
     ops: str
     signature: str
     shapes: list[list[int]]
+    whole: str = ""  # the graph's structure, if this is all of it, and so may have been timed as a baseline
 
     @staticmethod
     def of(region: Graph, structure: str, offered: Sequence[Layouts], prefix: str) -> Region:
@@ -89,7 +90,8 @@ class Region:
         )
 
     def keys(self, backend: str, version: str, target: Target) -> list[str]:
-        return [cost_key(self.structure, layouts, self.prefix + backend, version, target) for layouts in self.layouts]
+        keys = [cost_key(self.structure, layouts, self.prefix + backend, version, target) for layouts in self.layouts]
+        return [*keys, cost_key(self.whole, (), backend, version, target, whole=True)] if self.whole else keys
 
 
 class _Written:
@@ -125,8 +127,12 @@ def imported_regions(
 
     graph = with_precision(import_model(model, dims), precision)
     images = Images(graph)
-    regions = [graph.extract(_indices(graph, nodes)) for nodes in partitions]
-    return [Region.of(region, structure_digest(region), images.offers(region), "") for region in regions]
+
+    def keyed(part: Graph) -> Region:
+        region = Region.of(part, structure_digest(part), images.offers(part), "")
+        return replace(region, whole=structure_digest(graph)) if len(part.nodes) == len(graph.nodes) else region
+
+    return [keyed(graph.extract(_indices(graph, nodes))) for nodes in partitions]
 
 
 def list_candidates(

@@ -43,7 +43,9 @@ def test_a_running_service_takes_a_new_token_and_drops_a_revoked_one():
         url = read_until(serve, r"Serving at (\S+) ")[1]
 
         def status(secret):
-            return httpx.get(f"{url}/v1/costs", headers={"Authorization": f"Bearer {secret}"}, trust_env=False).status_code
+            return httpx.get(
+                f"{url}/v1/costs", headers={"Authorization": f"Bearer {secret}"}, trust_env=False
+            ).status_code
 
         first, second = (run("token", "create", "--role", "read", "--name", name).strip() for name in ("ci", "ada"))
         assert [status(secret) for secret in (first, second, "guess")] == [200, 200, 401]

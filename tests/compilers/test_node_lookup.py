@@ -20,23 +20,27 @@ def look_up(api, **body):
 
 
 def test_what_a_job_measured_is_found_only_for_its_device_and_version(api, service, tmp_path):
-    text = "g (float[n,13] x) => (float[n,17] y) { t = Transpose(w)  [dense] y = MatMul(x, t) }"
+    text = "g (float[n,13] x) => (float[n,17] y) { t = Transpose(w)  [dense] p = MatMul(x, t)  [act] y = Relu(p) }"
     model = saved(model_of(text, w=weights(17, 13)), tmp_path, external=True)
-    job = tune_remotely(service, model, tmp_path / "plan", backends=["onnxruntime"], dims={"n": 3}, threads=1)
+    options = {"backends": ["c", "onnxruntime"], "pins": {"dense": "c", "act": "onnxruntime"}, "dims": {"n": 3}, "threads": 1}
+    job = tune_remotely(service, model, tmp_path / "plan", **options)
     (worker,) = api.get("/workers").json()["items"]
-    (version,) = (backend["version"] for backend in worker["backends"] if backend["name"] == "onnxruntime")
+    versions = {backend["name"]: backend["version"] for backend in worker["backends"]}
     asked = {"graph_id": job.graph_id, "nodes": ["dense"], "dims": {"n": 3}}
-    asked |= {"device": worker["device"], "backend": "onnxruntime", "backend_version": version}
+    asked |= {"device": worker["device"], "backend": "c", "backend_version": versions["c"]}
 
     ((found, reason),) = look_up(api, **asked)
     assert (found["exact"], found["source"], found["job_id"], reason) == (True, "measured", job.id, None)
     assert api.post("/costs/lookup", json={"keys": [found["key"]]}).json()["results"][0]["cost_us"] == found["cost_us"]
 
+    whole = {"nodes": [["dense", "act"]], "backend": "onnxruntime", "backend_version": versions["onnxruntime"]}
+    assert look_up(api, **asked | whole)[0][0]["ops"] == "MatMul+Relu"
+
     ((near, _),) = look_up(api, **asked | {"dims": {"n": 4}, "nearest": True})
     assert (near["exact"], near["shapes"]) == (False, [[3, 13], [13, 17], [3, 17]])
 
     for change, named in (
-        ({"backend_version": "0.1"}, f"only for backend version {version!r}"),
+        ({"backend_version": "0.1"}, f"only for backend version {versions['c']!r}"),
         ({"device": TARGET["device"]}, f"only for another device, {worker['device']['model']}"),
     ):
         ((missing, reason),) = look_up(api, **asked | change, nearest=True)

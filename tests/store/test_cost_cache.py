@@ -56,7 +56,9 @@ def test_an_answer_read_just_before_a_change_is_not_kept(store, caches, monkeypa
     key, (slow, other) = "0" * 64, caches
 
     def report(cost):
-        store.costs.report(CostReport(device=CPU, backend="b", backend_version="1", costs=[{"key": key, "cost_us": cost}]))
+        store.costs.report(
+            CostReport(device=CPU, backend="b", backend_version="1", costs=[{"key": key, "cost_us": cost}])
+        )
 
     def overtaken(*arguments):
         monkeypatch.undo()
