@@ -22,7 +22,12 @@ def look_up(api, **body):
 def test_what_a_job_measured_is_found_only_for_its_device_and_version(api, service, tmp_path):
     text = "g (float[n,13] x) => (float[n,17] y) { t = Transpose(w)  [dense] p = MatMul(x, t)  [act] y = Relu(p) }"
     model = saved(model_of(text, w=weights(17, 13)), tmp_path, external=True)
-    options = {"backends": ["c", "onnxruntime"], "pins": {"dense": "c", "act": "onnxruntime"}, "dims": {"n": 3}, "threads": 1}
+    options = {
+        "backends": ["c", "onnxruntime"],
+        "pins": {"dense": "c", "act": "onnxruntime"},
+        "dims": {"n": 3},
+        "threads": 1,
+    }
     job = tune_remotely(service, model, tmp_path / "plan", **options)
     (worker,) = api.get("/workers").json()["items"]
     versions = {backend["name"]: backend["version"] for backend in worker["backends"]}

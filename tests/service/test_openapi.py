@@ -1,13 +1,13 @@
 """Schemathesis against the real service. `FUZZ_EXAMPLES=100` makes a longer run, with boundary values too."""
 
 import os
-import subprocess
-import sys
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
-from intarsia.api.tokens import Role
 
+from intarsia.api.tokens import Role
 from intarsia_service.listener import listen, url_of
 from intarsia_service.server import serving
 from intarsia_store.routing import SHARED_POOL
@@ -44,7 +44,9 @@ def test_no_request_causes_a_server_error_or_an_undocumented_answer(service, tmp
             options += ["--phases", PHASES, "--generation-database", "none", "--no-color"]
             options += ["--header", f"Authorization: Bearer {secret}"]
             command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url_of(listener)}/openapi.json", *options]
-            result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"no_proxy": "*"})
+            result = subprocess.run(
+                command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"no_proxy": "*"}
+            )
     assert result.returncode == 0, result.stdout + result.stderr
     print(result.stdout)
 
