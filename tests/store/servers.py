@@ -41,13 +41,22 @@ class Postgres:
             options = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
             setup = ["--username=intarsia", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync", "data"]
             subprocess.run([_program("initdb"), *setup], check=True, **options)
-            address = ["-h", "127.0.0.1", "-p", self._server.rpartition(":")[2], "-k", ""]
-            with subprocess.Popen([_program("postgres"), "-D", "data", "-F", *address], **options) as process:
-                try:
-                    wait_until(self._answers, "PostgreSQL to start")
-                    yield self
-                finally:
-                    process.send_signal(signal.SIGQUIT)
+            self._options = options
+            try:
+                self.start()
+                yield self
+            finally:
+                self.crash()
+
+    def start(self):
+        address = ["-h", "127.0.0.1", "-p", self._server.rpartition(":")[2], "-k", ""]
+        self._process = subprocess.Popen([_program("postgres"), "-D", "data", "-F", "-c", "log_min_messages=panic", *address], **self._options)
+        wait_until(self._answers, "PostgreSQL to start")
+
+    def crash(self):
+        """An immediate shutdown, with no checkpoint. The next start recovers from the log."""
+        self._process.send_signal(signal.SIGQUIT)
+        self._process.wait()
 
     def new_database(self):
         name = f"test_{uuid.uuid4().hex}"
