@@ -33,7 +33,9 @@ class Model:
     def write(cls, folder, seed, width, short):
         sizes = [8, width] if short else [8, width, 64, width]
         chance = np.random.default_rng(seed)
-        weights = [chance.normal(0, rows**-0.5, (rows, columns)).astype(np.float32) for rows, columns in pairwise(sizes)]
+        weights = [
+            chance.normal(0, rows**-0.5, (rows, columns)).astype(np.float32) for rows, columns in pairwise(sizes)
+        ]
         nodes = []
         for at in range(len(weights)):
             nodes.append(helper.make_node("MatMul", [f"x{at}", f"w{at}"], [f"h{at}"]))

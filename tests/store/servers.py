@@ -50,7 +50,9 @@ class Postgres:
 
     def start(self):
         address = ["-h", "127.0.0.1", "-p", self._server.rpartition(":")[2], "-k", ""]
-        self._process = subprocess.Popen([_program("postgres"), "-D", "data", "-F", "-c", "log_min_messages=panic", *address], **self._options)
+        self._process = subprocess.Popen(
+            [_program("postgres"), "-D", "data", "-F", "-c", "log_min_messages=panic", *address], **self._options
+        )
         wait_until(self._answers, "PostgreSQL to start")
 
     def crash(self):
