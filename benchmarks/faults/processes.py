@@ -10,6 +10,8 @@ import psutil
 
 from tests.store.waiting import wait_until
 
+_BUSY_MACHINE = {"INTARSIA_RETAKES": "0"}  # the run itself disturbs every timing
+
 
 class Processes:
     def __init__(self, folder):
@@ -20,7 +22,9 @@ class Processes:
         log = self._folder / f"{len(self._logs):02}-{arguments[0]}.log"
         with log.open("wb") as output:
             command = [sys.executable, "-m", "intarsia_cli", *map(str, arguments)]
-            process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | environment)
+            process = subprocess.Popen(
+                command, stdout=output, stderr=output, env=os.environ | _BUSY_MACHINE | environment
+            )
         self._logs[process] = log
         return process
 

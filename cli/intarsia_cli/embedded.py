@@ -16,8 +16,8 @@ from intarsia_store.routing import private_pool
 from intarsia_store.scratch import disk_shortage
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
+from intarsia_worker.spec import WorkerSpec
 from intarsia_worker.supervisor import LocalWorker
-from intarsia_worker.worker import WorkerSpec
 
 _SUPERVISE_SECONDS = 1
 

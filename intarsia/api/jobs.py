@@ -50,7 +50,6 @@ class Job(BaseModel):
 
 
 class SucceededJob(Job, JobResult):
-    latency_us: float
     measured: int
     cached: int
 

@@ -13,7 +13,8 @@ from intarsia.jobs import Outcome
 from intarsia.tuning.contract import Advance, ChildFailedError
 from intarsia_store.settings import Settings
 from intarsia_worker.logs import log_to_stderr
-from intarsia_worker.worker import WorkerSpec, run_worker
+from intarsia_worker.spec import WorkerSpec
+from intarsia_worker.worker import run_worker
 from tests.store.samples import finish, measurement
 from tests.worker import misbehaviour
 

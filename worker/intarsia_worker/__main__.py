@@ -13,7 +13,8 @@ from intarsia.tuning.tasks import run_task
 from intarsia_store.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_worker.logs import log_to_stderr
-from intarsia_worker.worker import WorkerSpec, run_worker
+from intarsia_worker.spec import WorkerSpec
+from intarsia_worker.worker import run_worker
 
 
 def main() -> None:

@@ -54,6 +54,11 @@ class TaskContext:
     def costs(self, keys: Sequence[str]) -> dict[str, list[Measurement]]:
         return self._patiently(self._store.costs.for_graph, keys, self.graph_id, since_ms=self._since_ms)
 
+    def winners(self, family: str) -> Sequence[Measurement]:
+        if self.options.fresh:
+            return []
+        return self._patiently(self._store.costs.best_of_family, family, self.device.fingerprint)
+
     def reserve(self, key: str) -> None:
         seat = self._seat
         self._key_in_hand = None

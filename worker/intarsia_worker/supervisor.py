@@ -14,7 +14,7 @@ from pathlib import Path
 
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia_store.settings import Settings
-from intarsia_worker.worker import WorkerSpec
+from intarsia_worker.spec import WorkerSpec
 
 _STOP_SECONDS = 15
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import logging
 import signal
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 
 from celery.worker import state
 
@@ -24,17 +23,10 @@ from intarsia_store.store import Store, open_store
 from intarsia_worker.bench import open_bench
 from intarsia_worker.runner import TaskFunction, TaskRunner
 from intarsia_worker.seat import Seat
+from intarsia_worker.spec import WorkerSpec
 from intarsia_worker.workspace import Workspace
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class WorkerSpec:
-    device: str | None = None  # "cpu", "cuda" or "cuda:INDEX"; by default, a GPU if there is one
-    backends: Sequence[str] = ()  # which the device must be able to run
-    pool: str = SHARED_POOL
-    device_model: str | None = None
 
 
 def run_worker(

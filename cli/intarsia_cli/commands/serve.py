@@ -33,7 +33,7 @@ def serve(
     from intarsia_store.routing import SHARED_POOL
     from intarsia_store.settings import Settings
     from intarsia_worker.logs import log_to_stderr
-    from intarsia_worker.worker import WorkerSpec
+    from intarsia_worker.spec import WorkerSpec
 
     log_to_stderr()
     with suppress(Interrupted), interruptible(), listen(host, port) as listener:

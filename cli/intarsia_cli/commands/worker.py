@@ -22,7 +22,8 @@ def worker(
     from intarsia.tuning.tasks import run_task
     from intarsia_store.settings import Settings
     from intarsia_worker.logs import log_to_stderr
-    from intarsia_worker.worker import WorkerSpec, run_worker
+    from intarsia_worker.spec import WorkerSpec
+    from intarsia_worker.worker import run_worker
 
     log_to_stderr()
     with suppress(Interrupted), interruptible():
