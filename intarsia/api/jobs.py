@@ -50,6 +50,7 @@ class Job(BaseModel):
 
 
 class SucceededJob(Job, JobResult):
+    latency_us: float | None
     measured: int
     cached: int
 
