@@ -13,7 +13,7 @@ from intarsia_store.routing import SHARED_POOL
 from tests.service.problems import problem_detail
 
 # Written out, so that opening a route to more people takes a change here. Every other route needs `submit`.
-PUBLIC = {"GET /", "GET /assets/{name}", "GET /healthz", "GET /readyz"}
+PUBLIC = {"GET /", "GET /assets/{name}", "GET /healthz", "GET /readyz", "POST /session", "DELETE /session"}
 ADMIN = {"DELETE /v1/costs", "POST /v1/prune"}
 READ = {
     "GET /metrics",
@@ -31,6 +31,7 @@ READ = {
     "GET /v1/jobs/{job_id}/graph",
     "GET /v1/jobs/{job_id}/partitions/{place}",
     "GET /v1/layouts",
+    "POST /v1/layouts/convert",
     "GET /v1/queues",
     "GET /v1/specs",
     "GET /v1/specs/schema",
