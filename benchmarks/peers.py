@@ -11,11 +11,13 @@ import random
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import intarsia  # first: it turns the peers' telemetry off
 from benchmarks.suite import MODELS
+from intarsia.graph.files import write_arrays
 from intarsia.graph.importer import import_model
 from intarsia.measure.compare import worst_difference
 from intarsia.measure.samples import first_sample, second_sample
@@ -80,21 +82,26 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("plan", type=Path)
     parser.add_argument("threads", type=int)
+    parser.add_argument("--twin", type=Path, help="another plan to time")
+    parser.add_argument("--save-inputs", type=Path, help="an .npz file to write")
     arguments = parser.parse_args()
     model, threads, dims = arguments.model, arguments.threads, MODELS[arguments.name].dims
     graph = import_model(model, dims)
     feeds = second_sample(graph, first_sample(graph, {}), {})
-    plan = intarsia.load_plan(arguments.plan)
-    runners: dict[str, Runner] = {"plan": lambda: plan.run(feeds)}
+    if arguments.save_inputs:
+        write_arrays(arguments.save_inputs, feeds)
+    paths = {"plan": arguments.plan, "twin": arguments.twin}
+    plans = {name: partial(intarsia.load_plan(path).run, feeds) for name, path in paths.items() if path}
+    runners: dict[str, Runner] = dict(plans)
     for flag in (False, True):
         runners[f"onnxruntime {flag}"] = onnxruntime_runner(model, feeds, dims, threads, stop=flag)
         runners[f"openvino {flag}"] = openvino_runner(model, feeds, threads, pinned=flag)
     error = worst_difference(
-        plan.run(feeds), dict(zip(graph.outputs, runners["onnxruntime True"](), strict=True))
+        plans["plan"](), dict(zip(graph.outputs, runners["onnxruntime True"](), strict=True))
     ).error
     times = interleave(runners)
     best = {peer: min(times[f"{peer} {flag}"] for flag in (False, True)) for peer in ("onnxruntime", "openvino")}
-    print(json.dumps({"plan": times["plan"], **best, "error": error}))
+    print(json.dumps({**{name: times[name] for name in plans}, **best, "error": error}))
 
 
 if __name__ == "__main__":

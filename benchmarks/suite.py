@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from benchmarks.networks import NETWORKS
+from benchmarks.networks import NETWORKS, Network
 from benchmarks.skeleton import LIGHT_MODELS, seeded
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -104,18 +104,32 @@ def _static_int8(path: Path) -> None:
     quantize_static(MODELS["resnet50"].ensure(path.parent), path, SeededImages())
 
 
+def _from_architecture(network: Network, path: Path) -> None:
+    network.export(network.seeded(), 1, path)
+
+
+_IMAGE: dict[str, tuple[int, ...]] = {"pixel_values": (3, 224, 224)}
+_EFFICIENTNET_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "initializer_range": 0.1}
+_VIT_SMALL = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}
+_OUTSIDE_NETWORKS = {
+    "mobilenet-v2": Network("", "MobileNetV2ForImageClassification", {"initializer_range": 0.1}, _IMAGE, "logits"),
+    "efficientnet-b0": Network("", "EfficientNetModel", _EFFICIENTNET_B0, _IMAGE, "last_hidden_state"),
+    "convnext-tiny": Network("", "ConvNextForImageClassification", {"num_labels": 1000}, _IMAGE, "logits"),
+    "vit-small": Network("", "ViTForImageClassification", _VIT_SMALL, _IMAGE, "logits"),
+}
 _HUB_DIMS = {"batch_size": 1, "sequence_length": 32}
 
 SUITE = (
     *(SuiteModel(name, partial(_published, name)) for name in NETWORKS),
     *(SuiteModel(name, partial(write_seeded, name)) for name in LIGHT_MODELS),
 )
+OUTSIDE = tuple(SuiteModel(name, partial(_from_architecture, item)) for name, item in _OUTSIDE_NETWORKS.items())
 OTHER_EXPORTS = (
     SuiteModel("minilm-hub", _xenova_minilm, _HUB_DIMS),
     SuiteModel("minilm-int8-dynamic", _dynamic_int8, _HUB_DIMS),
     SuiteModel("resnet50-int8-static", _static_int8),
 )
-MODELS = {model.name: model for model in SUITE + OTHER_EXPORTS}
+MODELS = {model.name: model for model in SUITE + OUTSIDE + OTHER_EXPORTS}
 
 
 def main() -> None:

@@ -16,6 +16,7 @@ from intarsia.graph.session import RuntimeRefusalError
 from intarsia.graph.structure import digest
 from intarsia.jobs import ConversionReport, Measurement, Outcome, PartitionReport, TensorLayout
 from intarsia.layout.order import Order
+from intarsia.measure.work import shapes_of
 from intarsia.plan.file import write_plan
 from intarsia.tuning import building, finals, reporting, trials
 from intarsia.tuning.catalog import is_runtime
@@ -114,6 +115,12 @@ def ready(job: Job, tensors: Sequence[str]) -> bool:
 
 def schedule_space(job: Job, proposal: Proposal) -> ScheduleSpace:
     return trials.schedule_space(subject_of(job), proposal)
+
+
+def kinship(job: Job, proposal: Proposal) -> tuple[str, list[list[int]]]:
+    """The family and the shapes by which similar measurements are found."""
+    subject = subject_of(job)
+    return trials.family_of(subject, proposal), shapes_of(subject.region(proposal)[0])
 
 
 def compile_ahead(job: Job, work: Sequence[tuple[Proposal, Schedule]]) -> None:

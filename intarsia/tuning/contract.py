@@ -78,6 +78,9 @@ class JobContext(Protocol):
     def costs(self, keys: Sequence[str]) -> dict[str, list[Measurement]]:
         """The rows that hold for this job's graph and have not expired. A key without rows has no entry."""
 
+    def winners(self, family: str) -> Sequence[Measurement]:
+        """The fastest row of each recent key of the family on this device."""
+
     def reserve(self, key: str) -> None:
         """Call before measuring a key. If another worker is measuring it, the task ends here and runs again later."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from pydantic import BaseModel
 
@@ -16,6 +17,7 @@ from intarsia.tuning.contract import ChildFailedError
 from intarsia.tuning.records import Proposal
 from intarsia.tuning.stage import Stage, kernel_seconds
 from intarsia.tuning.trials import outcome_of
+from intarsia.tuning.warm_start import shortlist
 
 _INHERITED_SCHEDULES = 2
 _STAGE_NAMES = {
@@ -64,10 +66,14 @@ def measure_batch(stage: Stage, batch: Batch) -> None:
 
 def _space(stage: Stage, proposal: Proposal) -> ScheduleSpace | None:
     try:
-        return stage.attempt(calls.schedule_space, proposal, timeout=kernel_seconds())
+        space = stage.attempt(calls.schedule_space, proposal, timeout=kernel_seconds())
     except IntarsiaError as error:
         stage.context.record([_failure(stage, proposal, {}, error)])
         return None
+    if len(space.schedules) <= _INHERITED_SCHEDULES:
+        return space
+    family, shapes = stage.call(calls.kinship, proposal)
+    return replace(space, schedules=tuple(shortlist(space.schedules, shapes, stage.context.winners(family))))
 
 
 def _measure(stage: Stage, proposal: Proposal, schedules: Sequence[Schedule]) -> list[Measurement]:

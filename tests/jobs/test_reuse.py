@@ -7,7 +7,7 @@ import intarsia
 from intarsia.graph.importer import import_model
 from intarsia.graph.session import evaluate
 from intarsia.measure.compare import worst_difference
-from tests.support.graphs import model_of, random_feeds, saved, small_cnn
+from tests.support.graphs import model_of, random_feeds, saved, small_cnn, weights
 from tests.support.jobs import Memory, tune_locally, tune_remotely
 
 
@@ -86,6 +86,20 @@ def test_a_spent_budget_gives_a_right_plan_and_the_next_job_carries_on(tmp_path)
     assert {part.cost_source for part in finished.partitions} == {"measured"}
     memory.verdicts.clear()
     assert tune_locally(model, tmp_path, memory, backends=["c"]).result.measured == 0
+
+
+def test_a_similar_shape_starts_from_the_last_winner_and_tries_fewer_schedules(tmp_path):
+    def tried(rows, memory):
+        model = model_of(f"g (float[{rows},512] x) => (float[] y) {{ y = MatMul(x, w) }}", w=weights(512, 192))
+        result = tune_locally(saved(model, tmp_path), tmp_path, memory, backends=["c"], threads=1).result
+        return memory.rows[result.partitions[0].cost_key]
+
+    memory = Memory()
+    cold = tried(168, memory)
+    winner = min(cold, key=lambda row: row.cost_us)
+    warm = tried(336, memory)
+    assert warm[0].schedule == winner.schedule
+    assert len(warm) < len(cold)
 
 
 def test_a_strict_tolerance_does_not_spoil_later_jobs(service, tmp_path):

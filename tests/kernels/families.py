@@ -66,6 +66,13 @@ def first_layer(random):
     return graph_of(text, w=weights(outputs, 3, 7, 7)), {"y": channels_last(4)}
 
 
+def blocked(random):
+    blocks, height, width, outputs = random.integers((2, 7, 7, 17), (4, 16, 16, 60))
+    text = f"""g (float[1,{16 * blocks},{height},{width}] x) => (float[] y) {{
+        y = Conv <pads=[1,2,1,0], strides=[2,2]> (x, w) }}"""
+    return graph_of(text, w=weights(outputs, 16 * blocks, 3, 3)), IMAGES
+
+
 def depthwise(random):
     channels, height, width, stride = random.integers((17, 7, 7, 1), (90, 20, 20, 3))
     text = f"""g (float[1,{channels},{height},{width}] x) => (float[] y) {{
@@ -83,6 +90,7 @@ FAMILIES = {
         (siblings, "rows"),
         (few_rows, "rows"),
         (first_layer, "rows"),
+        (blocked, "blocked"),
         (depthwise, "tile"),
     ]
 }

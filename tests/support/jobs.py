@@ -39,6 +39,10 @@ class LocalContext:
     def costs(self, keys):
         return {key: self.memory.rows[key] for key in keys if key in self.memory.rows}
 
+    def winners(self, family):
+        timed = ([row for row in rows if row.family == family and row.cost_us] for rows in self.memory.rows.values())
+        return [min(rows, key=lambda row: row.cost_us) for rows in timed if rows]
+
     def reserve(self, key):
         pass
 

@@ -74,19 +74,25 @@ class CpuBuilder(Builder):
             return super().convolution(image, filters, window, groups)
         if self.tiling.winograd and winograd.suits(window, groups):
             return self._winograd(winograd.VARIANTS[self.tiling.winograd], image, filters, window)
-        item, group, channel, column = new_axes((image.shape[0], groups, depth, outputs // groups))
+        item, group, column = new_axes((image.shape[0], groups, outputs // groups))
+        block = self.tiling.lanes
+        blocked = self.tiling.blocked and depth % block == 0
+        channels = new_axes((depth // block, block) if blocked else (depth,))
+        channel = flatten(indices_of(channels), [axis.extent for axis in channels])
         place, taps = new_axes(window.result), new_axes(window.kernel)
         position = window.position(indices_of(place), indices_of(taps))
-        point = (item.index, group.index * depth + channel.index, *position)
-        if not (all(test.always for test in window.inside(position)) and _strided(image.at(*point))):
+        point = (item.index, group.index * depth + channel, *position)
+        if blocked:
+            image = self._padded(image, position, order, block)
+        elif not (all(test.always for test in window.inside(position)) and _strided(image.at(*point))):
             image = self._padded(image, position, order)
         shape, output = (item.extent, outputs, *window.result), group.index * column.extent + column.index
         target = self._product(
             [group, item, *place],
-            [channel, *taps],
+            [*channels, *taps],
             column,
             image.at(*point),
-            filters.at(output, channel.index, *indices_of(taps)),
+            filters.at(output, channel, *indices_of(taps)),
             dot((item.index, output, *indices_of(place)), strides(shape, channels_last(rank))),
         )
         return stored_tensor(target, shape, channels_last(rank))
@@ -142,7 +148,14 @@ class CpuBuilder(Builder):
     def _copy(self, tensor: Tensor, order: Order) -> Tensor:
         return stored_tensor(self.buffer_for(tensor, order), tensor.shape, order)
 
-    def _padded(self, image: Tensor, position: Sequence[Index], order: Order) -> Tensor:
+    def _blocked_copy(self, image: Tensor, block: int) -> Tensor:
+        batch, channels, *space = image.shape
+        shape = (batch, channels // block, *space, block)
+        cut = Tensor(shape, image.dtype, lambda at: image.at(at[0], at[1] * block + at[-1], *at[2:-1]))
+        copy = self._copy(cut, row_major(len(shape)))
+        return Tensor(image.shape, copy.dtype, lambda at: copy.at(at[0], at[1] // block, *at[2:], at[1] % block))
+
+    def _padded(self, image: Tensor, position: Sequence[Index], order: Order, block: int = 0) -> Tensor:
         """A copy that holds every position that is read, addressed by the image's own coordinates."""
         first = [0, 0, *(index.bounds[0] for index in position)]
         shape = (*image.shape[:2], *(index.bounds[1] - index.bounds[0] + 1 for index in position))
@@ -152,7 +165,8 @@ class CpuBuilder(Builder):
             tests = [Within(index, 0, extent) for index, extent in zip(source, image.shape, strict=True)]
             return branch(tests, image.at(*source), literal(0, image.dtype))
 
-        copy = self._copy(Tensor(shape, image.dtype, element), order)
+        padded = Tensor(shape, image.dtype, element)
+        copy = self._blocked_copy(padded, block) if block else self._copy(padded, order)
         return Tensor(shape, copy.dtype, lambda point: copy.at(*(i - n for i, n in zip(point, first, strict=True))))
 
     def _product(

@@ -23,6 +23,8 @@ class Tiling:
     winograd: int = 0  # outputs along one side of a patch; 0 convolves directly
     strip: int = 0  # rows that pass through a pipeline together; 0 runs each stage whole
     parts: int = 1  # a matrix product's depth is cut into this many, so that more rows of each fit in the cache
+    blocked: bool = False  # a convolution copies its image into blocks of one vector's channels, as in nChw16c
+    prefetch: bool = True
 
     @property
     def width(self) -> int:

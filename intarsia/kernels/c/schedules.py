@@ -12,6 +12,7 @@ from intarsia.kernels.c.bundle import products_of
 from intarsia.kernels.c.fusion import Link, Pipeline, chain_of, row_count, strip_heights
 from intarsia.kernels.c.loops import LoopSchedule, uses_tile
 from intarsia.kernels.c.product import Product, Tiling
+from intarsia.kernels.c.tiles import prefetches
 from intarsia.kernels.c.transform import Transform
 from intarsia.kernels.index import new_axis
 from intarsia.kernels.nest import Nest, Program
@@ -46,6 +47,8 @@ class CSchedule:
             schedule.get("winograd", 0),
             schedule.get("strip", 0),
             schedule.get("parts", 1),
+            schedule.get("blocked", False),
+            schedule.get("prefetch", True),
         )
         tasks = 1 if threads == 1 else threads * _TASKS_PER_THREAD
         return CSchedule(tiling, LoopSchedule(schedule.get("tile", 2 * isa.lanes), tasks))
@@ -65,22 +68,24 @@ def schedule_space(lower: Callable[[Options], Program], isa: InstructionSet, thr
         direct, winograd = _product_schedules(product, isa), _winograd_schedules(lower, product, isa, threads)
         strips = _pipeline_schedules(lower, program, isa, threads)
         parted = [] if strips else _parted_schedules(lower, products, isa)
-        family = (
-            extents,
-            product.column.extent,
-            product.right.buffer.fixed,
-            len(products),
-            len(winograd),
-            len(strips),
-            len(parted),
-        )
-        return strips + direct[: _BESIDE_BETTER if winograd or strips else None] + winograd + parted, repr(family)
+        variants = [] if strips or winograd else _variants(lower, product, direct[0])
+        sorts = (strips, direct[: _BESIDE_BETTER if winograd or strips else None], winograd, parted, variants)
+        family = (extents, product.column.extent, product.right.buffer.fixed, len(products), *map(len, sorts))
+        return [schedule for sort in sorts for schedule in sort], repr(family)
     nests = [stage for stage in program.stages if isinstance(stage, Nest)]
     return [{"tile": vectors * isa.lanes} for vectors in (2, 4, 1)] if any(map(uses_tile, nests)) else [{}], ""
 
 
 def _products(program: Program) -> list[Product]:
     return [product for stage in program.stages for product in products_of(stage)]
+
+
+def _variants(lower: Callable[[Options], Program], product: Product, favourite: Options) -> list[Options]:
+    """The favourite tile without prefetch, and over a blocked image if it reads a window."""
+    variants = [{**favourite, "prefetch": False}] * prefetches(product)
+    if len(product.depth) > 1 and len(_products(lower({"blocked": True}))[-1].depth) > len(product.depth):
+        variants.append({**favourite, "blocked": True})
+    return variants
 
 
 def _strips(chain: list[Link], product: Product, isa: InstructionSet, threads: int) -> list[Options]:

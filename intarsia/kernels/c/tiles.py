@@ -90,12 +90,14 @@ def emit_product(printer: Printer, product: Product, name: str, threads: int) ->
     return functions, grid.tasks
 
 
+def prefetches(product: Product) -> bool:
+    packed, panels = product.right.buffer, product.sizes[0] * product.panel.extent
+    return product.tiling.prefetch and packed.fixed and packed.nbytes > _CACHED_WEIGHT_BYTES and panels > 1
+
+
 def _prefetch_bytes(product: Product, grid: Grid) -> int:
     """How much of the next panel to fetch in each step, so that it has arrived when this block is through."""
-    packed, panels = product.right.buffer, product.sizes[0] * product.panel.extent
-    if not packed.fixed or packed.nbytes <= _CACHED_WEIGHT_BYTES or panels == 1:
-        return 0
-    return _ceil(product.tiling.width * 4, grid.tiles // grid.blocks)
+    return _ceil(product.tiling.width * 4, grid.tiles // grid.blocks) if prefetches(product) else 0
 
 
 def _emit_epilogue(printer: Printer, product: Product, top: str) -> None:
