@@ -10,7 +10,7 @@ import numpy as np
 from intarsia.backends.cuda_support import family_of, stamp, suited_engine
 from intarsia.backends.fusion_rule import fusion_rule
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
-from intarsia.devices.cuda import import_cupy
+from intarsia.devices.cuda import import_cupy, room_for
 from intarsia.devices.cuda_engine import CudaEngine, CudaLaunch
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.devices.engine import Engine
@@ -81,13 +81,15 @@ class CupyStep:
         with engine.current():
             module = cuda.Module()
             try:
-                module.load(kernel.binary)
+                with room_for("a kernel"):
+                    module.load(kernel.binary)
+                    # A function keeps its module loaded, and the driver sends its code only when it is asked for.
+                    names = [call.function for call in calls.setup + calls.stages]
+                    self._functions = {name: module.get_function(name) for name in names}
             except cuda.driver.CUDADriverError as error:
                 raise UnavailableError(
                     f"the driver cannot load the kernel ({error}); update the driver, or tune the model again here"
                 ) from error
-            # A function keeps its module loaded.
-            self._functions = {call.function: module.get_function(call.function) for call in calls.setup + calls.stages}
         self._memory = {
             "constant": [engine.upload(array) for array in constants],
             "prepared": [engine.allocate(nbytes) for nbytes in calls.prepared_bytes],

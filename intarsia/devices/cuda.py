@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from intarsia.devices.device import Device
@@ -13,6 +15,7 @@ INSTALL_HINT = "install Intarsia's `cuda` extra (in a clone: pip install '.[cuda
 REFERENCE_GPU = Device(kind="cuda", model="reference GPU", isa="sm_90", details={"multiprocessors": "132"})
 """What source is generated for when there is no card. Nothing is ever measured on it."""
 
+_OUT_OF_MEMORY = 2  # in the runtime and in the driver alike
 _INSUFFICIENT_DRIVER = 35
 
 
@@ -23,6 +26,18 @@ def import_cupy() -> Any:
         cause = "is not installed" if error.name == "cupy" else f"cannot be imported ({str(error).strip()})"
         raise UnavailableError(f"CuPy {cause}; {INSTALL_HINT}, or use --device cpu") from error
     return cupy
+
+
+@contextmanager
+def room_for(what: str) -> Iterator[None]:
+    """A `MemoryError` is stored as an outcome of its own, and no crash. CuPy launches kernels through the driver."""
+    cuda = import_cupy().cuda
+    try:
+        yield
+    except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
+        if error.status == _OUT_OF_MEMORY:
+            raise MemoryError(f"the GPU has no room for {what}") from error
+        raise
 
 
 def current_device() -> int:

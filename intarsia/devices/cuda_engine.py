@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from intarsia.devices.cuda import architecture_of, bus_id, current_device, import_cupy
+from intarsia.devices.cuda import architecture_of, bus_id, current_device, import_cupy, room_for
 from intarsia.devices.cuda_graphs import EVENT_RESOLUTION_US, Blocking, CudaSegment, Recording
 from intarsia.devices.engine import Seat
 from intarsia.devices.nvml import others_computed
@@ -23,21 +23,9 @@ from intarsia.graph.ir import Array, ValueType
 CudaLaunch = Callable[["CudaEngine"], None]
 """Queues work on the engine's stream. It may be captured, so it neither allocates nor waits."""
 
-_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 _SAMPLE_US = 1000
 _MAX_WARM_REPEATS = 200
 _MAX_COLD_REPEATS = 16  # each pays for a sweep of the cache
-
-
-@contextmanager
-def _room_for(what: str) -> Iterator[None]:
-    """A `MemoryError` is stored as an outcome of its own, and no crash."""
-    try:
-        yield
-    except import_cupy().cuda.runtime.CUDARuntimeError as error:
-        if error.status == _OUT_OF_MEMORY:
-            raise MemoryError(f"the GPU has no room for {what}") from error
-        raise
 
 
 class CudaMemory:
@@ -47,7 +35,7 @@ class CudaMemory:
         self._cupy = import_cupy()
         self.nbytes = nbytes
         self.sources: tuple[Array, ...] = ()  # held, so that no other array gets their identities
-        with _room_for(f"{nbytes} more bytes"):
+        with room_for(f"{nbytes} more bytes"):
             self._block = self._cupy.cuda.Memory(max(nbytes, 1))
 
     @property
@@ -162,13 +150,13 @@ class CudaEngine:
 
     def execute(self, launches: Sequence[CudaLaunch]) -> None:
         """Run the launches one by one, and wait for them."""
-        with self.current(), _room_for("a kernel"):
+        with self.current(), room_for("a kernel"):
             for launch in launches:
                 launch(self)
             self.stream.synchronize()
 
     def capture(self, launches: Sequence[CudaLaunch]) -> Recording:
-        with self.current(), _room_for("a CUDA graph"):
+        with self.current(), room_for("a CUDA graph"):
             return Recording(self, launches)
 
     def replay(self, recording: Recording) -> None:

@@ -89,16 +89,18 @@ class CudaSegment:
         """A stream joins a capture by waiting for an event of it, and must be waited for before the capture ends."""
         if len(self._lanes) == 1:
             return [launch for step in self._steps for launch in step]
-        main, *sides = (lane.stream for lane in self._lanes)
-        awaited = {number for seat in self._seats for number in seat.after}
+        # Were the launch to refer to the segment, only the cycle collector could free their device memory.
+        lanes, seats, steps = self._lanes, self._seats, self._steps
+        main, *sides = (lane.stream for lane in lanes)
+        awaited = {number for seat in seats for number in seat.after}
 
         def everything(_: CudaEngine) -> None:
             start = main.record()
             finished: dict[int, Any] = {}
             for stream in sides:
                 stream.wait_event(start)
-            for number, (seat, step) in enumerate(zip(self._seats, self._steps, strict=True)):
-                lane = self._lanes[seat.lane]
+            for number, (seat, step) in enumerate(zip(seats, steps, strict=True)):
+                lane = lanes[seat.lane]
                 for earlier in seat.after:
                     lane.stream.wait_event(finished[earlier])
                 for launch in step:

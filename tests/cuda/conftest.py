@@ -13,7 +13,8 @@ def simulated(monkeypatch):
     """Replaces CuPy's device with host memory. Gives the simulation's state."""
 
     def forget_handles():
-        for cached in (cublas_library.handle_for, cudnn_library._planning_handle, cudnn_library._planner):
+        cublas_library.handle_for.cache_clear()
+        for cached in (cudnn_library._planning_handle, cudnn_library._planner, cudnn_library._spare_handles):
             cached.cache_clear()
 
     forget_handles()

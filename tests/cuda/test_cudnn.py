@@ -70,6 +70,12 @@ def test_engines_share_no_handle(cudnn_log):
     assert len({call.handle for call in cudnn_log}) == 2
 
 
+def test_a_new_engine_takes_over_the_handle_of_one_that_is_gone(cudnn_log):
+    for _ in range(2):
+        check_backend(CudaEngine(), BACKEND, CONVOLUTIONS["plain"](), {}, schedules=1)
+    assert len({call.handle for call in cudnn_log}) == 1
+
+
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_the_rule_finds_each_region(name):
     region = CONVOLUTIONS[name]()

@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -211,6 +212,9 @@ def test_lanes_wait_for_each_other_only_where_their_seats_say(engine, simulated)
     segment.run()
     engine.wait()
     assert order == [0, 1, 2, 3, 4, 4, 0, 2, 1, 3] and simulated.captures == 1
+    alive = weakref.ref(segment)
+    del segment
+    assert alive() is None
 
 
 def test_a_blocking_launch_runs_between_two_graphs(engine, simulated):
@@ -271,6 +275,19 @@ def test_an_engine_keeps_to_its_device(simulated):
 def test_a_full_card_is_a_memory_error(engine):
     with pytest.raises(MemoryError, match="no room"):
         engine.allocate(card.MEMORY_BYTES + 1)
+
+
+@pytest.mark.parametrize(("status", "kind"), [(2, MemoryError), (209, UnavailableError)])
+def test_a_kernel_that_the_driver_refuses(engine, monkeypatch, status, kind):
+    def refuse(module, name):
+        error = cupy.cuda.driver.CUDADriverError.__new__(cupy.cuda.driver.CUDADriverError)  # its text needs a driver
+        error.status = status
+        raise error
+
+    monkeypatch.setattr(card.Module, "get_function", refuse)
+    backend = CupyBackend()
+    with pytest.raises(kind):
+        backend.load(backend.compile(GENERATED["scalar"](), {}, {}, TARGET), [], TARGET, engine)
 
 
 @pytest.mark.parametrize("name", ["batch norm", "group norm", "two results"])

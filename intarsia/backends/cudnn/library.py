@@ -58,13 +58,22 @@ class Plan:
 def handle_for(engine: CudaEngine) -> int:
     """A handle has a stream and resources of its own, so engines that run side by side cannot share one."""
     if engine not in _engine_handles:
-        cudnn = frontend()
+        cudnn, spare = frontend(), _spare_handles(engine.index)
         with engine.current():
-            handle = cudnn.create_handle()
+            try:
+                handle, _last_stream = spare.pop()
+            except IndexError:
+                handle = cudnn.create_handle()
             cudnn.set_stream(handle, engine.stream.ptr)
-        weakref.finalize(engine, cudnn.destroy_handle, handle).atexit = False  # CUDA may be gone by then
+        weakref.finalize(engine, spare.append, (handle, engine.stream))
         _engine_handles[engine] = handle
     return _engine_handles[engine]
+
+
+@cache
+def _spare_handles(device_index: int) -> list[tuple[int, Any]]:
+    """Each with its last stream. Destroying one waits for the whole device, which would spoil any capture under way."""
+    return []
 
 
 def plan_names(problem: Problem) -> list[str]:

@@ -133,6 +133,5 @@ def install(patch):
     patch.setattr(cudnn.pygraph, "_execute_plan_at_index", execute)
     plan_without_a_card(patch)
     patch.setattr(cudnn, "create_handle", lambda: next(handles))
-    patch.setattr(cudnn, "destroy_handle", lambda handle: None)
     patch.setattr(cudnn, "set_stream", streams.__setitem__)
     return log
