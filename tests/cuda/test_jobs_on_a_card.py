@@ -63,9 +63,10 @@ def test_a_small_model_tunes_and_its_plan_runs(tmp_path, make, backends):
 def test_a_plan_survives_an_index_out_of_range(tmp_path):
     onnx.save(small_transformer(), tmp_path / "model.onnx")
     _, plan = tune(tmp_path / "model.onnx", tmp_path, backends=GPU_BACKENDS)
+    feeds = feeds_for(imported(small_transformer()))
     with pytest.raises(BadInputError, match="'tokens'"):
-        plan.run({"tokens": np.full((1, 6), 100)})
-    assert np.isfinite(plan.run({"tokens": np.full((1, 6), 99)})["hidden"]).all()
+        plan.run({**feeds, "tokens": feeds["tokens"] + 100})
+    assert np.isfinite(plan.run(feeds)["logits"]).all()
 
 
 @pytest.mark.parametrize("hazard", json.loads((HAZARDS / "cases.json").read_text()), ids=lambda hazard: hazard["name"])

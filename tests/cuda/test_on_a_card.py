@@ -1,5 +1,7 @@
 """Each kind of kernel and library call on a real GPU, direct and captured, and the engine under them."""
 
+from contextlib import closing
+
 import cupy
 import numpy as np
 import pytest
@@ -8,11 +10,19 @@ from intarsia.backends.registry import get_backend
 from intarsia.devices.cuda import cuda_devices
 from intarsia.devices.cuda_engine import CudaEngine
 from intarsia.devices.device import Target
+from intarsia.devices.engine import Seat
 from intarsia.graph.ir import ValueType
-from tests.cuda.cases import CONVOLUTIONS, ERF_GELU, GENERATED, PRODUCTS, case
+from intarsia.isolation.child import Child
+from intarsia.jobs import Outcome
+from intarsia.tuning.contract import ChildFailedError
+from tests.cuda import cases
+from tests.cuda.cases import ERF_GELU, GENERATED, case
+from tests.cuda.library_cases import ATTENTIONS, FOLDED, PACKED, POINTWISE
 from tests.cuda.support import check_backend, feeds_for, images_last, retyped, run_on_engine
 
 pytestmark = pytest.mark.gpu
+
+CONVOLUTIONS, PRODUCTS = cases.CONVOLUTIONS | FOLDED, cases.PRODUCTS | PACKED | POINTWISE
 
 # The types and precisions of library calls, each with the error that a job allows it.
 PRECISIONS = {
@@ -66,7 +76,9 @@ def test_a_tensor_beyond_32_bit_indices(engine, target):
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_cublas_calls_in_every_algorithm(engine, target, name, precision):
     (dtype, tolerance), target = PRECISIONS[precision], target.model_copy(update={"precision": precision})
-    check_backend(engine, get_backend("cublas"), retyped(PRODUCTS[name](), dtype), {}, target, tolerance)
+    region = retyped(PRODUCTS[name](), dtype)
+    layouts = images_last(region) if name in POINTWISE else {}
+    check_backend(engine, get_backend("cublas"), region, layouts, target, tolerance)
 
 
 def test_the_gelu_epilogue_is_the_tanh_form(engine, target):
@@ -81,6 +93,29 @@ def test_cudnn_graphs_in_their_best_plans(engine, target, name, precision):
     region = retyped(CONVOLUTIONS[name](), dtype)
     for layouts in ({}, images_last(region, region.inputs + region.outputs)):
         check_backend(engine, get_backend("cudnn"), region, layouts, target, tolerance, schedules=3)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_cudnn_attention_in_its_best_plans(engine, target, name, precision):
+    (dtype, tolerance), target = PRECISIONS[precision], target.model_copy(update={"precision": precision})
+    check_backend(engine, get_backend("cudnn"), retyped(ATTENTIONS[name](), dtype), {}, target, tolerance, schedules=2)
+
+
+def test_lanes_fork_and_join_within_one_graph(engine, target):
+    region, backend = case("float[512,512] x, float[512,512] z", "y = Add(x, z)")(), get_backend("cupy")
+    step = backend.load(backend.compile(region, {}, {}, target), [], target, engine)
+    memories = [engine.allocate(region.types["y"].nbytes) for _ in range(5)]
+    first, *_, last = (memory.view(0, region.types["y"]) for memory in memories)
+    steps = [
+        step.bind([memories[operand].pointer for operand in operands], [memories[result].pointer], 0, 0)
+        for result, operands in enumerate([(0, 0), (1, 0), (1, 1), (2, 3)], 1)
+    ]
+    segment = engine.branches(steps, [Seat(0), Seat(0), Seat(1, (0,)), Seat(0, (2,))])
+    for value in (1, 2, 3):
+        engine.write(first, np.full(first.shape, value, np.float32))
+        segment.run()
+        assert (engine.read(last) == 7 * value).all()
 
 
 @pytest.mark.parametrize("model_bytes", [0, 1 << 30])
@@ -106,3 +141,29 @@ def test_a_callers_strided_array_is_read_after_the_work_on_its_stream(engine):
         engine.write(view, array.T)
         array.fill(-1)
         assert bool((engine.clone(view, on_device=True) == 200).all())
+
+
+def write_through_a_null_pointer():
+    engine, target = CudaEngine(), Target(device=cuda_devices()[0])
+    backend, region = get_backend("cupy"), case("float[64] x", "y = Exp(x)")()
+    engine.execute(backend.load(backend.compile(region, {}, {}, target), [], target, engine).bind([0], [0], 0, 0))
+
+
+def allocate(nbytes):
+    return CudaEngine().allocate(nbytes).nbytes
+
+
+@pytest.mark.parametrize(
+    ("call", "outcome", "cause"),
+    [
+        ((write_through_a_null_pointer,), Outcome.CRASHED, "IllegalAddress"),
+        ((allocate, 1 << 44), Outcome.OUT_OF_MEMORY, "no room"),
+    ],
+    ids=["illegal access", "out of memory"],
+)
+def test_the_card_serves_again_after_a_failure(call, outcome, cause):
+    with closing(Child(memory_limit=8 << 30)) as child:
+        with pytest.raises(ChildFailedError, match=cause) as failure:
+            child.call(*call, timeout=60)
+        assert failure.value.outcome == outcome
+        assert child.call(allocate, 256, timeout=60) == 256

@@ -23,7 +23,7 @@ CACHE_BYTES = 1 << 16
 MEMORY_BYTES = 1 << 30
 
 _INVALID_VALUE, _OUT_OF_MEMORY, _INVALID_HANDLE, _NOT_WHILE_CAPTURING = 1, 2, 400, 900
-_UNJOINED, _CAPTURE_ISOLATION = 904, 905
+_ILLEGAL_ADDRESS, _UNJOINED, _CAPTURE_ISOLATION = 700, 904, 905
 
 state = SimpleNamespace()
 
@@ -39,6 +39,7 @@ def reset():
     state.fill_us = 0.0  # how long each memset takes
     state.mark_us = 0.0  # how long each event in a graph takes
     state.captures = 0
+    state.spoilt = False  # by an illegal access, for as long as the process lives
     state.caller = Stream()  # the current stream of device 0
 
 
@@ -138,6 +139,8 @@ class Stream:
         if self.captured is not None:
             raise CudaError(_NOT_WHILE_CAPTURING)
         self.run_until(lambda: False)
+        if state.spoilt:
+            raise CudaError(_ILLEGAL_ADDRESS)
 
     def record(self, event=None):
         event = event or Event()
