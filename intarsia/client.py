@@ -31,10 +31,11 @@ from intarsia.api.costs import (
 from intarsia.api.graphs import Graph, GraphManifest
 from intarsia.api.history import Comparison, LatencyPoint
 from intarsia.api.jobs import Job, JobState, SucceededJob
-from intarsia.api.layouts import TunedLayout
+from intarsia.api.layouts import LayoutAnswer, LayoutRequest, TunedLayout
 from intarsia.api.limits import MAX_LOOKUP_KEYS, MAX_LOOKUP_REGIONS
 from intarsia.api.model_inputs import ModelInputs
 from intarsia.api.specs import StoredSpec
+from intarsia.api.upkeep import PruneResult
 from intarsia.api.workers import Queue, Worker
 from intarsia.errors import BadInputError
 from intarsia.explanation import PartitionExplanation, PlanGraph
@@ -247,10 +248,19 @@ class Client:
 
         return self._http.call(Solution, "POST", "/v1/solve", json=request.model_dump(mode="json"))
 
-    # Layouts and the fleet
+    # Layouts
 
     def layouts(self, **filters: Filter) -> Iterator[TunedLayout]:
         return self._http.items(Page[TunedLayout], "/v1/layouts", filters)
+
+    def convert_layout(self, request: LayoutRequest) -> LayoutAnswer:
+        return self._http.call(LayoutAnswer, "POST", "/v1/layouts/convert", json=request.model_dump(mode="json"))
+
+    # The service
+
+    def prune(self, older_than_days: float, dry_run: bool = False) -> PruneResult:
+        body = {"older_than_days": older_than_days, "dry_run": dry_run}
+        return self._http.call(PruneResult, "POST", "/v1/prune", json=body)
 
     def workers(self) -> list[Worker]:
         return self._http.call(Page[Worker], "GET", "/v1/workers").items

@@ -14,6 +14,7 @@ import pytest
 import intarsia
 from intarsia.api.compilers import SolveCandidate, SolveRequest
 from intarsia.api.costs import CompilerTarget
+from intarsia.api.layouts import LayoutRequest
 from tests.cli.commands import error_of
 from tests.cli.commands import intarsia as command
 from tests.packaging.checkout import ROOT
@@ -71,6 +72,10 @@ def test_the_client_reads_all_that_a_job_leaves(service, tuned):
         assert all(queue.jobs for queue in client.queues())
         with pytest.raises(intarsia.BadInputError, match="there is no partition 9"):
             client.kernel_source(job_id, 9)
+
+        assert client.prune(0, dry_run=True).jobs > 0 == client.prune(1, dry_run=True).jobs
+        layout = LayoutRequest(notation="relax-placement", text="S[1]", shape=[4, 8], mesh="x=2")
+        assert client.convert_layout(layout).slices == [[(0, 4), (0, 4)], [(0, 4), (4, 8)]]
 
         spec = client.add_spec(
             {"name": "singles", "costs": "reported", "rule": {"rule": "pattern", "pattern": "*(...)"}}

@@ -3,18 +3,30 @@
 import shutil
 from contextlib import contextmanager
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.store.waiting import PATIENCE_SECONDS
 
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
+# Without these, Chromium calls its maker's hosts as it starts.
+QUIET_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
+
 
 @contextmanager
 def chromium():
+    if not shutil.which("chromium"):
+        pytest.skip("needs Chromium")
     with sync_playwright() as playwright:
-        # Playwright's own flags turn off Chromium's background networking and updates.
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET_FLAGS)
 
 
 @contextmanager

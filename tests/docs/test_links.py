@@ -4,15 +4,9 @@ import re
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from markdown_it import MarkdownIt
 
+from tests.docs.pages import PAGES, README, blocks
 from tests.packaging.checkout import ROOT
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page):
-    return MarkdownIt("commonmark").enable("table").parse(page.read_text(encoding="utf-8"))
 
 
 def links(page):
@@ -42,6 +36,14 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_a_missing_file_or_heading_is_noticed():
-    assert leads_somewhere(PAGES[0], "docs/architecture.md#architecture")
-    assert not leads_somewhere(PAGES[0], "docs/architecture.md#no-such-heading")
-    assert not leads_somewhere(PAGES[0], "docs/no-such-page.md")
+    assert leads_somewhere(README, "docs/architecture.md#architecture")
+    assert not leads_somewhere(README, "docs/architecture.md#no-such-heading")
+    assert not leads_somewhere(README, "docs/no-such-page.md")
+
+
+def test_the_manual_has_no_page_that_cannot_be_reached():
+    reached = [README]
+    for page in reached:
+        targets = {(page.parent / urlsplit(link).path).resolve() for link in links(page)}
+        reached += [target for target in targets if target in PAGES and target not in reached]
+    assert set(reached) == set(PAGES)
