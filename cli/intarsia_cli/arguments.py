@@ -11,7 +11,9 @@ import typer
 
 from intarsia.errors import BadInputError
 
-ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX or StableHLO file, or hf://OWNER/REPO/PATH.")]
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="An ONNX or StableHLO file, or hf://OWNER/REPO/PATH.")
+]
 DimsOption = Annotated[
     list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="The size of a symbolic dimension. Repeatable.")
 ]

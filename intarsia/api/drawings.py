@@ -15,6 +15,7 @@ class Box(BaseModel):
     detail: str = ""
     backend: str | None = Field(default=None, description="For a group, the one that takes most of its time")
     cost_us: float | None = None
+    modelled: bool = Field(default=False, description="Whether any of the cost came from a formula, and not a timer")
     start: int | None = Field(default=None, description="The first partition, or node, that it holds or stands for")
     stop: int | None = Field(default=None, description="One past the last")
     x: float = Field(default=0, description="Of its centre")

@@ -40,11 +40,21 @@ def test_a_conversion_lies_only_on_the_edges_that_need_it():
     assert [box.cost_us for box in drawing.boxes if box.kind == "conversion"] == [2, 3]
 
 
-def test_collectives_lie_in_order_before_their_readers():
-    def collective(kind, tensor, *readers):
-        fields = {"mesh_axis": "x", "source": "P", "target": "R", "nbytes": 1, "cost_us": 1, "cost_source": "measured"}
-        return CollectiveReport(kind=kind, tensor=tensor, readers=list(readers), **fields)
+def collective(kind, tensor, *readers):
+    fields = {"mesh_axis": "x", "source": "P", "target": "R", "nbytes": 1, "cost_us": 1, "cost_source": "modelled"}
+    return CollectiveReport(kind=kind, tensor=tensor, readers=list(readers), **fields)
 
+
+def test_a_collective_inside_a_partition_is_counted_on_it_and_drawn_within_it():
+    plan, collectives = plan_of(chain(2), [partition("n0", "n1")]), [collective("all_reduce", "t0", "n1")]
+    whole = level(plan, collectives).boxes[0]
+    assert (whole.detail, whole.modelled) == ("1 collective inside", False)
+    opened = level(plan, collectives, partition=0)
+    assert {("Add", "all reduce along x"), ("all reduce along x", "Add")} < edges(opened)
+    assert [box.kind for box in opened.boxes if box.modelled] == ["collective"]
+
+
+def test_collectives_lie_in_order_before_their_readers():
     collectives = [
         collective("all_reduce", "t0", "n2"),
         collective("slice", "t0", "n2"),

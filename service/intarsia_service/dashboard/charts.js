@@ -21,7 +21,7 @@ export const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&l
 
 function layout(xaxis, yaxis) {
   const [ink, muted, line, surface] = ["ink", "muted", "line", "surface"].map((name) => resolved(`var(--${name})`));
-  const axis = { gridcolor: line, linecolor: line, zeroline: false, automargin: true };
+  const axis = { gridcolor: line, linecolor: line, zeroline: false, ticklabelstandoff: 6, automargin: true };
   const family = getComputedStyle(document.body).fontFamily;
   return {
     xaxis: { ...axis, ...xaxis },

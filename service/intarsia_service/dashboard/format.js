@@ -23,6 +23,7 @@ export const date = (text) => moment.format(new Date(text));
 export const words = (name) => name.replaceAll("_", " ");
 export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}${/[.!?]$/.test(text) ? "" : "."}`;
 export const modelName = (job) => job.graph_name || `Model ${job.graph_id.slice(0, 8)}`;
+export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 export const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
 
 export function share(part, whole) {
@@ -55,6 +56,12 @@ export function order(axes) {
 
 export function names(list, most = 3) {
   return list.length > most ? `${list.slice(0, most).join(", ")} and ${list.length - most} more` : list.join(", ");
+}
+
+/** The options that most often tell one job of a model from another. */
+export function variant({ dims, mesh, backends }) {
+  const sizes = Object.entries(dims).map(([name, size]) => `${name}=${size}`);
+  return [...sizes, mesh && `mesh ${mesh}`, backends.length > 0 && `only ${backends.join(", ")}`].filter(Boolean);
 }
 
 /** A partition's ops, as in "Conv + Relu". */

@@ -37,6 +37,7 @@ class Transfer:
     title: str
     cost_us: float
     owner: int | None = None  # the unit whose details tell of it
+    modelled: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,28 @@ class _Unit:
     cost_us: float | None
     reads: Mapping[str, tuple[Transfer, ...]]
     writes: Sequence[str]
+    modelled: bool = False
+
+
+class _Collectives:
+    def __init__(self, reports: Sequence[CollectiveReport]) -> None:
+        self._by_tensor: dict[str, list[CollectiveReport]] = defaultdict(list)
+        for report in reports:
+            self._by_tensor[report.tensor].append(report)
+
+    def before(self, tensor: str, readers: Sequence[str]) -> tuple[Transfer, ...]:
+        """Those that the tensor passes on its way to any of these nodes. The reader of an output is ""."""
+        return tuple(
+            Transfer(
+                "collective",
+                tensor,
+                f"{each.kind.replace('_', ' ')} along {each.mesh_axis}",
+                each.cost_us,
+                modelled=each.cost_source == "modelled",
+            )
+            for each in self._by_tensor[tensor]
+            if set(each.readers).intersection(readers)
+        )
 
 
 @dataclass
@@ -63,7 +86,9 @@ class _Sketch:
     def connect(self, source: int, target: int, tensor: str, through: Sequence[Transfer] = ()) -> None:
         for transfer in through:
             if (source, transfer) not in self._transfers:
-                box = _small_box(kind=transfer.kind, title=transfer.title, cost_us=transfer.cost_us)
+                box = _small_box(
+                    kind=transfer.kind, title=transfer.title, cost_us=transfer.cost_us, modelled=transfer.modelled
+                )
                 if transfer.owner is not None:
                     box.start, box.stop = transfer.owner, transfer.owner + 1
                 self._transfers[source, transfer] = self.add(box)
@@ -77,9 +102,9 @@ def sketch_level(
 ) -> Drawing:
     """The partitions from `start` up to `stop`, or those nodes of `partition`. Nothing has a place yet."""
     if partition is None:
-        units, results = _partition_units(plan, collectives)
+        units, results = _partition_units(plan, _Collectives(collectives))
     else:
-        units, results = _node_units(plan, partition)
+        units, results = _node_units(plan, _Collectives(collectives), partition)
     stop = len(units) if stop is None else min(stop, len(units))
     if units and start >= stop:
         raise BadInputError(f"start: {start} leaves nothing to draw; give a number under {stop}")
@@ -108,9 +133,7 @@ def sketch_level(
     return Drawing(boxes=sketch.boxes, arrows=arrows)
 
 
-def _partition_units(
-    plan: PlanGraph, collectives: Sequence[CollectiveReport]
-) -> tuple[list[_Unit], dict[str, tuple[Transfer, ...]]]:
+def _partition_units(plan: PlanGraph, collectives: _Collectives) -> tuple[list[_Unit], dict[str, tuple[Transfer, ...]]]:
     nodes = {node.name: node for node in plan.nodes}
     conversions = {
         (each.tensor, tuple(each.target)): Transfer(
@@ -121,18 +144,9 @@ def _partition_units(
     }
     to_row_major = {tensor: each for (tensor, order), each in conversions.items() if list(order) == sorted(order)}
 
-    resharded: dict[str, list[CollectiveReport]] = defaultdict(list)
-    for collective in collectives:
-        resharded[collective.tensor].append(collective)
-
     def route(tensor: str, order: Sequence[int] | None, readers: Sequence[str]) -> tuple[Transfer, ...]:
-        moves = (
-            Transfer("collective", tensor, f"{each.kind.replace('_', ' ')} along {each.mesh_axis}", each.cost_us)
-            for each in resharded[tensor]
-            if set(each.readers).intersection(readers)
-        )
         conversion = conversions.get((tensor, tuple(order))) if order else to_row_major.get(tensor)
-        return (*moves, *filter(None, [conversion]))
+        return (*collectives.before(tensor, readers), *filter(None, [conversion]))
 
     units = []
     for partition in plan.partitions:
@@ -145,18 +159,25 @@ def _partition_units(
             if tensor not in made
         }
         detail = plan.types.get(next(reversed(made), ""), "")
-        units.append(_Unit("partition", _ops(members), detail, partition.backend, partition.cost_us, reads, [*made]))
+        if inner := sum(len(collectives.before(tensor, partition.nodes)) for tensor in made):
+            detail = f"{inner} collective{'s' * (inner > 1)} inside"
+        modelled = partition.cost_source == "modelled"
+        units.append(
+            _Unit("partition", _ops(members), detail, partition.backend, partition.cost_us, reads, [*made], modelled)
+        )
     return units, {tensor: route(tensor, None, [""]) for tensor in plan.outputs}
 
 
-def _node_units(plan: PlanGraph, index: int) -> tuple[list[_Unit], dict[str, tuple[Transfer, ...]]]:
+def _node_units(
+    plan: PlanGraph, collectives: _Collectives, index: int
+) -> tuple[list[_Unit], dict[str, tuple[Transfer, ...]]]:
     partition: PlacedPartition = plan.partitions[index]
     nodes = {node.name: node for node in plan.nodes}
     members = [nodes.pop(name) for name in partition.nodes]
-    units = [
-        _Unit("node", node.op, node.name, partition.backend, None, dict.fromkeys(node.inputs, ()), node.outputs)
-        for node in members
-    ]
+    units = []
+    for node in members:
+        reads = {tensor: collectives.before(tensor, [node.name]) for tensor in node.inputs}
+        units.append(_Unit("node", node.op, node.name, partition.backend, None, reads, node.outputs))
     return units, dict.fromkeys([*plan.outputs, *(tensor for node in nodes.values() for tensor in node.inputs)], ())
 
 
@@ -164,7 +185,7 @@ def _ops(nodes: Sequence[PlanNode]) -> str:
     if len(nodes) > 12:
         return f"{len(nodes):,} nodes"
     runs = ((op, len(list(run))) for op, run in groupby(node.op for node in nodes))
-    return " + ".join(op if count == 1 else f"{count} {op}" for op, count in runs)
+    return " + ".join(op if count == 1 else f"{op} \N{MULTIPLICATION SIGN} {count}" for op, count in runs)
 
 
 def _order_text(order: Sequence[int]) -> str:
@@ -175,7 +196,7 @@ def _order_text(order: Sequence[int]) -> str:
 def _box(units: Sequence[_Unit], members: range, grouped: bool) -> Box:
     first = units[members.start]
     if not grouped:
-        facts = {name: getattr(first, name) for name in ("kind", "title", "detail", "backend", "cost_us")}
+        facts = {name: getattr(first, name) for name in ("kind", "title", "detail", "backend", "cost_us", "modelled")}
         return _large_box(**facts, start=members.start, stop=members.stop)
     spent: dict[str, float] = defaultdict(float)
     for index in members:
@@ -187,6 +208,7 @@ def _box(units: Sequence[_Unit], members: range, grouped: bool) -> Box:
         detail=", ".join(title for title, _ in commonest),
         backend=max(spent, key=lambda backend: spent[backend]),
         cost_us=None if first.cost_us is None else sum(spent.values()),
+        modelled=any(units[index].modelled for index in members),
         start=members.start,
         stop=members.stop,
     )

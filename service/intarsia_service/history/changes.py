@@ -42,4 +42,6 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Cha
 def _text(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(str, value))
+    if isinstance(value, float):
+        return f"{value:.15g}"
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)

@@ -24,16 +24,16 @@ function text(content, x, y, room, kind) {
 function paintBox(box, dearest) {
   const { width, height } = box;
   const room = width - 2 * PADDING;
-  const cost = box.cost_us == null ? "" : format.time(box.cost_us);
-  const label = [box.title, box.detail, box.backend, cost].filter(Boolean).join(", ");
+  const cost = box.cost_us == null ? "" : `${box.modelled ? "≈" : ""}${format.time(box.cost_us)}`;
+  const label = [box.title, box.detail, box.backend, cost, box.modelled && "modelled"].filter(Boolean).join(", ");
   const lines = box.backend
     ? [
-        text(box.title, PADDING, 21, room - (cost && 54), "title"),
+        text(box.title, PADDING, 21, room - (cost && 8 * cost.length), "title"),
         cost && text(cost, width - PADDING, 21, room, "title end"),
         text(box.detail, PADDING, 38, room - 6.2 * Math.min(box.backend.length, 12) - 6, "detail"),
         text(box.backend, width - PADDING, 38, 74, "detail end"),
       ]
-    : [text(box.title, width / 2, 17, room, "title middle"), text(box.detail || cost, width / 2, 31, room, "detail middle")];
+    : [text(box.title, width / 2, 17, room, "title middle"), text(box.detail || (box.modelled ? `${cost}, modelled` : cost), width / 2, 31, room, "detail middle")];
   const style = { "--heat": `${Math.round(100 * Math.sqrt((box.cost_us ?? 0) / dearest))}%` };
   if (box.backend) style["--backend"] = backendColour(box.backend);
   return svg(

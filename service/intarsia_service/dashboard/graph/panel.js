@@ -45,7 +45,7 @@ export function partitionPanel({ job, plan, place, partition, chosenNode, opened
   const conversion = (each) => entry(each.tensor, format.time(each.cost_us), `${format.order(each.source)} → ${format.order(each.target)}`);
   const collective = (each) =>
     entry(each.tensor, format.time(each.cost_us), `${format.words(each.kind)} along ${each.mesh_axis}: ${each.source} → ${each.target}, ${each.cost_source}`);
-  const collectives = job.sharding?.collectives.filter((each) => boundary.some(([, name]) => name === each.tensor)) ?? [];
+  const collectives = job.sharding?.collectives.filter((each) => inputs.has(each.tensor) || made.has(each.tensor)) ?? [];
   const schedule = Object.entries(partition.schedule).map(([name, value]) => `${name}=${JSON.stringify(value)}`).join(", ");
   const path = `/jobs/${job.id}/graph`;
   return [
@@ -64,7 +64,7 @@ export function partitionPanel({ job, plan, place, partition, chosenNode, opened
       h("a.button", { href: href("/costs", { key: partition.cost_key }) }, "Schedules"),
     ),
     chosenNode != null && members[chosenNode] && section("Chosen node", list([members[chosenNode]], 1, node)),
-    section("Rivals that lost", partition.rivals.length ? list(partition.rivals, 5, (each) => rival(each, partition, plan)) : h("p.muted", "Nothing else could run these nodes.")),
+    section("Rivals that lost", partition.rivals.length ? list(partition.rivals, 5, (each) => rival(each, partition, plan)) : h("p.muted", "No other candidate held these nodes.")),
     section("Nodes", list(members, 6, node)),
     section(job.sharding ? "Layouts and placements" : "Layouts", list(boundary, 6, tensor)),
     partition.conversions.length > 0 && section("Conversions", list(partition.conversions, 6, conversion)),
@@ -74,11 +74,19 @@ export function partitionPanel({ job, plan, place, partition, chosenNode, opened
 
 function rival(each, winner, plan) {
   const same = each.nodes.length === winner.nodes.length && each.nodes.every((name, place) => name === winner.nodes[place]);
-  const what = !each.nodes.length ? "the whole model" : same ? "the same nodes" : opsOfNodes(plan)(each.nodes);
+  const what = !each.nodes.length ? "the whole model" : same ? "the same nodes" : other(each.nodes, winner.nodes, plan);
   const layouts = [...new Set(Object.values(each.layouts).map(format.order))].join(", ") || (each.nodes.length > 0 && "row-major");
   const why = each.reason || (each.margin_us < 0 && "quicker alone, but not within the whole plan");
   const figure = each.cost_us == null ? badge(each.outcome) : [format.time(each.cost_us), each.margin_us != null && h("span.muted", ` (${format.change(each.margin_us)})`)];
   return entry(backend(each.backend), figure, [what, layouts, why].filter(Boolean).join(" · "));
+}
+
+/** Says how much of the winner a rival covers, since only then can their times be compared. */
+function other(nodes, winning, plan) {
+  const shared = new Set(nodes).intersection(new Set(winning)).size;
+  const held = shared === winning.length ? "its nodes" : `${shared} of its ${winning.length} nodes`;
+  const more = nodes.length > shared ? ` and ${nodes.length - shared} more` : "";
+  return `${opsOfNodes(plan)(nodes)}: ${held}${more} (${format.names(nodes, 2)})`;
 }
 
 async function showSource(job, place) {

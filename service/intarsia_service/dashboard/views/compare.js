@@ -21,7 +21,7 @@ export async function compareView({ query: { a, b }, signal }) {
   const job = (id) => id && get(`/jobs/${encodeURIComponent(id)}`, {}, signal);
   const [recent, before, after] = await Promise.all([get("/jobs", { state: "succeeded", limit: 200 }, signal), job(a), job(b)]);
   const known = new Map([...recent.items, before, after].filter(Boolean).map((each) => [each.id, each]));
-  const label = (each) => `${format.modelName(each)} · ${each.id.slice(0, 8)} · ${format.time(each.latency_us)}`;
+  const label = (each) => [format.modelName(each), each.id.slice(0, 8), ...format.variant(each.options), format.time(each.latency_us)].join(" · ");
   const choices = [["", "Choose a job"], ...[...known.values()].map((each) => [each.id, label(each)])];
   const top = heading("Compare", "What moved between two plans, and what it cost.");
   if (known.size < 2 && !(before && after)) {
@@ -34,9 +34,16 @@ export async function compareView({ query: { a, b }, signal }) {
   return [top, form, report(before, after, await get(`/jobs/${before.id}/comparison/${after.id}`, {}, signal))];
 }
 
+function collectives(...reports) {
+  const [before, after] = reports.map((report) => report?.collectives ?? []);
+  const cost = (some) => format.sum(some, (each) => each.cost_us);
+  const modelled = [...before, ...after].some((each) => each.cost_source === "modelled");
+  return ["Collectives", changed(cost(after) - cost(before)), `${before.length} before, ${after.length} after${modelled ? "; modelled" : ""}`];
+}
+
 function report(before, after, comparison) {
   const { latency_change_us: change, significant, changes, moves, unchanged } = comparison;
-  const side = (name, job) => [name, format.time(job.latency_us), [jobLink(job.id), ` · ${format.count(job.partitions.length, "partition")} · spread ${format.time(job.spread_us)}`]];
+  const side = (name, job) => [name, format.time(job.latency_us), [jobLink(job.id), ` · ${format.count(job.partitions.length, "partition")} · `, job.latency_us == null ? "not timed" : `spread ${format.time(job.spread_us)}`]];
   const verdict = change == null ? "One plan was not timed" : significant ? `${format.share(Math.abs(change), before.latency_us)} ${change > 0 ? "more" : "less"} time` : "Within the noise";
   const partitions = (job, some) => {
     if (!some.length) return format.NONE;
@@ -51,13 +58,14 @@ function report(before, after, comparison) {
     ["After", (move) => partitions(after, move.after)],
     ["Change", (move) => changed(move.change_us), "number"],
   ];
-  const setups = [["Setting", (each) => format.words(each.what)], ["Before", (each) => each.before ?? format.NONE, "wrap"], ["After", (each) => each.after ?? format.NONE, "wrap"]];
+  const setups = [["Setting", (each) => format.words(each.what)], ["Before", (each) => each.before ?? h("span.muted", "not set"), "wrap"], ["After", (each) => each.after ?? h("span.muted", "not set"), "wrap"]];
   return [
     tiles(
       side("Before", before),
       side("After", after),
       ["Latency", significant ? changed(change) : format.change(change), verdict],
       ["Layout conversions", changed(comparison.conversions_change_us), `${before.conversions.length} before, ${after.conversions.length} after`],
+      ...(before.sharding || after.sharding ? [collectives(before.sharding, after.sharding)] : []),
     ),
     card("What differed", null, changes.length ? table(setups, changes) : h("p.muted", "Nothing: the model, options, device and backends are the same.")),
     card(

@@ -106,7 +106,7 @@ function roofline(timed, signal) {
       line: { color: resolved("var(--muted)"), width: 1.5, dash: "dash" },
     },
   ];
-  const axis = (text) => ({ type: "log", dtick: "D2", minorloglabels: "complete", title: { text } });
+  const axis = (text) => ({ type: "log", dtick: 1, minor: { showgrid: true, dtick: "D1", gridcolor: "rgba(128,128,128,0.08)" }, title: { text } });
   return card(
     "Roofline",
     `Products and convolutions among the newest ${format.count(timed.length, "timed row")}. The roof is the best among those rows, and not the hardware’s rating.`,

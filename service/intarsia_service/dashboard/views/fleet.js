@@ -69,7 +69,7 @@ function queuesCard(queues) {
 function failuresCard(failed) {
   const columns = [
     ["Job", (job) => twoLines(h("a.strong", { id: job.id, href: href(`/jobs/${job.id}`) }, format.modelName(job)), job.device_name), "wrap"],
-    ["Error", (job) => format.sentence(job.error.length > 240 ? `${job.error.slice(0, 240)}…` : job.error)],
+    ["Error", (job) => format.sentence(format.clipped(job.error, 240))],
     ["At fault", (job) => (job.bad_input ? "The input" : "The fleet"), "tight"],
     ["Failed", (job) => when(job.finished_at), "number"],
   ];

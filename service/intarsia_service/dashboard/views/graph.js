@@ -79,13 +79,14 @@ export async function graphView({ id, query, signal }) {
     if (first) choose(first.place, first.index);
   };
   const legend = h("div.legend");
-  const colouring = select("colour", query.colour, [["", "Colour by backend"], ["cost", "Colour by cost"]]);
+  const colouring = select("colour", opened === null ? query.colour : "", [["", "Colour by backend"], ["cost", "Colour by cost"]]);
   const colour = () => {
     picture.element.dataset.colour = colouring.value;
     const dearest = Math.max(0, ...drawing.boxes.map((box) => box.cost_us ?? 0));
     put(legend, colouring.value ? ["0", h("span.ramp"), format.time(dearest)] : [...new Set(plan.partitions.map((each) => each.backend))].map(backend));
   };
   colouring.ariaLabel = "Colouring";
+  colouring.hidden = opened !== null; // only partitions have costs
   colouring.addEventListener("change", () => {
     remember({ colour: colouring.value });
     colour();

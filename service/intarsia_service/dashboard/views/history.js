@@ -32,8 +32,9 @@ export async function historyView({ query, signal }) {
   const list = h("div");
   let drawn;
   const draw = (page) => {
-    if (drawn === JSON.stringify(page)) return;
-    drawn = JSON.stringify(page);
+    const state = JSON.stringify([page, page.items.map((job) => format.ago(job.created_at))]);
+    if (drawn === state) return;
+    drawn = state;
     const rows = page.items.length ? h("div.card.flush", table(columns(query, picked, pick), page.items)) : nothing(filtered);
     keepingFocus(() => put(list, rows, pager("/", query, page.next_cursor)));
   };
@@ -84,9 +85,9 @@ function columns(query, picked, pick) {
       onchange: (event) => pick(job.id, event.target.checked),
     });
   const name = (job) => {
-    const dims = Object.entries(job.options.dims).map(([dim, size]) => ` · ${dim}=${size}`);
+    const asked = [job.options.precision, ...format.variant(job.options)].filter(Boolean).map((text) => ` · ${text}`);
     const link = h("a.strong", { id: `job-${job.id}`, href: href(`/jobs/${job.id}`) }, format.modelName(job));
-    return twoLines(link, [h("span.mono", job.id.slice(0, 8)), dims]);
+    return twoLines(link, [h("span.mono", job.id.slice(0, 8)), asked]);
   };
   const trend = (job) => !query.graph && h("a", { id: `trend-${job.id}`, href: href("/", { graph: job.graph_id }) }, "Trend");
   return [
@@ -94,13 +95,15 @@ function columns(query, picked, pick) {
     sortable("Model", "model", "asc", name, "wrap"),
     ["Device", (job) => job.device_name ?? job.device_kind ?? format.NONE],
     ["State", (job) => badge(job.state)],
-    sortable("Latency", "latency", "asc", (job) => format.time(job.latency_us), "number"),
+    sortable("Latency", "latency", "asc", latency, "number"),
     sortable("Speed-up", "speedup", "desc", (job) => h(job.speedup > 1.005 ? "strong.good" : "span", format.speedup(job.speedup)), "number"),
     ["Cache hits", cacheHits, "number"],
     sortable("Submitted", "created", "desc", (job) => when(job.created_at), "number"),
     [h("span.unseen", "Latency over time"), trend, "tight"],
   ];
 }
+
+const latency = (job) => (job.state === "succeeded" && job.latency_us == null ? h("span.muted", "not timed") : format.time(job.latency_us));
 
 function cacheHits({ cached, measured }) {
   return cached == null ? format.NONE : twoLines(format.share(cached, cached + measured), `${cached} of ${cached + measured}`);

@@ -24,7 +24,7 @@ export function jobHeading(job, tab) {
     job.device?.model ?? job.device_name,
     job.threads && format.count(job.threads, "thread"),
     job.precision,
-    ...Object.entries({ ...job.dims, ...job.options.dims }).map(([name, size]) => `${name}=${size}`),
+    ...format.variant({ ...job.options, dims: { ...job.dims, ...job.options.dims } }),
   ];
   const link = (name, target) => h("a", { href: target, "aria-current": name === tab && "page" }, name);
   return [

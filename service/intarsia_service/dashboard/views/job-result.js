@@ -15,7 +15,7 @@ export function result(job, plan) {
       job.latency_us == null
         ? ["Predicted latency", format.time(job.predicted_us), `${format.sentence(job.predicted_source)} The ranks were not timed.`]
         : ["Latency", format.time(job.latency_us), `Median; spread ${format.time(job.spread_us)}`],
-      ["Speed-up", format.speedup(job.speedup), job.speedup ? `Over ${best[0]} alone` : "No baseline to set it against"],
+      ["Speed-up", format.speedup(job.speedup), job.speedup ? `Over ${best[0]} alone` : best ? "The plan was not timed" : "No runtime raced it"],
       ["Cache hits", format.share(job.cached, job.cached + job.measured), `${job.cached} reused, ${job.measured} measured`],
       ["Largest error", job.max_error ? job.max_error.toExponential(1) : "0", `Limit ${job.tolerance.toExponential(1)}`],
     ),
@@ -30,7 +30,7 @@ export function result(job, plan) {
 function race(job) {
   const baselines = Object.entries(job.baselines).map(([name, time]) => [`${name} alone`, time, job.baseline_spreads_us[name]]);
   const rows = [...(job.latency_us == null ? [] : [["Intarsia’s plan", job.latency_us, job.spread_us, true]]), ...baselines];
-  if (!rows.length) return null;
+  if (!baselines.length) return null;
   const longest = Math.max(...rows.map(([, time, spread]) => (time ?? 0) + (spread ?? 0) / 2));
   const drawn = ([, time, spread = 0, own]) => {
     if (time == null) return h("span.muted", "It failed; the notes below say why");
@@ -38,8 +38,8 @@ function race(job) {
     return h("span.race", bar(time / longest, own ? "var(--accent)" : "var(--faint)"), h("i", { style: whisker }));
   };
   return card(
-    "The plan and the baselines",
-    `${job.raced ? "Measured by this job" : "Measured by an earlier job"} in an interleaved race. A whisker is as wide as the interquartile range.`,
+    job.latency_us == null ? "The baselines" : "The plan and the baselines",
+    `Measured by ${job.raced ? "this" : "an earlier"} job, in shuffled turns${job.sharding ? "; a baseline has one device" : ""}. A whisker is as wide as the interquartile range.`,
     table(
       [
         ["Runner", ([name, , , own]) => h(own ? "strong" : "span", name), "tight"],
@@ -88,7 +88,11 @@ function timeSpent(job, plan) {
   ];
   return card(
     "Where the time goes",
-    `${format.count(partitions.length, "partition")} in the order in which they run. The steps add up to ${format.time(total)}.`,
+    [
+      partitions.length > 1 && `The strip shows the ${partitions.length} partitions in running order. `,
+      `The steps add up to ${format.time(total)}`,
+      job.latency_us > 1.2 * total ? "; the rest of the latency is spent around and between them." : ".",
+    ],
     timeline(plan, (place) => (location.hash = href(`/jobs/${job.id}/graph`, { partition: place }))),
     firstFew(rows, 8, (some) => table(columns, some)),
   );
@@ -102,10 +106,14 @@ function sharding(report) {
     ["Size", (each) => format.bytes(each.nbytes), "number"],
     ["Time", (each) => twoLines(format.time(each.cost_us), each.cost_source), "number"],
   ];
-  const placements = [["Tensor", ([tensor]) => tensor, "wrap"], ["Placement", ([, placement]) => h("code", placement)]];
+  const tensors = (same) => firstFew(same.map(([tensor]) => tensor), 12, (some) => h("p", some.join(", ")));
+  const placements = [
+    ["Placement", ([placement]) => h("code", placement), "tight"],
+    ["Tensors", ([, same]) => tensors(same)],
+  ];
   return card(
     "Sharding",
-    "The partitions above are one device’s.",
+    "The partitions above are one device’s. Along each axis of the mesh, a tensor is sharded on its axis n (S[n]), replicated (R), or held as partial sums (P).",
     facts([
       ["Mesh", report.mesh],
       ["Transport", report.transport === "turns" ? "None: the ranks took turns" : report.transport.toUpperCase()],
@@ -113,7 +121,7 @@ function sharding(report) {
       ["Time", `${format.time(report.compute_us)} computing, ${format.time(report.communication_us)} communicating`],
     ]),
     report.collectives.length > 0 && firstFew(report.collectives, 8, (some) => table(collectives, some)),
-    firstFew(Object.entries(report.placements), 8, (some) => table(placements, some)),
+    firstFew([...Map.groupBy(Object.entries(report.placements), ([, placement]) => placement)], 8, (some) => table(placements, some)),
   );
 }
 

@@ -32,9 +32,10 @@ export function trendCard(points, signal) {
   const traces = () => [
     ...series.map(([name, some], place) => ({
       ...plotted(some),
-      name: plain(name),
+      name: plain(format.clipped(name, 90)),
       mode: "lines+markers",
       line: { color: resolved(`var(--series-${(place % 7) + 1})`), width: 2 },
+      marker: { size: 8 },
     })),
     rings("Driver or backend changed", points.filter((point) => point.changes.length && !point.regression), "var(--muted)"),
     rings("Regression", regressions, "var(--bad)"),
