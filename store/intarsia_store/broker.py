@@ -83,7 +83,7 @@ def _transport_settings(url: str) -> dict[str, Any]:
             "broker_transport": "intarsia_store.sqlite_transport:Transport",
             "broker_transport_options": {"path": make_url(url).database},
         }
-        url = "sqlite://"
+        url = "sqlite://embedded"  # kombu warns of a URL without a host
     elif url.startswith(("redis://", "rediss://")):
         settings = {
             "broker_transport_options": {

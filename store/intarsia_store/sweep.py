@@ -49,8 +49,8 @@ def _requeue_lapsed_tasks(database: Database, broker: Broker, pool: str) -> None
             _log.warning("a %s task lost its worker", task.kind, extra={"job_id": job.id, "task_id": task.id})
             if losses >= MAX_LOSSES:
                 error = (
-                    f"the job's {task.kind} task lost its worker {losses} times; look in the workers' logs for "
-                    "the cause, such as a lack of memory, then submit the job again: its measurements are kept"
+                    f"the job's {task.kind} task lost its worker {losses} times in a row; look in the workers' logs "
+                    "for the cause, such as a lack of memory, then submit the job again: its measurements are kept"
                 )
                 end_job(connection, job, JobState.FAILED, error=error)
                 continue

@@ -94,6 +94,11 @@ class Tasks:
         with self._database.write() as connection:
             connection.execute(update(tasks).where(_held(claim)).values(due_ms=Now() + lease_ms()))
 
+    def forgive_losses(self, claim: Claim) -> None:
+        """The task has got further, so whatever killed its earlier workers was not in its way."""
+        with self._database.write() as connection:
+            connection.execute(update(tasks).where(_held(claim)).values(losses=0))
+
     def report(self, claim: Claim, progress: Progress) -> None:
         with self._holding(claim) as (connection, job):
             set_progress(connection, job, progress)
@@ -112,6 +117,8 @@ class Tasks:
         with self._holding(claim) as (connection, job):
             _mark_done(connection, claim)
             _charge(connection, job, claim)
+            if advance.verdict is not None:
+                store_verdict(connection, job.id, claim.device_fingerprint, *advance.verdict)
             update_job(connection, job, checkpoint=dict(advance.state), next_task=advance.then)
             if advance.batches:
                 messages = queue_tasks(connection, job, "measure", advance.batches)

@@ -68,6 +68,12 @@ def test_a_later_verdict_replaces_an_earlier_one(store):
     assert store.verdicts.get("v") == {"winner": "openvino"}
 
 
+def test_a_stage_may_leave_a_verdict_for_one_of_several_sizes(store):
+    submit(store)
+    store.tasks.advance(claim_next(store), Advance({}, "prepare", verdict=("v", {"winner": "c"})))
+    assert store.verdicts.get("v") == {"winner": "c"}
+
+
 def test_of_many_workers_sent_one_task_only_one_gets_it(store):
     submit(store)
     with ThreadPoolExecutor(6) as threads:

@@ -3,11 +3,19 @@
 import time
 from pathlib import Path
 
+from sqlalchemy import func, select
+
 from intarsia.jobs import JobOptions
 from intarsia_store.routing import SHARED_POOL
+from intarsia_store.tables.fleet import tasks
 from tests.store.samples import make_overdue
 from tests.store.waiting import PATIENCE_SECONDS, has_ended, wait_until
 from tests.worker.fleet import only_embedded, only_on_servers
+
+
+def most_losses(store):
+    with store.database.read() as connection:
+        return connection.scalar(select(func.max(tasks.c.losses)))
 
 
 def test_a_job_keeps_its_files_until_it_ends_and_a_small_child_serves_the_next(fleet):
@@ -73,9 +81,11 @@ def test_a_killed_worker_takes_its_child_with_it_and_the_sweep_recovers_the_job(
     fleet.gate.touch()
     make_overdue(fleet.store)
     fleet.sweep()
+    assert most_losses(fleet.store) == 1
     fleet.start_worker()
     assert fleet.ended(job_id).state == "succeeded"
     assert fleet.outcomes(job_id) == ["ok"] * 3
+    assert most_losses(fleet.store) == 0  # it got further, so the loss is forgiven
 
 
 @only_on_servers

@@ -77,7 +77,9 @@ class TaskContext:
             raise WorkerFault(fault)
         # No lease is needed: a measurement is true even if its job has just been cancelled.
         self._patiently(self._store.costs.record, measurements, self.job_id, self.graph_id, since_ms=self._since_ms)
-        self._has_measured |= self._key_in_hand is not None
+        if self._key_in_hand is not None and not self._has_measured:
+            self._has_measured = True
+            self._patiently(self._store.tasks.forgive_losses, self._claim)
         self._key_in_hand = None
 
     def measured_keys(self) -> set[str]:

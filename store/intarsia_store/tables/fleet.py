@@ -89,7 +89,7 @@ tasks = Table(
     Column("payload", JsonText),  # dropped when the task ends
     Column("state", AnyText, nullable=False),  # queued, running, done or dropped
     Column("attempt", Integer, nullable=False),  # claims so far; only the latest may write
-    Column("losses", Integer, nullable=False),  # claims whose lease ran out
+    Column("losses", Integer, nullable=False),  # claims whose lease ran out, since it last measured a key
     Column("resends", Integer, nullable=False),
     Column("worker_id", AnyText),
     Column("awaited_key", AnyText),  # it is not ready while this is reserved
