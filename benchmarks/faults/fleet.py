@@ -55,7 +55,7 @@ class _Fleet:
         self._folder = store.settings.home
         self._short = short
         self.jobs = {}
-        self._workers = {name: self._start(name, "worker", "--device", "cpu") for name in ("host-a", "host-b")}
+        self._workers = {name: self._start(name, "worker", "--device", "cpu") for name in ("worker-a", "worker-b")}
         self._port = 0
         self._start_api()
         self.client = Client(f"http://127.0.0.1:{self._port}")
@@ -75,14 +75,16 @@ class _Fleet:
         self.jobs[wait_until(accepted, "a job to be accepted").id] = model
 
     def kill_worker(self):
-        host = self._freeze_busy_worker()
-        self._workers[host].kill()
-        self._workers[host] = self._start(host, "worker", "--device", "cpu")
+        name = self._freeze_busy_worker()
+        self._workers[name].kill()
+        self._workers[name] = self._start(name, "worker", "--device", "cpu")
 
     def pause_worker(self):
         worker = self._workers[self._freeze_busy_worker()]
         earlier = len(self._processes.output(worker))
         wait_until(lambda: worker.pid not in self._busy_pids(), "the paused worker's task to be taken from it")
+        job_ids = self._store.jobs.unfinished(self.jobs)
+        wait_until(lambda: not job_ids or self._store.jobs.unfinished(job_ids) != job_ids, "a job to end without it")
         worker.send_signal(signal.SIGCONT)
         wait_until(lambda: "gone to another worker" in self._processes.output(worker)[earlier:], "it to find that out")
 
@@ -119,12 +121,12 @@ class _Fleet:
         assert {job.id for job in self.client.jobs()} == self.jobs.keys(), "a retried request made a second job"
         assert all(each.poll() is None for each in [self._api, *self._workers.values()]), "a process gave up"
 
-    def _start(self, host, *arguments):
-        """Each has its own home and timing lock, as on a machine of its own."""
-        (home := self._folder / host).mkdir(exist_ok=True)
+    def _start(self, name, *arguments):
+        """Each has its own home. They share a timing lock, which a killed or paused worker may be holding."""
+        (home := self._folder / name).mkdir(exist_ok=True)
         own = {
             "INTARSIA_HOME": str(home),
-            "INTARSIA_LOCK_DIR": str(home),
+            "INTARSIA_LOCK_DIR": str(self._folder),
             "INTARSIA_LEASE_SECONDS": str(_LEASE_SECONDS),
         }
         return self._processes.start(*arguments, **self._store.settings.as_environment() | own)
@@ -137,21 +139,21 @@ class _Fleet:
         return {worker.pid for worker in self._store.workers.live(SHARED_POOL) if worker.job_id}
 
     def _wait_for_work(self):
-        """Returns the host of a worker that holds a task. If every job has ended, it submits another."""
+        """Returns the name of a worker that holds a task. If every job has ended, it submits another."""
 
-        def busy_host():
+        def busy_worker():
             if not self._store.jobs.unfinished(self.jobs):
                 self.submit()
             busy = self._busy_pids()
-            return next((host for host, worker in self._workers.items() if worker.pid in busy), None)
+            return next((name for name, worker in self._workers.items() if worker.pid in busy), None)
 
-        return wait_until(busy_host, "a task to start")
+        return wait_until(busy_worker, "a task to start")
 
     def _freeze_busy_worker(self):
         while True:
-            worker = self._workers[host := self._wait_for_work()]
+            worker = self._workers[name := self._wait_for_work()]
             worker.send_signal(signal.SIGSTOP)
             time.sleep(0.2)  # for a commit that it has already sent
             if worker.pid in self._busy_pids():
-                return host
+                return name
             worker.send_signal(signal.SIGCONT)

@@ -1,3 +1,8 @@
+import signal
+import subprocess
+import sys
+import time
+
 import pytest
 
 from intarsia_worker.timing_lock import TimingLock
@@ -13,7 +18,7 @@ def is_free(lock):
 
     def check():
         asked.append(None)
-        if len(asked) > 3:
+        if len(asked) > 4:
             raise GaveUpError
 
     try:
@@ -38,3 +43,37 @@ def test_workers_with_different_homes_share_a_devices_lock(monkeypatch, tmp_path
         assert is_free(TimingLock("cuda-MIG/1"))
     assert is_free(theirs)
     assert is_free(ours)
+
+
+HOLDER = """
+from intarsia_worker.timing_lock import TimingLock
+with TimingLock("cpu").held(lambda: None):
+    print(flush=True)
+    input()
+"""
+
+
+def test_a_slow_holder_is_waited_for_and_a_paused_one_is_passed(monkeypatch):
+    monkeypatch.setenv("INTARSIA_LEASE_SECONDS", "2")
+    ours, theirs = TimingLock("cpu"), TimingLock("cpu")
+
+    def until(seconds):
+        deadline = time.monotonic() + seconds
+
+        def check():
+            if time.monotonic() > deadline:
+                raise GaveUpError
+
+        return check
+
+    with subprocess.Popen([sys.executable, "-c", HOLDER], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        try:
+            holder.stdout.readline()
+            with pytest.raises(GaveUpError), ours.held(until(2.5)):
+                pass
+            holder.send_signal(signal.SIGSTOP)
+            with ours.held(until(60)), pytest.raises(GaveUpError), theirs.held(until(2.5)):
+                pass  # those who have passed it still take turns
+            assert is_free(ours) and is_free(theirs)
+        finally:
+            holder.kill()
