@@ -10,23 +10,24 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from obstore.exceptions import BaseError
-from obstore.store import ObjectStore, from_url
+from obstore.store import LocalStore, ObjectStore, from_url
 
 from intarsia.errors import BadInputError
 from intarsia_store.errors import NotFoundError, StoreUnavailableError
 
 _CHUNK_BYTES = 1 << 20
 _FOLDER = "sha256"
+_URL_FORMS = "INTARSIA_BLOB_URL must be file:///FOLDER or s3://BUCKET/PREFIX"
 
 
 class Blobs:
     def __init__(self, url: str) -> None:
+        if not url.startswith(("file:", "s3://")):
+            raise BadInputError(_URL_FORMS)
         try:
             self._store = from_url(url, mkdir=True) if url.startswith("file:") else _bucket(url)
         except (BaseError, ValueError) as error:
-            raise BadInputError(
-                f"INTARSIA_BLOB_URL must be file:///FOLDER or s3://BUCKET/PREFIX: {_first_line(error)}"
-            ) from error
+            raise BadInputError(f"{_URL_FORMS}: {_first_line(error)}") from error
 
     def size(self, digest: str) -> int:
         with _translated_errors(digest):
@@ -45,7 +46,7 @@ class Blobs:
             with file.open("rb") as stream:
                 digest = hashlib.file_digest(stream, "sha256").hexdigest()
         self.touch(digest)  # first, or pruning might take a blob that we have just found
-        if not self.exists(digest):
+        if not self.exists(digest) or self.size(digest) != file.stat().st_size:  # a power cut can leave it short
             with _translated_errors(digest):
                 self._store.put(_path(digest), file, max_concurrency=2)
         return digest
@@ -72,6 +73,14 @@ class Blobs:
         for path in (_path(digest), _stamp(digest)):
             with _translated_errors(digest), suppress(FileNotFoundError):
                 self._store.delete(path)
+
+    def delete_unfinished(self, before: datetime) -> None:
+        """What killed writers left in a folder, which its listing hides. A bucket has a lifecycle rule for this."""
+        if isinstance(self._store, LocalStore) and self._store.prefix:
+            for file in self._store.prefix.glob(f"{_FOLDER}/??/{'?' * 64}#*"):
+                with suppress(FileNotFoundError):
+                    if file.stat().st_mtime < before.timestamp():
+                        file.unlink()
 
     def chunks(self, digest: str) -> Iterator[memoryview]:
         with _translated_errors(digest):

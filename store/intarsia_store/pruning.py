@@ -46,6 +46,8 @@ def prune(store: Store, older_than: timedelta, *, dry_run: bool = False, recent:
             sizes.append(size)
             if not dry_run:
                 store.blobs.delete(digest)
+    if not dry_run:
+        store.blobs.delete_unfinished(uploaded_since)
     return Pruned(len(old_jobs), len(old_graphs), len(sizes), sum(sizes))
 
 

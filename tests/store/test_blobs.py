@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from intarsia.errors import BadInputError
 from intarsia_store.blobs import Blobs
 from intarsia_store.errors import NotFoundError, StoreUnavailableError
 from tests.store.s3 import S3
@@ -51,3 +52,17 @@ def test_a_missing_bucket_is_the_stores_fault_and_not_the_blobs(s3, tmp_path):
     (tmp_path / "in").write_bytes(b"bytes")
     with pytest.raises(StoreUnavailableError, match="INTARSIA_BLOB_URL"):
         Blobs("s3://absent/prefix").add(tmp_path / "in")
+
+
+def test_a_blob_that_was_cut_short_is_mended_by_sending_it_again(tmp_path):
+    (tmp_path / "in").write_bytes(b"bytes")
+    blobs = Blobs((tmp_path / "blobs").as_uri())
+    digest = blobs.add(tmp_path / "in")
+    next(tmp_path.rglob(digest)).write_bytes(b"")
+    assert b"".join(blobs.chunks(blobs.add(tmp_path / "in"))) == b"bytes"
+
+
+@pytest.mark.parametrize("url", ["/srv/blobs", "blobs", "memory:///"])
+def test_a_url_of_another_kind_is_refused(url):
+    with pytest.raises(BadInputError, match="must be file:///FOLDER or s3://BUCKET/PREFIX"):
+        Blobs(url)

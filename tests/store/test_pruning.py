@@ -57,7 +57,11 @@ def test_old_jobs_go_with_their_files_and_all_that_is_used_or_recent_stays(store
     add("blob looked for again"), add("orphan")
     waiting = submit("waiting model", inputs=add("waiting inputs"), device="cuda", backends=["cupy"])
     (home / "blobs" / "sha256" / "notes.txt").write_text("not ours")
+    orphan = next(home.rglob(digest_of("orphan")))
+    abandoned, under_way = (orphan.with_name(f"{orphan.name}#{number}") for number in (1, 2))
+    abandoned.write_text("half an upload")
     let_a_month_pass(store, home)
+    under_way.write_text("half an upload")
     recent = run("reused model", "new plan")
     add("model sent again"), add("just uploaded"), store.blobs.touch(digest_of("blob looked for again"))
     before = set(store.blobs.sizes())
@@ -77,3 +81,4 @@ def test_old_jobs_go_with_their_files_and_all_that_is_used_or_recent_stays(store
     assert store.costs.for_graph(["k"], old.graph_id).keys() == {"k"}
     assert store.verdicts.get("old plan") == {}
     assert (home / "blobs" / "sha256" / "notes.txt").exists()
+    assert (abandoned.exists(), under_way.exists()) == (False, True)
