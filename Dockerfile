@@ -28,13 +28,13 @@ RUN pip wheel --no-deps --wheel-dir /dist .
 # The CUDA libraries come as wheels, and NVIDIA's container toolkit supplies the driver.
 FROM base AS cuda
 RUN --mount=from=wheel,source=/dist,target=/dist \
-    pip install --constraint /dist/requirements.txt "$(echo /dist/*.whl)[cuda]"
+    pip install --constraint /dist/requirements.txt "$(echo /dist/*.whl)[cuda,stablehlo]"
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001
 CMD ["worker", "--device", "cuda"]
 
 FROM base AS cpu
 RUN --mount=from=wheel,source=/dist,target=/dist \
-    pip install --constraint /dist/requirements.txt "$(echo /dist/*.whl)[openvino]"
+    pip install --constraint /dist/requirements.txt "$(echo /dist/*.whl)[mpi,openvino,stablehlo]"
 USER 10001
 CMD ["serve", "--host", "0.0.0.0"]

@@ -49,7 +49,8 @@ def test_the_image_is_given_every_package():
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
 def test_an_image_runs_a_real_command_as_an_ordinary_user(target):
     assert int(re.findall(r"^USER (\d+)$", STAGES[target], re.MULTILINE)[-1]) > 0
-    assert re.search(r"\.whl\)\[(\w+)\]", STAGES[target])[1] in PROJECT["project"]["optional-dependencies"]
+    extras = re.search(r"\.whl\)\[(.+)\]", STAGES[target])[1].split(",")
+    assert set(extras) <= PROJECT["project"]["optional-dependencies"].keys()
     parse_command(json.loads(re.search("^CMD (.+)", STAGES[target], re.MULTILINE)[1]))
 
 

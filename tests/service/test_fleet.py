@@ -65,8 +65,10 @@ def test_workers_queues_and_metrics_agree(http, store):
 
 def test_metrics_outlast_the_database(http, store, monkeypatch):
     def refuse():
-        raise StoreUnavailableError("cannot use the database")
+        raise StoreUnavailableError("cannot use the database at some-host")
 
     monkeypatch.setattr(store.database, "read", refuse)
     assert scrape(http)["intarsia_database_up",] == 0
-    assert (http.get("/healthz").status_code, http.get("/readyz").status_code) == (200, 503)
+    assert http.get("/healthz").status_code == 200
+    assert problem_detail(http.get("/readyz"), 503).startswith("the database does not answer")
+    assert "some-host" not in http.get("/readyz").text

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+
 from fastapi import Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -13,8 +15,11 @@ from intarsia_service.access import Router, needs, public
 from intarsia_service.metrics import exposition
 from intarsia_service.state import Service
 from intarsia_store import census
+from intarsia_store.errors import StoreUnavailableError
 
 router = Router(tags=["fleet"])
+
+_log = logging.getLogger(__name__)
 
 
 @router.get("/v1/workers")
@@ -48,6 +53,10 @@ async def check_alive() -> Health:
 @public
 def check_ready(service: Service) -> Health:
     """Answers 503 unless the database and the broker both answer."""
-    service.store.database.ping()
-    service.store.broker.ping()
+    for part, ping in (("database", service.store.database.ping), ("broker", service.store.broker.ping)):
+        try:
+            ping()
+        except StoreUnavailableError as error:
+            _log.warning("%s", error)  # it names hosts and users, and this route needs no token
+            raise StoreUnavailableError(f"the {part} does not answer; the service's log has the cause") from error
     return Health()
