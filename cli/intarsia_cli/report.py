@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.table import Table
 
 from intarsia.api.jobs import SucceededJob
-from intarsia.jobs import Outcome
+from intarsia.jobs import Outcome, ShardingReport
 from intarsia_cli.terminal import console, printable, table
 
 
@@ -16,7 +16,8 @@ def print_report(job: SucceededJob, model: str, plan: Path) -> None:
     screen = console()
     threads = f"{job.threads} thread{'' if job.threads == 1 else 's'}"
     dims = "".join(f", {name}={size}" for name, size in job.dims.items())
-    heading = f"{model} on {job.device.model}: {threads}, {job.precision}{dims}"
+    mesh = f" for each device of the mesh {job.sharding.mesh}" if job.sharding else ""
+    heading = f"{model} on {job.device.model}: {threads}{mesh}, {job.precision}{dims}"
     screen.print(printable(heading), style="bold", soft_wrap=True)
     for each in (_latencies(job), _shares(job), *([_sizes(job)] if job.sizes else [])):
         screen.print()
@@ -30,8 +31,10 @@ def _latencies(job: SucceededJob) -> Table:
     figures = ("Latency", "Spread", "Plan's speed-up")
     rows = table("", *figures, figures=figures)
     rows.add_row("Intarsia's plan", duration(job.latency_us) or "not timed", duration(job.spread_us), style="bold")
+    if job.sharding:
+        rows.add_row(f"Predicted from {job.predicted_source} costs", duration(job.predicted_us))
     for backend, latency in job.baselines.items():
-        name = printable(f"{backend} alone")
+        name = printable(f"{backend} alone{', on one device' * bool(job.sharding)}")
         if latency is None:
             rows.add_row(name, "failed")
         else:
@@ -61,11 +64,18 @@ def _shares(job: SucceededJob) -> Table:
         partitions[partition.backend] += 1
         nodes[partition.backend] += len(partition.nodes)
     converting = sum(conversion.cost_us for conversion in job.conversions)
-    total = sum(times.values()) + converting or 1
+    collectives = job.sharding.collectives if job.sharding else []
+    total = sum(times.values()) + converting + sum(item.cost_us for item in collectives) or 1
     for backend, spent in sorted(times.items(), key=lambda item: -item[1]):
         rows.add_row(printable(backend), str(partitions[backend]), str(nodes[backend]), f"{spent / total:.0%}")
     if job.conversions:
         rows.add_row("layout conversions", str(len(job.conversions)), "", f"{converting / total:.0%}")
+    moves: dict[str, list[float]] = {}
+    for item in collectives:
+        name = f"{item.kind.replace('_', '-')} along {item.mesh_axis} ({item.cost_source})"
+        moves.setdefault(name, []).append(item.cost_us)
+    for name, costs in moves.items():
+        rows.add_row(printable(name), str(len(costs)), "", f"{sum(costs) / total:.0%}")
     return rows
 
 
@@ -76,6 +86,7 @@ def _facts(job: SucceededJob) -> list[tuple[str, str]]:
     ]
     if job.layouts:
         facts.append(("Layouts", ", ".join(f"{name}={mode}" for name, mode in job.layouts.items())))
+    facts += _sharding_facts(job.sharding) if job.sharding else []
     failures = [(outcome, count) for outcome, count in job.outcomes.items() if count and outcome is not Outcome.OK]
     if failures:
         facts.append(("Ruled out", ", ".join(f"{count} {outcome.replace('_', ' ')}" for outcome, count in failures)))
@@ -84,6 +95,23 @@ def _facts(job: SucceededJob) -> list[tuple[str, str]]:
     if job.budget_exhausted:
         facts.append(("Budget", "used up, so this is the best plan so far; run the command again to carry on"))
     return facts + [("Note", note) for note in job.notes]
+
+
+def _sharding_facts(report: ShardingReport) -> list[tuple[str, str]]:
+    counts = Counter(report.placements.values()).most_common()
+    ran = (
+        "took turns on one device" if report.transport == "turns" else f"ran side by side on {report.transport.upper()}"
+    )
+    links = (
+        f"{axis}: {link.latency_us:.3g} us and {link.gigabytes_per_second:.3g} GB/s, {link.origin}"
+        for axis, link in report.links.items()
+    )
+    return [
+        ("Placements", "; ".join(f"{count} as {placement}" for placement, count in counts)),
+        ("Memory", f"{report.memory_bytes} bytes on each device"),
+        ("Ranks", ran),
+        *(("Link", link) for link in links),
+    ]
 
 
 def duration(microseconds: float | None) -> str:

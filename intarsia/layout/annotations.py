@@ -6,14 +6,16 @@ They live in `metadata_props`, under the names that they have in MLIR, so the mo
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import onnx
 
 from intarsia.errors import BadInputError
 from intarsia.layout.notations.dtensor import DTensorLayout, DTensorMesh
+from intarsia.layout.sharding import Sharding
+from intarsia.layout.syntax import InexpressibleError
 
 LAYOUT = "_layout"  # on a node: a JSON array with a layout, or "", for each result
 MESH = "_mesh"
@@ -59,6 +61,20 @@ def set_layouts(node: onnx.NodeProto, layouts: Sequence[DTensorLayout | None]) -
 
 def set_single_layout(node: onnx.NodeProto, layout: DTensorLayout | None) -> None:
     set_layouts(node, [layout])
+
+
+def write_layouts(graph: onnx.GraphProto, mesh: DTensorMesh, shardings: Mapping[str, Sharding]) -> None:
+    """Annotates each node and argument. A sharding that DTensor has no word for is left out."""
+    layouts = {}
+    for name, sharding in shardings.items():
+        with suppress(InexpressibleError):
+            layouts[name] = DTensorLayout.of(sharding, mesh)
+    for node in graph.node:
+        set_metadata(node, MESH, str(mesh))
+        set_layouts(node, list(map(layouts.get, node.output)))
+    for name, argument in Annotations(graph).arguments.items():
+        if name in layouts:
+            set_metadata(argument, ARGUMENT_LAYOUT, str(layouts[name]))
 
 
 def node_mesh(node: onnx.NodeProto | None) -> DTensorMesh | None:

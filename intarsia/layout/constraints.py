@@ -20,9 +20,6 @@ class Pin:
     def exactly(placement: Placement) -> Pin:
         return Pin(tuple(frozenset({entry}) for entry in placement))
 
-    def allows(self, placement: Placement) -> bool:
-        return all(entry in allowed for entry, allowed in zip(placement, self.choices, strict=True))
-
     def __str__(self) -> str:
         return ", ".join("|".join(sorted(map(str, allowed))) for allowed in self.choices)
 
@@ -35,3 +32,4 @@ class Constraints:
     pins: Mapping[str, Pin] = field(default_factory=dict)
     hints: Mapping[str, Placement] = field(default_factory=dict)  # of outputs; they only break ties
     modes: Mapping[str, LayoutMode] = field(default_factory=dict)  # of inputs and outputs
+    dtensor_mesh: str = ""  # as DTensor's annotations spell the mesh, if the model has any

@@ -81,12 +81,16 @@ def gather_constraints(model: onnx.ModelProto, mesh: Mesh | None = None) -> Cons
     notes = [*_notes(graph, annotations), *(_Note(s.tensor, where, s) for where, s in read_specs(model, mesh))]
     defaults = [(value.name, annotations.default_layout(index)) for index, value in enumerate(graph.output)]
     shapes = _shapes(model) if notes or any(layout for _, layout in defaults) else {}
-    named = [*_node_meshes(graph, annotations), *((note.where, note.mesh) for note in notes)]
+    node_meshes = list(_node_meshes(graph, annotations))
+    named = [*((where, own.mesh) for where, own in node_meshes), *((note.where, note.mesh) for note in notes)]
     mesh = _one_mesh(mesh, named) or _fitting_mesh(notes, shapes)
     if mesh is None:
         return Constraints(modes=modes)
     hints = {name: hint for name, layout in defaults if (hint := _hint(layout, Context(shapes.get(name), mesh)))}
-    return Constraints(mesh, _pins(notes, mesh, shapes), hints, modes)
+    layouts = [note.value for note in notes] + [layout for _, layout in defaults]
+    spelt = [*(each.mesh for each in layouts if isinstance(each, DTensorLayout)), *(own for _, own in node_meshes)]
+    dtensor_mesh = next((str(each) for each in spelt if each.grid == mesh), "")
+    return Constraints(mesh, _pins(notes, mesh, shapes), hints, modes, dtensor_mesh)
 
 
 def _refuse_hidden_annotations(model: onnx.ModelProto) -> None:
@@ -135,13 +139,13 @@ def _xla_notes(proto: Any, tensors: list[str], owner: str) -> Iterator[_Note]:
             yield _Note(tensors[0], where, value)
 
 
-def _node_meshes(graph: onnx.GraphProto, annotations: Annotations) -> Iterator[tuple[str, Mesh]]:
+def _node_meshes(graph: onnx.GraphProto, annotations: Annotations) -> Iterator[tuple[str, DTensorMesh]]:
     for node in graph.node:
         own = node_mesh(node)
         if own is None and metadata(node, keys.CLUSTER) is not None:
             own = annotations.enclosing_mesh(node)
         if own and own != DTensorMesh():
-            yield f"the mesh of {label(node)}", own.mesh
+            yield f"the mesh of {label(node)}", own
 
 
 def _one_mesh(given: Mesh | None, named: list[tuple[str, Mesh | None]]) -> Mesh | None:

@@ -14,7 +14,13 @@ from intarsia.graph.importer import specialize
 from intarsia.graph.ir import Graph
 from intarsia.graph.protos import node_to_proto, type_to_proto
 from intarsia.graph.source import source_of
+from intarsia.layout.annotations import LAYOUT_MODE, set_metadata, write_layouts
+from intarsia.layout.device_specs import write_specs
+from intarsia.layout.modes import LayoutMode
+from intarsia.layout.notations.dtensor import DTensorMesh
+from intarsia.layout.sharding import Sharding
 from intarsia.plan.model import Decision, PlanData
+from intarsia.sharding.program import Program
 
 DOMAIN = "intarsia"
 EXPORT_VERSION = 1
@@ -47,8 +53,11 @@ def export_onnx(plan: PlanData, path: Path) -> None:
     model.ir_version = max(model.ir_version, _IR_WITH_NODE_METADATA)
     model.producer_name = "intarsia"
     model.metadata_props.add(key=f"{DOMAIN}.precision", value=plan.target.precision)
-    if plan.orders:
-        model.metadata_props.add(key=f"{DOMAIN}.layouts", value=json.dumps(plan.orders))
+    for value in (*model.graph.input, *model.graph.output):
+        if value.name in plan.orders:
+            set_metadata(value, LAYOUT_MODE, str(LayoutMode.of(plan.orders[value.name])))
+    if plan.sharding:
+        _write_placements(model, graph, Program.read(plan.sharding))
     if sum(value.nbytes for value in stored.values()) > _MOST_INLINE_BYTES:
         weights = path.with_name(f"{path.name}.data")
         weights.unlink(missing_ok=True)  # onnx would append to it
@@ -56,6 +65,22 @@ def export_onnx(plan: PlanData, path: Path) -> None:
             if tensor.HasField("raw_data") and stored[tensor.name].nbytes > _MOST_PARAMETER_BYTES:
                 external_data_helper.set_external_data(tensor, weights.name)
     onnx.save(model, path, "protobuf")
+
+
+def _write_placements(model: onnx.ModelProto, graph: Graph, program: Program) -> None:
+    """The metadata has all that the notations leave out: partial sums, and the tensors inside a partition."""
+    placements = {name: each for name, each in program.parsed_placements.items() if name in graph.types}
+    model.metadata_props.add(key=f"{DOMAIN}.mesh", value=program.mesh)
+    listed = {name: program.placements[name] for name in placements}
+    model.metadata_props.add(key=f"{DOMAIN}.placements", value=json.dumps(listed))
+    write_specs(model, program.grid, placements)
+    if program.dtensor_mesh:
+        shardings = {
+            name: Sharding.of(placement, program.grid, len(shape))
+            for name, placement in placements.items()
+            if (shape := graph.types[name].shape) is not None
+        }
+        write_layouts(model.graph, DTensorMesh.parse(program.dtensor_mesh), shardings)
 
 
 def _tuned_graph(plan: PlanData) -> Graph:

@@ -78,6 +78,10 @@ def sharded_plan(subject: Subject, staging: Staging, rank: PlanData, stages: Seq
         *(value.tensor for value in program.weights.values()),
         *(program.values[n].tensor for n in program.stored),
     ]
+    # Stages are unconnected in the rank's model, so its own order need not be one in which the whole can run.
+    nodes = staging.model.nodes
+    stage_of = {nodes[index].name: number for number, members in enumerate(staging.stage_nodes) for index in members}
+    decisions = sorted(rank.decisions, key=lambda decision: max(stage_of.get(name, 0) for name in decision.nodes))
     return replace(
         plan,
         constants={
@@ -85,9 +89,9 @@ def sharded_plan(subject: Subject, staging: Staging, rank: PlanData, stages: Seq
             **{name: local[name] for name in read if name not in program.weights},
             **{name: constants[name] for name in wholes},
         },
-        decisions=[replace(decision, layouts=staging.renamed(decision.layouts)) for decision in rank.decisions],
+        decisions=[replace(decision, layouts=staging.renamed(decision.layouts)) for decision in decisions],
         team_library=rank.team_library,
-        orders={**plan.orders, **{n: rank.orders[own] for n, own in staging.ends.items() if own in rank.orders}},
+        orders={**plan.orders, **{staging.origin(name): order for name, order in rank.orders.items()}},
         sharding=program.model_dump(mode="json"),
         stages=stages,
     )

@@ -72,7 +72,12 @@ def write_rank_model(job: Job, placing: Placing, files: JobFiles) -> dict[str, s
     staging = Staging(whole.problem, whole.choice(placing))
     whole.save(staging.model, files)
     modes = {**{name: str(mode) for name, mode in whole.annotations.modes.items()}, **job.options.layouts}
-    return {local: modes[name] for name, local in staging.ends.items() if name in modes}
+    # The first stage that reads an input chooses its order for all.
+    return {
+        local: mode
+        for name, mode in modes.items()
+        for local in staging.local_names(name)[: 1 if mode == "auto" else None]
+    }
 
 
 def finish_sharded_plan(

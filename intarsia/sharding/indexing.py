@@ -178,9 +178,11 @@ def _localised(single: Graph, entries: Mapping[str, Entry], count: int) -> Graph
     if node.kind in _GIVEN_THEIR_RESULT_SHAPE:
         constants[node.inputs[1]] = np.array(types[node.outputs[0]].dims, np.int64)
         types[node.inputs[1]] = ValueType.of(constants[node.inputs[1]])
-    if node.kind == "Conv" and node.attr("group", 1) > 1:
-        groups = max(types[node.inputs[0]].dims[1] // types[node.inputs[1]].dims[1], 1)
-        node = replace(node, attributes={**node.attributes, "group": helper.make_attribute("group", groups)})
+    if node.kind == "Conv":
+        image, filters = (types[name].dims for name in node.inputs[:2])
+        sizes = {"group": max(image[1] // filters[1], 1), "kernel_shape": filters[2:]}
+        restated = {name: helper.make_attribute(name, size) for name, size in sizes.items() if name in node.attributes}
+        node = replace(node, attributes={**node.attributes, **restated})
     return replace(single, nodes=(node,), types=types, constants=constants)
 
 

@@ -32,6 +32,7 @@ class Problem:
     def __init__(self, graph: Graph, mesh: Mesh, annotations: Constraints, placed: Mapping[str, str]) -> None:
         _check_limits(graph, mesh)
         self.graph, self.mesh, self.hints = graph, mesh, annotations.hints
+        self.dtensor_mesh = annotations.dtensor_mesh
         names = dict.fromkeys([*graph.inputs, *graph.constants, *graph.producer])
         self.pins = {name: pin for name, pin in annotations.pins.items() if name in names}
         for name, text in placed.items():

@@ -38,6 +38,7 @@ class Step(_Frozen):
 class Program(_Frozen):
     format: int = FORMAT_VERSION
     mesh: str
+    dtensor_mesh: str = ""  # as the model's DTensor annotations spelt it, so that an export can answer in them
     placements: dict[str, str]  # by tensor, for reports and exports
     values: list[Value]
     inputs: list[int]
@@ -49,6 +50,10 @@ class Program(_Frozen):
     @cached_property
     def grid(self) -> Mesh:
         return Mesh.parse(self.mesh)
+
+    @cached_property
+    def parsed_placements(self) -> dict[str, Placement]:
+        return {name: parse_placement(text, partial=True) for name, text in self.placements.items()}
 
     @cached_property
     def spent(self) -> list[list[int]]:

@@ -44,11 +44,22 @@ class Staging:
         return placed[0] in self._problem.graph.constants and placed not in self._sources
 
     def _levels(self) -> list[int]:
-        """Each node's stage, which is the earliest possible."""
-        graph, levels = self._problem.graph, list[int]()
-        for node, strategy in zip(graph.nodes, self._chosen, strict=True):
-            operands = (pair for pair in zip(node.reads, strategy.operands, strict=True) if pair[0] in graph.producer)
-            levels.append(max((levels[graph.producer[n]] + ((n, p) in self._sources) for n, p in operands), default=0))
+        """Each node's stage: the earliest possible, but a result of unknown shape is made in its readers' stage."""
+        graph = self._problem.graph
+        levels = [0] * len(graph.nodes)
+        unshaped = [name for name in graph.producer if not graph.types[name].static]
+        for _ in range(len(unshaped) + 1):
+            before = levels.copy()
+            for name in reversed(unshaped):
+                writer = graph.producer[name]
+                levels[writer] = max(levels[index] for index in (writer, *graph.consumers.get(name, ())))
+            for index, (node, strategy) in enumerate(zip(graph.nodes, self._chosen, strict=True)):
+                for placed in zip(node.reads, strategy.operands, strict=True):
+                    if placed[0] in graph.producer:
+                        ready = levels[graph.producer[placed[0]]] + (placed in self._sources)
+                        levels[index] = max(levels[index], ready)
+            if levels == before:
+                break
         return levels
 
     def _program(self) -> Program:
@@ -63,6 +74,7 @@ class Staging:
         plain = replicated(self._problem.mesh)
         return Program(
             mesh=str(self._problem.mesh),
+            dtensor_mesh=self._problem.dtensor_mesh,
             placements={name: placement_text(placement) for name, placement in self._placements().items()},
             values=list(map(_value, self._numbers)),
             inputs=inputs,
@@ -127,15 +139,12 @@ class Staging:
                 self._steps.append(Step(stage=None, inputs=[source], outputs=[self._define(placed)]))
         return self._numbers[placed]
 
-    @property
-    def ends(self) -> dict[str, str]:
-        """The model's names for the graph's inputs and outputs, where a stage meets them with no move between."""
+    def local_names(self, tensor: str) -> list[str]:
+        """The model's names for an input or output of the graph, wherever a stage meets it with no move between."""
         graph, made = self._problem.graph, self._made
-        fed = {placed: name for name, placed in reversed(self.model.inputs.items())}
-        kept = (name for name in graph.outputs if name in graph.producer and made[name] == self._choice.delivered[name])
-        return {name: fed[name, made[name]] for name in graph.inputs if (name, made[name]) in fed} | {
-            n: n for n in kept
-        }
+        if tensor in graph.inputs:
+            return [name for name, placed in self.model.inputs.items() if placed == (tensor, made[tensor])]
+        return [tensor] * (tensor in graph.producer and made[tensor] == self._choice.delivered[tensor])
 
     def origin(self, name: str) -> str:
         """The whole graph's name for a tensor of the model."""

@@ -40,7 +40,7 @@ def export_module(
     def edits(name: str, value: Value, before: Mapping[str, Any]) -> dict[str, str]:
         rank, found = len(value.shape), {}
         order = tuple(orders.get(name, row_major(rank)))
-        if order != row_major(rank) or before.get(keys.LAYOUT_MODE, "default") != "default":
+        if name in orders or before.get(keys.LAYOUT_MODE, "default") != "default":
             found[keys.LAYOUT_MODE] = quote(str(LayoutMode.of(order)))
         if writer:
             found |= writer.signature(

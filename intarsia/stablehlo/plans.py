@@ -5,9 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from intarsia.errors import BadInputError
-from intarsia.layout.mesh import Mesh
-from intarsia.layout.placement import parse_placement
 from intarsia.plan.model import PlanData
+from intarsia.sharding.program import Program
 
 _BYTECODE_SUFFIXES = (".mlirbc", ".bc")
 
@@ -18,8 +17,7 @@ def export_stablehlo(plan: PlanData, path: Path) -> None:
         raise BadInputError("the plan was tuned from an ONNX model, so it has no StableHLO module; use --format onnx")
     from intarsia.stablehlo.export import export_module  # needs JAX, which the refusal above does not
 
-    chosen = plan.sharding["placements"] if plan.sharding else {}
-    placements = {name: parse_placement(text, partial=True) for name, text in chosen.items()}
-    mesh = Mesh.parse(plan.sharding["mesh"]) if plan.sharding else None
+    program = Program.read(plan.sharding) if plan.sharding else None
+    mesh, placements = (program.grid, program.parsed_placements) if program else (None, {})
     bytecode = path.suffix in _BYTECODE_SUFFIXES
     path.write_bytes(export_module(plan.module, plan.orders, mesh, placements, bytecode=bytecode))

@@ -43,8 +43,6 @@ def test_layouts_bind_and_default_layouts_hint(model):
     assert pins(model) == {"x": "S[0], R|S[1]", "h": "R, S[1]", "g": "R, S[1]"}
     assert (found.mesh, found.hints) == (GRID, {"y": parse_placement("S[0], R")})
     assert {name: str(mode) for name, mode in found.modes.items()} == {"x": "auto", "y": "{0,1}"}
-    assert found.pins["x"].allows(parse_placement("S[0], S[1]"))
-    assert not found.pins["x"].allows(parse_placement("S[0], S[0]"))
 
 
 def test_a_hint_alone_neither_shards_nor_conflicts(model):

@@ -6,13 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import intarsia
 from intarsia.errors import BadInputError
 from intarsia.graph.session import evaluate
 from intarsia.jobs import Link
+from intarsia.layout import Annotations, DTensorLayout, Mesh
+from intarsia.layout.annotations import metadata
+from intarsia.layout.gather import read_constraints
+from intarsia.layout.order import laid_out
 from intarsia.measure.compare import worst_difference
+from intarsia.plan.export import export_onnx
+from intarsia.plan.file import read_plan
 from intarsia.sharding import ranks, whole
 from tests.cli.commands import intarsia as command
 from tests.sharding.models import transformer_block
@@ -66,6 +73,13 @@ def test_a_block_that_is_short_of_memory_runs_on_two_mpi_ranks(service, tmp_path
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], evaluate(imported(model), feeds)["y"], atol=1e-4)
 
 
+def test_the_report_says_what_was_modelled(service, tmp_path):
+    options = ["--mesh=x=64", "--link=x=5,300", "--place=up=S[1]", "--place=h=R", "--budget=0", "--backend=onnxruntime"]
+    done = command("tune", saved(mlp(), tmp_path), "-o", tmp_path / "plan", "--server", service.url, *options)
+    for words in ("not timed", "Predicted from modelled costs", "along x (modelled)", "5 us and 300 GB/s, given"):
+        assert words in done.stdout, done.stderr
+
+
 def test_generated_kernels_take_turns_and_a_copy_of_the_model_measures_nothing(tmp_path, one_core):
     placements = {"up": "R, S[1]", "down": "R, S[0]", "x": "S[0], R", "y": "S[0], R"}
     options = {"mesh": "x=2,y=2", "placements": placements, "links": {"y": FAST}, "backends": ["c"]}
@@ -105,12 +119,39 @@ def test_ranks_survive_bad_inputs_and_serve_threads(tmp_path):
             np.testing.assert_allclose(outputs["y"], evaluate(imported(model), feed)["y"], atol=1e-6)
 
 
-def test_a_models_own_annotations_make_a_sharded_job(tmp_path, one_core):
+def test_a_models_own_annotations_make_a_sharded_job_and_the_export_answers_in_them(tmp_path, one_core):
     model = mlp()
-    layout = "sharding_specs:unsharded,x, mesh:m|x=2|*CPU"
+    layout = "sharding_specs:unsharded,model, mesh:mine|model=2|*CPU"
     model.graph.node[1].metadata_props.add(key="_layout", value=json.dumps([layout]))
-    report = tune_locally(saved(model, tmp_path), tmp_path, budget=0, backends=["onnxruntime"]).result.sharding
-    assert (report.mesh, report.placements["r"]) == ("x=2", "S[1]")
+    options = {"placements": {"up": "S[1]", "y": "R"}, "budget": 0, "backends": ["onnxruntime"]}
+    finish = tune_locally(saved(model, tmp_path), tmp_path, **options)
+    assert (finish.result.sharding.mesh, finish.result.sharding.placements["r"]) == ("model=2", "S[1]")
+    export_onnx(read_plan(finish.plan), tmp_path / "out.onnx")
+    written = Annotations(onnx.load(tmp_path / "out.onnx").graph)
+    assert written.operand_layout("up") == DTensorLayout.parse(layout)
+    assert written.operand_layout("y") == DTensorLayout.parse(layout.replace("model,", "unsharded,"))
+
+
+def test_an_export_has_the_placements_and_orders_and_tunes_to_them_again(tmp_path, one_core, at_random):
+    model, exported = transformer_block(batch=2), tmp_path / "out.onnx"
+    layouts = {"x": "{0,2,1}", "y": "{1,0,2}"}
+    options = {"budget": 0, "backends": ["onnxruntime"]}
+    finish = tune_locally(saved(model, tmp_path), tmp_path, mesh="x=2,y=2", layouts=layouts, **options)
+    chosen = finish.result.sharding.placements
+    assert finish.result.layouts == layouts and error_of(finish.plan, model) < 1e-5
+    feeds = random_feeds(imported(model))
+    outputs = intarsia.load_plan(finish.plan).run({"x": laid_out(feeds["x"], (1, 2, 0))})
+    assert outputs["y"].transpose(2, 0, 1).flags.c_contiguous
+
+    export_onnx(read_plan(finish.plan), exported)
+    onnx.checker.check_model(exported, full_check=True)
+    assert json.loads(metadata(onnx.load(exported), "intarsia.placements")) == chosen
+    (y,) = onnxruntime.InferenceSession(exported).run(None, feeds)
+    np.testing.assert_allclose(y, outputs["y"], atol=1e-4)
+    pins = {name: str(pin) for name, pin in read_constraints(exported, Mesh.of((2, 2))).pins.items()}
+    assert {"x", "y", "wq", "wd"} < pins.keys() and pins.items() <= chosen.items()
+    again = tune_locally(exported, tmp_path, mesh="x=2,y=2", **options).result
+    assert again.layouts == layouts and pins.items() <= again.sharding.placements.items()
 
 
 def test_a_pinned_weight_that_its_reader_cannot_use_is_gathered_in_each_run(tmp_path, one_core):
@@ -152,6 +193,8 @@ def test_a_hazard_model_is_right_however_it_is_placed(tmp_path, one_core, at_ran
         ({"memory_limit": 100}, "add one, as in --mesh"),
         ({"mesh": "x=2", "memory_limit": 100}, r"the least that would fit is \d+ bytes"),
         ({"mesh": "x=2", "links": {"z": FAST}}, "--link names the axis 'z'"),
+        ({"mesh": "x=2", "layouts": {"h": "auto"}}, "--layout names an unknown input or output 'h'"),
+        ({"mesh": "x=2", "layouts": {"x": "{0}"}}, "'x': the layout .0. lists 1 axes"),
         ({"mesh": "x=0"}, "at least 1 device"),
         ({"mesh": "x=2", "dims": {"n": [1, 2]}}, "one size"),
     ],

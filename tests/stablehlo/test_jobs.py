@@ -1,6 +1,7 @@
 """Modules go through a real service, and come back as plans and as modules that XLA runs."""
 
 import json
+import random
 
 import jax
 import numpy as np
@@ -11,9 +12,10 @@ from intarsia import Client, load_plan
 from intarsia.jobs import JobOptions
 from intarsia.layout.gather import read_constraints
 from intarsia.layout.modes import LayoutMode
+from intarsia.sharding import whole
 from intarsia_cli.main import app
 from tests.stablehlo.modules import BLOCK_INPUTS, NAMES, SAMPLES, assert_close, run_in_xla, stored, transformer_block
-from tests.support.jobs import tune_remotely
+from tests.support.jobs import tune_locally, tune_remotely
 
 # Without a budget or a backend, these small models would spend most of their time in the C compiler.
 QUICK = {"threads": 1, "budget": 0, "backends": ["onnxruntime"]}
@@ -24,14 +26,20 @@ def command(*arguments):
 
 
 @pytest.fixture(scope="module")
-def tuned(service, tmp_path_factory):
-    """By name: the job, its plan, and the inputs and outputs to expect."""
-    folder = tmp_path_factory.mktemp("plans")
-    block = folder / "block.mlirbc"
+def cases(tmp_path_factory):
+    """By name: the module, and the inputs and outputs to expect."""
+    block = tmp_path_factory.mktemp("modules") / "block.mlirbc"
     block.write_bytes(jax.export.export(jax.jit(transformer_block))(*BLOCK_INPUTS).mlir_module_serialized)
     cases = {name: (SAMPLES / f"{name}.mlir", *stored(name)) for name in NAMES}
     answer = np.asarray(jax.jit(transformer_block)(*BLOCK_INPUTS))
     cases["block"] = (block, {str(at): each for at, each in enumerate(BLOCK_INPUTS)}, {"0": answer})
+    return cases
+
+
+@pytest.fixture(scope="module")
+def tuned(service, cases, tmp_path_factory):
+    """By name: the job, its plan, and the inputs and outputs to expect."""
+    folder = tmp_path_factory.mktemp("plans")
     options = {"mlp": {"threads": 1, "budget": 0, "layouts": {"1": "auto", "out:1": "{0,1}"}}}
     return {
         name: (tune_remotely(service, model, folder / name, **options.get(name, QUICK)), folder / name, *arrays)
@@ -62,6 +70,27 @@ def test_xla_runs_each_exported_module_on_eight_devices(tuned):
         assert_close(results[modules[name]], outputs)
 
 
+def test_xla_runs_the_shardings_that_were_chosen_on_a_mesh(cases, tmp_path, monkeypatch):
+    draw = random.Random(0)
+    monkeypatch.setattr(whole, "estimate_us", lambda *_: draw.uniform(0, 1e4))  # so that it shards wildly
+    modules = {name: tmp_path / f"{name}.mlir" for name in cases}
+    for name, (model, inputs, outputs) in cases.items():
+        mesh = None if name == "sharded_mlp" else "x=2,y=4"
+        finish = tune_locally(model, tmp_path, mesh=mesh, layouts={"0": "auto"}, **QUICK)
+        report = finish.result.sharding
+        assert report.collectives and not any("wrong together" in note for note in finish.result.notes)
+        assert_close(load_plan(finish.plan).run(inputs), outputs)
+        command("export", finish.plan, "--format", "stablehlo", "-o", modules[name])
+        written = read_constraints(modules[name])
+        pins = {tensor: str(pin) for tensor, pin in written.pins.items() if tensor in report.placements}
+        assert str(written.mesh) == report.mesh and {*inputs, "out:0"} < pins.keys()
+        assert pins.items() <= report.placements.items()
+        assert {tensor: str(mode) for tensor, mode in written.modes.items()} == finish.result.layouts
+    results = run_in_xla({modules[name]: inputs for name, (_, inputs, _) in cases.items()})
+    for name, (*_, outputs) in cases.items():
+        assert_close(results[modules[name]], outputs)
+
+
 def test_tuned_layouts_are_found_in_the_callers_notation(service, tuned):
     def texts(name, tensor, **filters):
         with Client(service.url) as client:
@@ -83,6 +112,6 @@ def test_a_job_names_an_unsupported_op(service, tmp_path):
 def test_kernels_and_candidates_take_a_module(tmp_path):
     written = json.loads(command("kernels", SAMPLES / "attention.mlir", "--device", "cuda", "-o", tmp_path, "--json"))
     assert written["kernels"] and written["unsupported"] == []
-    (tmp_path / "spec.yaml").write_text("name: mine\nrule: {pattern: 'Relu(Add(MatMul(_, _), _))'}")
+    (tmp_path / "spec.yaml").write_text("name: mine\nrule: {rule: pattern, pattern: 'Relu(Add(MatMul(_, _), _))'}")
     found = json.loads(command("candidates", SAMPLES / "mlp.mlir", "--spec", tmp_path / "spec.yaml", "--json"))
     assert [each["nodes"] for each in found] == [["%0", "%3", "%4"]]
