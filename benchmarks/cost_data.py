@@ -55,8 +55,8 @@ def fill(store: Store, count: int) -> None:
         for index in costs.indexes:
             index.create(connection)
         restamp(connection, [f"{group:03x}" for group in range(4096)])
-    # Autovacuum would have done this long since.
-    _outside_a_transaction(store, "PRAGMA journal_mode = WAL" if sqlite else "VACUUM ANALYZE")
+    # A server would have done this long since.
+    _outside_a_transaction(store, *(["PRAGMA journal_mode = WAL"] if sqlite else ["VACUUM ANALYZE", "CHECKPOINT"]))
     store.database.close()  # the next connection has the usual settings
 
 

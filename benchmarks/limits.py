@@ -22,7 +22,7 @@ from pathlib import Path
 import httpx
 import onnx
 from onnx import helper
-from served import chain, served
+from served import chain, served, verdict
 
 from intarsia.api import limits
 from intarsia.api.tokens import Role
@@ -71,7 +71,7 @@ def measure_uploads(http: httpx.Client, pid: int, megabytes: int) -> None:
     digest = hashlib.sha256()
     for chunk in zeros(megabytes):
         digest.update(chunk)
-    print("| Upload | Seconds | Rise in peak memory, MB (target: under 100) |\n| --- | --- | --- |")
+    print("| Upload | Seconds | Rise in peak memory, MB | Target: under 100 |\n| --- | --- | --- | --- |")
     for name, method, path, content in (
         ("weight file", "PUT", f"/v1/blobs/{digest.hexdigest()}", zeros(megabytes)),
         ("model with its weights inside", "POST", "/v1/graphs", heavy_model(megabytes)),
@@ -79,7 +79,8 @@ def measure_uploads(http: httpx.Client, pid: int, megabytes: int) -> None:
         Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
         before, started = peak_megabytes(pid), time.monotonic()
         http.request(method, path, content=content).raise_for_status()
-        print(f"| A {megabytes:,} MB {name} | {time.monotonic() - started:.1f} | {peak_megabytes(pid) - before:.0f} |")
+        seconds, rise = time.monotonic() - started, peak_megabytes(pid) - before
+        print(f"| A {megabytes:,} MB {name} | {seconds:.1f} | {rise:.0f} | {verdict(rise < 100)} |")
 
 
 def refusals(http: httpx.Client, store: Store) -> Iterator[tuple[str, Refusal]]:
@@ -138,10 +139,11 @@ def main() -> None:
             httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=300) as http,
         ):
             measure_uploads(http, pid, options.megabytes)
-            print("\n| Limit passed | Status | Seconds (target: under 1) |\n| --- | --- | --- |")
+            print("\n| Limit passed | Status | Seconds | Target: refused in under 1 |\n| --- | --- | --- | --- |")
             for name, send in refusals(http, store):
                 started = time.monotonic()
-                print(f"| {name} | {send()} | {time.monotonic() - started:.2f} |")
+                status, seconds = send(), time.monotonic() - started
+                print(f"| {name} | {status} | {seconds:.2f} | {verdict(status in (413, 422, 429) and seconds < 1)} |")
             print(f"\nThe API's peak memory was {peak_megabytes(pid):.0f} MB.")
 
 

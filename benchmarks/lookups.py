@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import random
 import re
 import statistics
@@ -24,10 +25,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
+import psutil
 from cost_data import fill, key_of
-from served import chain, served
+from served import chain, served, verdict
 
 from intarsia_store.costs.stamps import STALE_SECONDS, restamp_all
 from intarsia_store.settings import Settings
@@ -35,6 +38,7 @@ from intarsia_store.store import open_store
 
 BATCH = 1000
 ROUND_SECONDS = 2
+WARM_UP_SECONDS = 5
 HOT_KEYS = 50_000
 COLD_KEYS = 1_000_000
 EMPTY, ONE, CACHED, UNCACHED = "Empty route", "One key, cached", "1,000 keys, cached", "1,000 keys, not cached"
@@ -79,10 +83,10 @@ def warm(http: httpx.Client, bodies: Path) -> None:
         assert None not in http.post("/v1/costs/lookup", content=body).raise_for_status().json()["results"]
 
 
-def during_a_solve(http: httpx.Client, url: str, bodies: Path, nodes: int = 4000) -> str:
+def during_a_solve(http: httpx.Client, url: str, bodies: Path, nodes: int = 5000) -> str:
     graph = http.post("/v1/graphs", content=chain(nodes).SerializeToString()).raise_for_status().json()["id"]
     draw = random.Random(0)
-    spans = [range(first, first + size) for size in range(1, 21) for first in range(nodes - size + 1)]
+    spans = [range(first, first + size) for size in range(1, 31) for first in range(nodes - size + 1)]
     candidates = [
         {"id": str(span), "spec": "s", "nodes": [f"n{at}" for at in span], "cost": len(span) * draw.uniform(0.5, 1)}
         for span in spans
@@ -97,42 +101,66 @@ def during_a_solve(http: httpx.Client, url: str, bodies: Path, nodes: int = 4000
     return (
         f"During a solve over {len(spans):,} candidates ({time.monotonic() - started:.0f} s), the slowest second had "
         f"{min(rate for rate, _ in samples):,.0f} one-key look-ups, and the worst p99 was "
-        f"{max(p99 for _, p99 in samples):.0f} ms."
+        f"{max(p99 for _, p99 in samples):.0f} ms. Target, that look-ups answer in every second: "
+        f"{verdict(all(rate for rate, _ in samples))}."
     )
 
 
-def measure(settings: Settings, count: int, rounds: int, solve: bool) -> dict[str, float]:
+class Sample(NamedTuple):
+    rate: float
+    p99_ms: float
+    cpu_ms: float  # of the API's process, for each request
+
+
+def sample(url: str, pid: int, bodies: Path | None) -> Sample:
+    def cpu_seconds() -> float:
+        return sum(psutil.Process(pid).cpu_times()[:2])
+
+    before = cpu_seconds()
+    rate, p99 = load(url, bodies)
+    return Sample(rate, p99, 1000 * (cpu_seconds() - before) / (rate * ROUND_SECONDS))
+
+
+def measure(settings: Settings, count: int, rounds: int, solve: bool) -> dict[str, Sample]:
     with open_store(settings) as store:
         started = time.monotonic()
         fill(store, count)
         print(f"\n{count:,} costs, loaded in {time.monotonic() - started:.0f} s\n")
+        os.sync()  # or the load's writes would still be going on
         keys = [key_of(number, count) for number in random.Random(0).sample(range(count), min(count, COLD_KEYS))]
         one = write_bodies(settings.home / "one", keys[:HOT_KEYS], 1)
         hot = write_bodies(settings.home / "hot", keys[:HOT_KEYS], BATCH)
         cold = write_bodies(settings.home / "cold", keys, BATCH)
-        samples: dict[str, list[tuple[float, float]]] = {case: [] for case in (EMPTY, *TARGETS)}
-        with served(settings) as (url, _), httpx.Client(base_url=url, trust_env=False, timeout=300) as http:
+        samples: dict[str, list[Sample]] = {case: [] for case in (EMPTY, *TARGETS)}
+        with served(settings) as (url, pid), httpx.Client(base_url=url, trust_env=False, timeout=300) as http:
+            load(url, cold, WARM_UP_SECONDS)  # opens the connections, and maps the index into each
             for _ in range(rounds):
                 with store.database.write() as connection:
                     restamp_all(connection)
                 time.sleep(STALE_SECONDS)
-                samples[UNCACHED].append(load(url, cold))
-                if samples[UNCACHED][-1][0] * ROUND_SECONDS * BATCH > len(keys):
+                samples[UNCACHED].append(sample(url, pid, cold))
+                if samples[UNCACHED][-1].rate * ROUND_SECONDS * BATCH > len(keys):
                     print("Too few costs: some uncached keys were asked for twice.")
                 warm(http, hot)
                 warm(http, hot)  # a full group is emptied, which may have dropped some
                 for case, bodies in ((EMPTY, None), (ONE, one), (CACHED, hot)):
-                    samples[case].append(load(url, bodies))
-            rates = {case: statistics.median(rate for rate, _ in found) for case, found in samples.items()}
-            print("| Case | Requests/s | p99, ms | Keys/s over the empty route's rate | Target |")
-            print("| --- | --- | --- | --- | --- |")
-            for case, rate in rates.items():
-                ratio = rate * (BATCH if case in (CACHED, UNCACHED) else 1) / rates[EMPTY]
-                p99 = statistics.median(p99 for _, p99 in samples[case])
-                print(f"| {case} | {rate:,.0f} | {p99:.0f} | {ratio:.2f} | {TARGETS.get(case, '')} |")
+                    samples[case].append(sample(url, pid, bodies))
+            medians = {
+                case: Sample(*map(statistics.median, zip(*found, strict=True))) for case, found in samples.items()
+            }
+            print_table(medians)
             if solve:
                 print(f"\n{during_a_solve(http, url, one)}")
-    return rates
+    return medians
+
+
+def print_table(medians: dict[str, Sample]) -> None:
+    print("| Case | Requests/s | p99, ms | API's CPU a request, ms | Keys/s over the empty route's rate | Target |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for case, (rate, p99, cpu) in medians.items():
+        ratio = rate * (BATCH if case in (CACHED, UNCACHED) else 1) / medians[EMPTY].rate
+        target = f"{TARGETS[case]}, {verdict(ratio >= TARGETS[case])}" if case in TARGETS else ""
+        print(f"| {case} | {rate:,.0f} | {p99:.0f} | {cpu:.2f} | {ratio:.2f} | {target} |")
 
 
 @contextmanager
@@ -155,16 +183,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--costs", type=int, nargs="+", default=[1_000_000], help="Table sizes to compare")
     parser.add_argument("--servers", action="store_true", help="PostgreSQL and Redis in place of SQLite")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    first: dict[str, float] = {}
+    first: dict[str, Sample] = {}
     for count in options.costs:
         with empty_store(options.servers) as settings:
-            rates = measure(settings, count, options.rounds, solve=not first)
+            medians = measure(settings, count, options.rounds, solve=not first)
         if first:
-            times = "; ".join(f"{case.lower()}: {first[case] / rates[case]:.2f}" for case in TARGETS)
-            print(f"\nTime over that with {options.costs[0]:,} costs (target: at most 2): {times}")
-        first = first or rates
+            print(f"\n| Case | Time with {count:,} costs over that with {options.costs[0]:,} | Target |")
+            print("| --- | --- | --- |")
+            for case in TARGETS:
+                growth = first[case].rate / medians[case].rate
+                print(f"| {case} | {growth:.2f} | 2, {verdict(growth <= 2)} |")
+        first = first or medians
 
 
 if __name__ == "__main__":

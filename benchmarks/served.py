@@ -36,6 +36,10 @@ def served(settings: Settings, *options: str, launcher: Sequence[str] = ()) -> I
             process.terminate()
 
 
+def verdict(met: bool) -> str:
+    return "met" if met else "NOT MET"
+
+
 def chain(length: int, shape: Sequence[int] = (8,)) -> onnx.ModelProto:
     """Its nodes are named n0, n1 and so on."""
     nodes = [helper.make_node("Relu", [f"t{at}"], [f"t{at + 1}"], f"n{at}") for at in range(length)]

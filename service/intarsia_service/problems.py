@@ -7,6 +7,7 @@ from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic import ByteSize
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import MAX_BODY_SIZE_SCOPE_KEY
 from starlette.requests import ClientDisconnect
@@ -54,8 +55,9 @@ class _TooLargeAsProblem:
             nonlocal replaced
             if message["type"] == "http.response.start" and message["status"] == 413:
                 replaced = True
-                limit = scope[MAX_BODY_SIZE_SCOPE_KEY] >> 20
-                detail = f"body: this route takes at most {limit} MiB; split the request, or use external weight files"
+                limit = ByteSize(scope[MAX_BODY_SIZE_SCOPE_KEY]).human_readable(separator=" ").replace(".0 ", " ")
+                remedy = "use external weight files" if scope["path"] == "/v1/graphs" else "split the request"
+                detail = f"body: this route takes at most {limit}; {remedy}"
                 await problem(413, detail)(scope, receive, send)
             elif not replaced:
                 await send(message)

@@ -24,6 +24,8 @@ _POSTGRESQL_TIMEOUTS = {
     "keepalives_interval": 5,
     "tcp_user_timeout": 30_000,
 }
+# Connections are opened as needed and then kept, since a new one costs more than a look-up of a thousand keys.
+_POOL = {"pool_size": 15, "max_overflow": 0, "pool_use_lifo": True}
 
 
 class Now(FunctionElement[int]):
@@ -91,6 +93,8 @@ class Database:
                 yield connection
         except (exc.IntegrityError, exc.DataError, exc.ProgrammingError):
             raise  # our own mistake, which waiting will not mend
+        except exc.TimeoutError as error:
+            raise StoreUnavailableError(f"every connection to the database at {self.url} is busy") from error
         except exc.DBAPIError as error:
             reason = str(error.orig).partition("\n")[0]
             raise StoreUnavailableError(f"cannot use the database at {self.url}: {reason}") from error
@@ -100,11 +104,11 @@ class Database:
 
 def _create_engine(url: URL) -> Engine:
     if url.drivername in ("postgresql", "postgresql+psycopg"):
-        return create_engine(url, pool_pre_ping=True, connect_args=_POSTGRESQL_TIMEOUTS)
+        return create_engine(url, **_POOL, pool_pre_ping=True, connect_args=_POSTGRESQL_TIMEOUTS)
     path = url.database
     if url.drivername != "sqlite" or not path or path == ":memory:":
         raise BadInputError(_URL_FORMS)
-    engine = create_engine(url, creator=lambda: connect_sqlite(path))
+    engine = create_engine(url, **_POOL, creator=lambda: connect_sqlite(path))
     event.listen(engine, "begin", _begin_sqlite)
     return engine
 

@@ -1,5 +1,6 @@
 import codecs
 import gzip
+import os
 
 import pytest
 from sqlalchemy import select
@@ -80,6 +81,7 @@ def test_what_was_withdrawn_stays_so_even_if_its_clock_was_ahead(store, colleagu
     assert dict(store.costs.withdraw(CPU.fingerprint)) == {"costs": 2, "verdicts": 1}
     assert [import_costs(store.database, each) for each in (file, ahead)] == [Tally(present=1, withdrawn=3)] * 2
     assert ([cost.key for cost in rows(store)], store.verdicts.get("race")) == ([REPORTED], None)
+    assert [target.device_fingerprint for target in store.costs.targets()] == [GPU.fingerprint]
     store.costs.record([measurement("ok", cost_us=3)], "again", "graph")
     assert store.costs.best(["ok"])[0].cost_us == 3
 
@@ -126,3 +128,12 @@ def test_a_damaged_or_newer_file_changes_nothing(store, file):
         with pytest.raises(BadInputError, match=message):
             import_costs(store.database, file)
     assert everything(store) == before
+
+
+@embedded
+def test_a_pipe_is_neither_replaced_nor_read(store, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    for action in (export_costs, import_costs):
+        with pytest.raises(BadInputError, match="not an ordinary file"):
+            action(store.database, pipe)
+    assert pipe.is_fifo()

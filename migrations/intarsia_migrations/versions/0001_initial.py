@@ -149,7 +149,7 @@ def _create_records() -> None:
     op.create_table(
         "costs",
         sa.Column("id", _SERIAL, nullable=False),
-        sa.Column("key", sa.Text, nullable=False),
+        sa.Column("key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
         sa.Column("schedule", sa.Text, nullable=False),
         sa.Column("graph_id", sa.Text, nullable=False),
         sa.Column("outcome", sa.Text, nullable=False),

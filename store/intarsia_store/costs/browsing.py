@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, Connection, Select, select
+from sqlalchemy import ColumnElement, Connection, Select, exists, select
 
 from intarsia.api.common import Page
 from intarsia.api.costs import Cost, CostSource, CostTarget
@@ -48,7 +48,8 @@ def targets(connection: Connection) -> list[CostTarget]:
     names = [name for name in CostTarget.model_fields if name in cost_kinds.c]
     columns = [*(cost_kinds.c[name] for name in names), devices.c.model.label("device_model")]
     joined = cost_kinds.outerjoin(devices, devices.c.fingerprint == cost_kinds.c.device_fingerprint)
-    rows = connection.execute(select(*columns).select_from(joined).distinct().order_by(*columns))
+    in_use = exists().where(costs.c.kind == cost_kinds.c.id)  # a kind stays when its costs are withdrawn
+    rows = connection.execute(select(*columns).select_from(joined).where(in_use).distinct().order_by(*columns))
     return [CostTarget(**row._asdict()) for row in rows]
 
 

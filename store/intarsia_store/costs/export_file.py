@@ -81,6 +81,7 @@ class Line(BaseModel):
 def write_export(file: Path, lines: Iterable[Line]) -> None:
     """A name that ends in `.gz` is compressed. The file appears whole or not at all."""
     try:
+        _refuse_a_stream(file)
         with tempfile.TemporaryDirectory(dir=file.parent) as folder:
             partial, count = Path(folder, file.name), 0
             with gzip.open(partial, "wb", compresslevel=3) if file.suffix == ".gz" else partial.open("wb") as stream:
@@ -92,6 +93,12 @@ def write_export(file: Path, lines: Iterable[Line]) -> None:
             os.replace(partial, file)
     except OSError as error:
         raise BadInputError(f"cannot write {file}: {error.strerror}; choose another path") from None
+
+
+def _refuse_a_stream(file: Path) -> None:
+    """An export is written by renaming, which would replace a pipe or a device, and it is read twice."""
+    if file.exists() and not file.is_file():
+        raise BadInputError(f"{file} is not an ordinary file; give the path of one")
 
 
 def _json(line: BaseModel) -> bytes:
@@ -126,6 +133,7 @@ def read_export(file: Path) -> Iterator[Line]:
 
 def _texts(file: Path) -> Iterator[tuple[int, str]]:
     try:
+        _refuse_a_stream(file)
         with file.open("rb") as raw:
             compressed = raw.read(2) == b"\x1f\x8b"
         with gzip.open(file, "rt", encoding="utf-8-sig") if compressed else file.open(encoding="utf-8-sig") as stream:

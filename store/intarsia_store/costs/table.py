@@ -125,7 +125,7 @@ class Costs:
             return browsing.nearest(connection, target, ops, signature, shapes)
 
     def targets(self) -> list[CostTarget]:
-        """Everything that costs have been stored for."""
+        """Everything that has costs."""
         with self._database.read() as connection:
             return browsing.targets(connection)
 

@@ -6,6 +6,9 @@ from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, T
 
 from intarsia_store.tables.base import AnyText, JsonText, Serial, metadata
 
+# PostgreSQL would otherwise compare keys by the rules of a language, which is much slower.
+_BYTEWISE = AnyText().with_variant(AnyText(collation="C"), "postgresql")
+
 specs = Table(
     "specs",
     metadata,
@@ -22,7 +25,7 @@ costs = Table(
     "costs",
     metadata,
     Column("id", Serial, primary_key=True),
-    Column("key", AnyText, nullable=False),
+    Column("key", _BYTEWISE, nullable=False),
     Column("schedule", AnyText, nullable=False),
     Column("graph_id", AnyText, nullable=False),  # empty for every graph; a NULL would escape the unique constraint
     Column("outcome", AnyText, nullable=False),
