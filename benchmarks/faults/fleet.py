@@ -1,9 +1,8 @@
-"""Two workers and an API on PostgreSQL and Redis. Each fault strikes while a task is running."""
+"""Two workers and an API on PostgreSQL, Redis and an S3 server. Each fault strikes while a task is running."""
 
 import signal
 import time
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 
 import redis
 
@@ -14,6 +13,7 @@ from intarsia.jobs import JobOptions
 from intarsia_store.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
+from tests.store.s3 import S3
 from tests.store.servers import Postgres, Redis
 from tests.store.waiting import wait_until
 
@@ -26,7 +26,8 @@ def run(folder, short):
         postgres, broker = stack.enter_context(Postgres().running()), Redis(folder)
         broker.start()
         stack.callback(broker.stop)
-        settings = replace(Settings.embedded(folder), database_url=postgres.new_database(), broker_url=broker.url)
+        bucket = stack.enter_context(S3().running()).new_bucket()
+        settings = Settings(folder, postgres.new_database(), broker.url, bucket)
         store = stack.enter_context(open_store(settings))
         fleet = _Fleet(store, stack.enter_context(closing(Processes(folder))), postgres, broker, short)
         stack.enter_context(fleet.client)

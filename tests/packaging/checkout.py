@@ -1,3 +1,4 @@
+import re
 import tomllib
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from intarsia_cli.main import app
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PACKAGES = PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+DOCKERFILE = (ROOT / "Dockerfile").read_text()
+IMAGE_SOURCES = {source for line in re.findall("^COPY (.+)", DOCKERFILE, re.MULTILINE) for source in line.split()[:-1]}
 
 
 def parse_command(arguments):

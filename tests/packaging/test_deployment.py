@@ -10,6 +10,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
 import pytest
 import yaml
 from packaging.requirements import Requirement
@@ -17,11 +18,10 @@ from packaging.utils import canonicalize_name
 
 from intarsia.client import Client
 from tests.cli.commands import intarsia, read_until, started
-from tests.packaging.checkout import PACKAGES, PROJECT, ROOT, parse_command
+from tests.packaging.checkout import DOCKERFILE, IMAGE_SOURCES, PACKAGES, PROJECT, ROOT, parse_command
 from tests.service.models import dense_model
 from tests.store.waiting import PATIENCE_SECONDS
 
-DOCKERFILE = (ROOT / "Dockerfile").read_text()
 STAGES = dict(re.findall(r"^FROM \S+ AS (\w+)\n(.*?)(?=^FROM|\Z)", DOCKERFILE, re.MULTILINE | re.DOTALL))
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 UNITS = sorted((ROOT / "deploy/systemd").iterdir())
@@ -40,10 +40,9 @@ def test_every_dependency_is_pinned_with_no_address():
 
 
 def test_the_image_is_given_every_package():
-    sources = {source for line in re.findall("^COPY (.+)", DOCKERFILE, re.MULTILINE) for source in line.split()[:-1]}
     let_through = set(re.findall("^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
-    assert {package.split("/")[0] for package in PACKAGES} <= sources <= let_through
-    assert all((ROOT / source).exists() for source in sources)
+    assert {package.split("/")[0] for package in PACKAGES} <= IMAGE_SOURCES <= let_through
+    assert all((ROOT / source).exists() for source in IMAGE_SOURCES)
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
@@ -106,12 +105,15 @@ def test_the_compose_commands_tune_a_model_on_postgresql_and_redis(postgres, red
             stack.enter_context(started(*command(name), env=environment(name))) for name in ("api", "worker")
         )
         url = read_until(api, r"Serving at (\S+)")[1]
+        _, _, *probe = (word.replace("http://127.0.0.1:8000", url) for word in SERVICES["api"]["healthcheck"]["test"])
+        subprocess.run([sys.executable, *probe], env={}, check=True)
+        assert httpx.get(f"{url}/v1/jobs", trust_env=False).status_code == 401
         result = intarsia("tune", model, "--server", url, "--backend", "c", "--json", cwd=tmp_path)
         assert result.returncode == 0, result.stderr
         job = json.loads(result.stdout)
         with Client(url) as client:
             costs = client.lookup_costs([partition["cost_key"] for partition in job["partitions"]])
-            assert costs and all(cost.job_id == job["id"] for cost in costs)
+            assert costs and all(cost.source == "measured" for cost in costs)
             assert list(client.layouts(job_id=job["id"]))
         for process in (api, worker):
             process.terminate()

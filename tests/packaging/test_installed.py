@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.packaging.checkout import ROOT
+from tests.packaging.checkout import IMAGE_SOURCES, ROOT
 from tests.service.models import dense_model
 
 
@@ -36,7 +36,10 @@ def repository(tmp_path_factory):
 
 
 def wheel(repository, folder):
-    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder, cwd=repository)
+    """From no more than the Dockerfile copies."""
+    (context := folder / "context").mkdir()
+    run("cp", "-R", *IMAGE_SOURCES, context, cwd=repository)
+    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder, cwd=context)
     (built,) = folder.glob("*.whl")
     return built
 
@@ -46,7 +49,8 @@ def git_url(repository, folder):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_tune_works_from_an_installation(source, repository, tmp_path):
+def test_tune_works_from_an_installation(source, repository, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     environment = tmp_path / "environment"
     venv.create(environment, symlinks=True)
     python = environment / "bin/python"

@@ -1,21 +1,24 @@
 """moto's S3 server, on loopback."""
 
+import os
 import uuid
 from contextlib import contextmanager
 
 import httpx
+import pytest
 
 
 class S3:
     @contextmanager
     def running(self):
+        """Meanwhile, this process and those that it starts know no other S3."""
         from moto.server import ThreadedMotoServer  # slow to import
 
         server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
         server.start()
         self._endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
         # With keys given, the client asks no cloud's metadata service for them.
-        self.environment = {
+        environment = {
             "AWS_ENDPOINT_URL": self._endpoint,
             "AWS_ALLOW_HTTP": "true",
             "AWS_REGION": "us-east-1",
@@ -25,7 +28,12 @@ class S3:
             "no_proxy": "127.0.0.1",
         }
         try:
-            yield self
+            with pytest.MonkeyPatch.context() as patch:
+                for name in [name for name in os.environ if name.startswith("AWS_")]:
+                    patch.delenv(name)
+                for name, value in environment.items():
+                    patch.setenv(name, value)
+                yield self
         finally:
             server.stop()
 

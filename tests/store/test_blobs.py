@@ -14,9 +14,7 @@ from tests.store.s3 import S3
 
 @pytest.fixture(scope="module")
 def s3():
-    with S3().running() as server, pytest.MonkeyPatch.context() as patch:
-        for name, value in server.environment.items():
-            patch.setenv(name, value)
+    with S3().running() as server:
         yield server
 
 

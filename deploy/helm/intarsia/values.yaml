@@ -19,6 +19,8 @@ env: {}
 api:
   replicas: 2
   serviceType: ClusterIP
+  # /healthz keeps the API, and so cost look-ups, in the Service while Redis is down.
+  readinessPath: /readyz
   podAnnotations: {}
   resources:
     requests: { cpu: 500m, memory: 1Gi }

@@ -29,7 +29,7 @@ spec:
             httpGet: { path: /healthz, port: http }
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: { path: /readyz, port: http }
+            httpGet: { path: {{ quote .Values.api.readinessPath }}, port: http }
             timeoutSeconds: 5
           lifecycle:
             # Requests keep coming until the Service has heard that this pod is going.
