@@ -18,7 +18,7 @@ from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.graph.ir import Array, Graph
 from intarsia.kernels.cuda.builder import lower_for_gpu
 from intarsia.kernels.cuda.emitter import Calls, KernelCall, emit
-from intarsia.kernels.cuda.nvrtc import check_architecture, compile_cuda, nvrtc_version, spilled_bytes
+from intarsia.kernels.cuda.nvrtc import check_architecture, compile_cuda, nvrtc_version
 from intarsia.kernels.cuda.prelude import MAX_ACCESS_BYTES
 from intarsia.kernels.cuda.schedule import CudaSchedule, schedule_space
 from intarsia.kernels.cuda.sweep import size_of, sweeps_of
@@ -64,11 +64,12 @@ class CupyBackend:
         file = emit(program, chosen)
         settings = {**stamp(_LAUNCH_FORMAT, target), "calls": file.calls.model_dump(mode="json")}
         cubin = compile_cuda(file.source, target.device.isa)
-        spilled = spilled_bytes(file.source, target.device.isa)
         # The default is timed even so, or a region whose every schedule spills would have none.
-        if spilled > _HARMLESS_SPILL_BYTES and chosen != schedule_space(sweeps_of(program.stages))[0]:
-            raise UnsupportedError(f"each thread would spill {spilled} bytes of registers, so it was not timed")
-        return Kernel(cubin, settings, file.constants, file.workspace_bytes, program.faults)
+        if cubin.spilled_bytes > _HARMLESS_SPILL_BYTES and chosen != schedule_space(sweeps_of(program.stages))[0]:
+            raise UnsupportedError(
+                f"each thread would spill {cubin.spilled_bytes} bytes of registers, so it was not timed"
+            )
+        return Kernel(cubin.code, settings, file.constants, file.workspace_bytes, program.faults)
 
     def load(self, kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> CupyStep:
         return CupyStep(kernel, constants, suited_engine(engine, kernel, _LAUNCH_FORMAT))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from intarsia.devices.cpu import usable_cores
 from intarsia.devices.device import Device
 from intarsia.devices.nvml import management_details
 from intarsia.errors import UnavailableError
@@ -93,4 +94,5 @@ def _describe(index: int) -> Device:
         **management_details(bus_id(index)),
     }
     model = properties["name"].decode(errors="replace")
-    return Device(kind="cuda", model=model, isa=architecture_of(properties), details=details, index=index)
+    isa, cores = architecture_of(properties), usable_cores()  # the host's, which compile and run what is left to it
+    return Device(kind="cuda", model=model, isa=isa, details=details, index=index, cores=cores)

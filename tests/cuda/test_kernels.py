@@ -142,7 +142,7 @@ def test_a_file_compiles_alone_and_names_nothing_of_the_graph(architecture):
     source = BACKEND.source(region, {}, {}, TARGET)
     assert isinstance(BACKEND, Generator)
     assert "secret" not in source and "#include" not in source
-    assert compile_cuda(source, architecture).startswith(b"\x7fELF")
+    assert compile_cuda(source, architecture).code.startswith(b"\x7fELF")
 
 
 def test_other_names_and_weights_give_the_same_kernel():

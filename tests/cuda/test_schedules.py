@@ -2,8 +2,10 @@
 
 import random
 import re
+import threading
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +21,7 @@ from intarsia.graph.session import evaluate
 from intarsia.kernels.cuda import nvrtc
 from intarsia.kernels.cuda.schedule import CudaSchedule
 from intarsia.kernels.lowering.movement import PLACE
+from intarsia.tuning.trials import compile_all
 from tests.cuda.cases import GENERATED, case
 from tests.cuda.emulated import Variant, check, emulate
 from tests.cuda.support import TARGET, assert_matches, feeds_for, images_last, retyped, run_on_engine, whole
@@ -64,8 +67,9 @@ def test_few_rows_read_each_weight_once():
 def test_a_schedule_that_spills_is_refused_before_it_is_timed():
     region = case("float[64,64] x", "y = MatMul(x, w)", w=weights(64, 64))()
     assert BACKEND.compile(region, {}, {"block": 128, "vector": 8, "unroll": 8}, TARGET).binary
-    with pytest.raises(UnsupportedError, match=r"spill \d+ bytes"):  # 64 totals in 64 registers
-        BACKEND.compile(region, {}, {"block": 1024, "vector": 8, "unroll": 8}, TARGET)
+    for _ in ("compiled", "cached"):
+        with pytest.raises(UnsupportedError, match=r"spill \d+ bytes"):  # 64 totals in 64 registers
+            BACKEND.compile(region, {}, {"block": 1024, "vector": 8, "unroll": 8}, TARGET)
 
 
 def test_a_binary_is_compiled_once_for_each_architecture(monkeypatch):
@@ -75,6 +79,19 @@ def test_a_binary_is_compiled_once_for_each_architecture(monkeypatch):
     first, other, again = (nvrtc.compile_cuda(source, architecture) for architecture in ("sm_90", "sm_80", "sm_90"))
     assert first == again != other
     assert calls == ["sm_90", "sm_80"]
+
+
+def test_schedules_compile_side_by_side_on_the_hosts_cores(simulated, monkeypatch):
+    monkeypatch.setattr("intarsia.devices.cuda.usable_cores", lambda: 2)
+    meeting, run = threading.Barrier(2, timeout=60), nvrtc.run_nvrtc
+    monkeypatch.setattr(nvrtc, "run_nvrtc", lambda *arguments: (meeting.wait(), run(*arguments))[1])
+    region = case("float[64,64] x", "y = Exp(x)")()
+    subject = SimpleNamespace(
+        job=SimpleNamespace(device=cuda_devices()[0]),
+        compile=lambda _, schedule: BACKEND.compile(region, {}, schedule, TARGET),
+    )
+    narrow, wide = compile_all(subject, [(None, {"vector": 1}), (None, {"vector": 4})])
+    assert narrow.binary != wide.binary
 
 
 def test_wide_tiles_of_halves_and_more_operands_than_shared_memory_holds():

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +18,12 @@ from intarsia.paths import home
 
 # NVRTC's own cache would start the driver, and need not give the assembler's report again.
 _OPTIONS = ("--std=c++17", "--no-cache", "--ptxas-options=-v")
+
+
+@dataclass(frozen=True)
+class Cubin:
+    code: bytes
+    spilled_bytes: int  # the most that any of its functions moves from registers to memory, by the assembler's report
 
 
 @cache
@@ -47,28 +56,21 @@ def check_architecture(architecture: str) -> None:
         )
 
 
-def compile_cuda(source: str, architecture: str) -> bytes:
-    """A cubin. NVRTC releases the GIL, so threads compile in parallel."""
-    return (_built(source, architecture) / "cubin").read_bytes()
-
-
-def spilled_bytes(source: str, architecture: str) -> int:
-    """The most that any of the file's functions moves from registers to memory, by the assembler's report."""
-    log = (_built(source, architecture) / "log").read_text()
-    return max(map(int, re.findall(r"(\d+) bytes spill stores", log)), default=0)
-
-
-def _built(source: str, architecture: str) -> Path:
+def compile_cuda(source: str, architecture: str) -> Cubin:
+    """NVRTC releases the GIL, so threads compile in parallel."""
     name = hashlib.sha256(repr((source, architecture, _OPTIONS, nvrtc_version())).encode()).hexdigest()
     cached = home() / "cache" / "cuda" / name
-    if not (cached / "cubin").exists():
-        cubin, log = run_nvrtc(source, architecture)
-        cached.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cached) as folder:
-            for file, content in (("log", log.encode()), ("cubin", cubin)):
-                Path(folder, file).write_bytes(content)
-                Path(folder, file).replace(cached / file)
-    return cached
+    with suppress(FileNotFoundError):
+        os.utime(cached)  # workers trim the cache by age
+        spilled, _, code = cached.read_bytes().partition(b"\n")
+        return Cubin(code, int(spilled))
+    code, log = run_nvrtc(source, architecture)
+    cubin = Cubin(code, max(map(int, re.findall(r"(\d+) bytes spill stores", log)), default=0))
+    cached.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
+        Path(folder, name).write_bytes(b"%d\n%b" % (cubin.spilled_bytes, code))
+        Path(folder, name).replace(cached)
+    return cubin
 
 
 def run_nvrtc(source: str, architecture: str, form: Literal["CUBIN", "PTX"] = "CUBIN") -> tuple[bytes, str]:

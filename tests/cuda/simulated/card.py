@@ -333,7 +333,7 @@ def install(patch):
 
     def compile_and_remember(source, architecture):
         cubin = compile_cuda(source, architecture)
-        state.sources[cubin] = source
+        state.sources[cubin.code] = source
         return cubin
 
     reset()
