@@ -1,7 +1,7 @@
 """How quickly the dashboard's lists answer on a full database, and how quickly a large graph opens. It needs Chromium.
 
-    python benchmarks/dashboard.py
-    python benchmarks/dashboard.py --jobs 500 --costs 20000 --nodes 200
+    python -m benchmarks.dashboard
+    python -m benchmarks.dashboard --jobs 500 --costs 20000 --nodes 200
 
 The large model is really tuned. The other jobs are copies of its row, and the costs are made up. The graph is opened in
 a new browser profile, first on a service that has only just started.
@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import argparse
 import random
-import shutil
 import statistics
 import tempfile
 import time
@@ -20,12 +19,11 @@ from pathlib import Path
 import httpx
 import numpy as np
 import onnx
-from cost_data import DEVICES, fill
 from onnx import helper, numpy_helper
-from playwright.sync_api import sync_playwright
-from served import served
 from sqlalchemy import insert, select
 
+from benchmarks.cost_data import DEVICES, fill
+from benchmarks.served import served
 from intarsia import Client
 from intarsia.api.graphs import GraphManifest
 from intarsia.api.jobs import SucceededJob
@@ -34,6 +32,7 @@ from intarsia_cli.embedded import private_service
 from intarsia_store.settings import Settings
 from intarsia_store.store import Store, open_store
 from intarsia_store.tables.fleet import jobs
+from tests.dashboard.browser import chromium
 
 RUNS = 7
 MODELS = 20
@@ -111,10 +110,7 @@ def list_times(http: httpx.Client, path: str) -> list[float]:
 def graph_times(url: str, job_id: str) -> list[float]:
     """From asking for the page until its boxes are on the screen."""
     times = []
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
-    ):
+    with chromium() as browser:
         for _ in range(RUNS):
             with browser.new_page() as page:
                 start = time.perf_counter()
@@ -125,8 +121,8 @@ def graph_times(url: str, job_id: str) -> list[float]:
 
 
 def print_row(name: str, times: list[float], target: int) -> None:
-    missed = "" if max(times) < target else " **missed**"
-    print(f"| {name} | {statistics.median(times):.0f} | {max(times):.0f} | {target}{missed} |", flush=True)
+    verdict = "met" if max(times) < target else "**missed**"
+    print(f"| {name} | {statistics.median(times):.0f} | {max(times):.0f} | {target:,}, {verdict} |", flush=True)
 
 
 def main() -> None:

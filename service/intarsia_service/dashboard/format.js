@@ -28,6 +28,7 @@ export const sum = (items, value) => items.reduce((total, item) => total + value
 
 export function share(part, whole) {
   const percent = whole ? (100 * part) / whole : 0;
+  if (percent > 0 && percent < 0.1) return "<0.1%";
   return `${percent.toFixed(percent > 0 && percent < 10 ? 1 : 0)}%`;
 }
 
@@ -66,5 +67,5 @@ export function variant({ dims, mesh, backends }) {
 
 /** A partition's ops, as in "Conv + Relu". */
 export function ops(list) {
-  return list.length > 12 ? count(list.length, "node") : list.join(" + ");
+  return list.length > 12 ? `${count(list.length, "node")}: ${names([...new Set(list)])}` : list.join(" + ");
 }

@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from graphlib import TopologicalSorter
-from itertools import groupby
 
 from intarsia.api.drawings import Arrow, Box, BoxKind, Drawing
 from intarsia.errors import BadInputError
@@ -183,9 +182,8 @@ def _node_units(
 
 def _ops(nodes: Sequence[PlanNode]) -> str:
     if len(nodes) > 12:
-        return f"{len(nodes):,} nodes"
-    runs = ((op, len(list(run))) for op, run in groupby(node.op for node in nodes))
-    return " + ".join(op if count == 1 else f"{op} \N{MULTIPLICATION SIGN} {count}" for op, count in runs)
+        return f"{len(nodes):,} nodes: {', '.join(list(dict.fromkeys(node.op for node in nodes))[:3])}"
+    return " + ".join(node.op for node in nodes)
 
 
 def _order_text(order: Sequence[int]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 
 from intarsia.api.history import Change, Setup
@@ -42,6 +41,6 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Cha
 def _text(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(str, value))
-    if isinstance(value, float):
-        return f"{value:.15g}"
-    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
+    if isinstance(value, dict):
+        return "; ".join(f"{name}: {_text(each)}" for name, each in sorted(value.items()))
+    return f"{value:.15g}" if isinstance(value, float) else str(value)

@@ -6,6 +6,7 @@ import { backendColour } from "../theme.js";
 
 const MARGIN = 28;
 const ZOOM_STEP = 1.25;
+const READABLE = 0.9; // the scale at which a graph opens if it is too large to fit
 const PADDING = 12;
 const ruler = document.createElement("canvas").getContext("2d");
 
@@ -83,11 +84,18 @@ export function canvas(drawing, onPick, signal) {
     if (current) reveal(current);
   };
 
+  const showTop = () => {
+    const top = drawing.boxes.filter((box) => box.y * READABLE < surface.clientHeight);
+    const [left, right] = [Math.min(...top.map((box) => box.x - box.width / 2)), Math.max(...top.map((box) => box.x + box.width / 2))];
+    const middle = (right - left) * READABLE < surface.clientWidth ? (left + right) / 2 : stops[0].x;
+    move({ scale: READABLE, x: surface.clientWidth / 2 - READABLE * middle, y: MARGIN });
+  };
+
   whenSized(surface, signal, () => {
     if (placed) return;
     placed = true;
     if (fitting() > 0.7) fit();
-    else move({ scale: 0.9, y: MARGIN, x: surface.clientWidth / 2 - 0.9 * (drawing.width * 0.9 < surface.clientWidth ? drawing.width / 2 : stops[0].x) });
+    else showTop();
     if (current) reveal(current);
   });
   for (const [box, element] of painted) {

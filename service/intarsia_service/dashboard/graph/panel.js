@@ -86,7 +86,7 @@ function other(nodes, winning, plan) {
   const shared = new Set(nodes).intersection(new Set(winning)).size;
   const held = shared === winning.length ? "its nodes" : `${shared} of its ${winning.length} nodes`;
   const more = nodes.length > shared ? ` and ${nodes.length - shared} more` : "";
-  return `${opsOfNodes(plan)(nodes)}: ${held}${more} (${format.names(nodes, 2)})`;
+  return `${opsOfNodes(plan)(nodes)} from ${nodes[0]} · ${held}${more}`;
 }
 
 async function showSource(job, place) {

@@ -106,15 +106,18 @@ function roofline(timed, signal) {
       line: { color: resolved("var(--muted)"), width: 1.5, dash: "dash" },
     },
   ];
-  const axis = (text) => ({ type: "log", dtick: 1, minor: { showgrid: true, dtick: "D1", gridcolor: "rgba(128,128,128,0.08)" }, title: { text } });
+  const axis = (text, values) => {
+    const wide = Math.max(...values) > 300 * Math.min(...values); // labels at 2 and 5 would then crowd
+    return { type: "log", dtick: wide ? 1 : "D2", minorloglabels: "complete", title: { text } };
+  };
   return card(
     "Roofline",
     `Products and convolutions among the newest ${format.count(timed.length, "timed row")}. The roof is the best among those rows, and not the hardware’s rating.`,
     chart({
       label: `A roofline of ${format.count(points.length, "measurement")}; the table below has the figures`,
       traces,
-      xaxis: axis("Arithmetic intensity (FLOP per byte)"),
-      yaxis: axis("GFLOP/s"),
+      xaxis: axis("Arithmetic intensity (FLOP per byte)", [left, right]),
+      yaxis: axis("GFLOP/s", [left * bandwidth, ...points.map(gigaflops)]),
       onPick: (key) => go("/costs", { key }),
       signal,
     }),

@@ -90,8 +90,7 @@ function timeSpent(job, plan) {
     "Where the time goes",
     [
       partitions.length > 1 && `The strip shows the ${partitions.length} partitions in running order. `,
-      `The steps add up to ${format.time(total)}`,
-      job.latency_us > 1.2 * total ? "; the rest of the latency is spent around and between them." : ".",
+      `The steps add up to ${format.time(total)}, without the overhead of a call.`,
     ],
     timeline(plan, (place) => (location.hash = href(`/jobs/${job.id}/graph`, { partition: place }))),
     firstFew(rows, 8, (some) => table(columns, some)),
@@ -106,7 +105,7 @@ function sharding(report) {
     ["Size", (each) => format.bytes(each.nbytes), "number"],
     ["Time", (each) => twoLines(format.time(each.cost_us), each.cost_source), "number"],
   ];
-  const tensors = (same) => firstFew(same.map(([tensor]) => tensor), 12, (some) => h("p", some.join(", ")));
+  const tensors = (same) => firstFew(same.map(([tensor]) => tensor), 20, (some) => h("p", some.join(", ")));
   const placements = [
     ["Placement", ([placement]) => h("code", placement), "tight"],
     ["Tensors", ([, same]) => tensors(same)],

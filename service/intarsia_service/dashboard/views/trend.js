@@ -7,6 +7,8 @@ import * as format from "../format.js";
 import { resolved } from "../theme.js";
 import { card, firstFew, notice } from "../widgets.js";
 
+const LEAST_MARGIN_MS = 300_000; // or a lone job would get an axis of milliseconds
+
 const describe = ({ what, before, after }) => `${what} ${before ?? "absent"} → ${after ?? "absent"}`;
 
 export function trendCard(points, signal) {
@@ -21,6 +23,8 @@ export function trendCard(points, signal) {
       [format.time(point.latency_us), format.date(point.finished_at), ...point.changes.map(describe)].map(plain).join("<br>"),
     ),
   });
+  const [first, last] = [points[0], points.at(-1)].map((point) => Date.parse(point.finished_at));
+  const margin = Math.max((last - first) / 25, LEAST_MARGIN_MS);
   const series = [...Map.groupBy(points, (point) => point.series)];
   const regressions = points.filter((point) => point.regression);
   const rings = (name, some, colour) => ({
@@ -56,7 +60,7 @@ export function trendCard(points, signal) {
     chart({
       label: `The latency of ${format.count(points.length, "job")}, with ${format.count(regressions.length, "regression")}`,
       traces,
-      xaxis: { type: "date" },
+      xaxis: { type: "date", range: [new Date(first - margin), new Date(last + margin)] },
       yaxis: { title: { text: `Latency (${unit})` }, rangemode: "tozero" },
       onPick: (id) => go(`/jobs/${id}`),
       signal,
