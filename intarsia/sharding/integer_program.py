@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,10 +17,12 @@ _Status = highspy.HighsModelStatus
 _OPTIONS = {"output_flag": False, "threads": 1, "mip_rel_gap": 0.0, "mip_feasibility_tolerance": 1e-9}
 _INTEGRAL_WITHIN = 1e-9
 
+Values = NDArray[np.float64]
+
 
 @dataclass(frozen=True)
 class Solution:
-    values: NDArray[np.float64]
+    values: Values
     gap: float  # the share of its cost that a better one might save
 
 
@@ -50,19 +53,35 @@ class IntegerProgram:
 
     def solve(self, seconds: float) -> Solution | None:
         """None if it is infeasible. The relaxation goes first, since it is often integral already."""
-        highs = highspy.Highs()
+        highs, deadline = highspy.Highs(), time.monotonic() + seconds
         for name, value in _OPTIONS.items():
             highs.setOptionValue(name, value)
         highs.passModel(self._relaxation())
         integers = np.array(self._integers, np.int32)
         values = self._run(highs)
-        if values is None or np.abs(values[integers] - values[integers].round()).max() < _INTEGRAL_WITHIN:
+        if values is None or not _fractional(values, integers).size:
             return None if values is None else Solution(values, 0)
+        bound, start = highs.getInfo().objective_function_value, self._dive(highs, values, integers)
+        highs.passModel(self._relaxation())
         highs.changeColsIntegrality(len(integers), integers, np.full(len(integers), highspy.HighsVarType.kInteger))
-        highs.setOptionValue("time_limit", seconds)
+        if start is not None:  # without one, the time might run out before there is any solution
+            highs.setSolution(len(start), np.arange(len(start), dtype=np.int32), start)
+            highs.setOptionValue("time_limit", max(deadline - time.monotonic(), 0.0))
         values = self._run(highs)
-        proved = highs.getModelStatus() == _Status.kOptimal
-        return None if values is None else Solution(values, 0 if proved else highs.getInfo().mip_gap)
+        if values is None or highs.getModelStatus() == _Status.kOptimal:
+            return None if values is None else Solution(values, 0)
+        info = highs.getInfo()
+        return Solution(values, 1 - max(bound, info.mip_dual_bound) / info.objective_function_value)
+
+    def _dive(self, highs: highspy.Highs, values: Values | None, integers: NDArray[np.int32]) -> Values | None:
+        """A good solution to start from. The relaxation blends mirror images, which HiGHS is slow to take apart."""
+        while values is not None and (fractional := _fractional(values, integers)).size:
+            column = int(fractional[values[fractional].argmax()])
+            highs.changeColBounds(column, 1, 1)
+            if (values := self._run(highs)) is None:
+                highs.changeColBounds(column, 0, 0)
+                values = self._run(highs)
+        return values
 
     def _relaxation(self) -> highspy.HighsLp:
         lp = highspy.HighsLp()
@@ -75,7 +94,7 @@ class IntegerProgram:
         return lp
 
     @staticmethod
-    def _run(highs: highspy.Highs) -> NDArray[np.float64] | None:
+    def _run(highs: highspy.Highs) -> Values | None:
         highs.run()
         status = highs.getModelStatus()
         if status in (_Status.kInfeasible, _Status.kUnboundedOrInfeasible):
@@ -83,3 +102,7 @@ class IntegerProgram:
         if highs.getInfo().primal_solution_status != highspy.SolutionStatus.kSolutionStatusFeasible:
             raise IntarsiaError(f"the placement search failed: HiGHS says {highs.modelStatusToString(status)!r}")
         return np.array(highs.getSolution().col_value)
+
+
+def _fractional(values: Values, integers: NDArray[np.int32]) -> NDArray[np.int32]:
+    return integers[np.abs(values[integers] - values[integers].round()) >= _INTEGRAL_WITHIN]

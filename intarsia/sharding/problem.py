@@ -29,9 +29,14 @@ class Tensor:
 
 
 class Problem:
-    def __init__(self, graph: Graph, mesh: Mesh, annotations: Constraints, placed: Mapping[str, str]) -> None:
+    """With `keeps_inputs`, they count as weights in a device's memory, as a module's arguments do in XLA."""
+
+    def __init__(
+        self, graph: Graph, mesh: Mesh, annotations: Constraints, placed: Mapping[str, str], keeps_inputs: bool = False
+    ) -> None:
         _check_limits(graph, mesh)
         self.graph, self.mesh, self.hints = graph, mesh, annotations.hints
+        self.kept_inputs = graph.inputs if keeps_inputs else ()
         self.dtensor_mesh = annotations.dtensor_mesh
         names = dict.fromkeys([*graph.inputs, *graph.constants, *graph.producer])
         self.pins = {name: pin for name, pin in annotations.pins.items() if name in names}

@@ -21,7 +21,7 @@ from intarsia.sharding.strategies import Strategy
 
 STAGE_US = 20.0  # a move ends a stage, and each stage is started from Python
 _HINT_US = 1e-3
-_TIME_LIMIT_SECONDS = 300.0
+_TIME_LIMIT_SECONDS = 40.0  # a gap that is open by then seldom closes
 
 _Ends = Mapping[Placement, Sequence[int]]  # the columns that put one end of a flow in each placement
 
@@ -83,7 +83,7 @@ def memory_bytes(problem: Problem, strategies: Sequence[int], homes: Mapping[str
     """A device's weights, plus its largest op's other operands and results."""
     graph = problem.graph
     chosen = [options[index] for options, index in zip(problem.strategies, strategies, strict=True)]
-    stored = {(name, home) for name, home in homes.items() if name in graph.constants}
+    stored = {(name, home) for name, home in homes.items() if name in graph.constants or name in problem.kept_inputs}
     for node, strategy in zip(graph.nodes, chosen, strict=True):
         weights = set(graph.weights(node)) - problem.tensors.keys()
         stored.update(pair for pair in zip(node.reads, strategy.operands, strict=True) if pair[0] in weights)
@@ -136,7 +136,8 @@ class _Model:
         """The bytes for each unit of each column."""
         problem, graph, program = self._problem, self._problem.graph, self.program
         memory = self._peak()
-        for name in dict.fromkeys(name for node in graph.nodes for name in graph.weights(node)):
+        weights = (name for node in graph.nodes for name in graph.weights(node))
+        for name in dict.fromkeys([*weights, *problem.kept_inputs]):
             uses = [self._homes[name]] if name in self._homes else self._read[name]
             for placement in dict.fromkeys(placement for use in uses for placement in use):
                 columns = list(uses[0][placement]) if len(uses) == 1 else [program.add_column(0)]

@@ -24,6 +24,7 @@ from intarsia.sharding.ranks import shortage
 from intarsia.sharding.records import Outline, Placing, Probe
 from intarsia.sharding.search import Choice, Prices, check_limit, choose
 from intarsia.sharding.strategies import Strategy
+from intarsia.stablehlo.files import is_stablehlo
 from intarsia.tuning.catalog import estimate_us, is_runtime
 from intarsia.tuning.contract import JobFiles
 from intarsia.tuning.records import Costs, Job
@@ -48,9 +49,9 @@ class Whole:
         self.subject, self.options = subject_of(job), job.options
         self.mesh = Mesh.parse(job.options.mesh)
         self.annotations = read_constraints(job.files.model, self.mesh)
-        self.problem = Problem(self.subject.graph, self.mesh, self.annotations, job.options.placements)
+        graph, placed = self.subject.graph, job.options.placements
+        self.problem = Problem(graph, self.mesh, self.annotations, placed, keeps_inputs=is_stablehlo(job.files.model))
         self.links = Links(self.subject.target, self.mesh, job.options.links, self.problem.exchanges)
-        graph = self.subject.graph
         self._names = list(
             dict.fromkeys([*graph.inputs, *(n for x in graph.nodes for n in x.reads + x.writes), *graph.outputs])
         )
@@ -90,6 +91,7 @@ class Whole:
             {self._numbers[name]: str(pin) for name, pin in problem.pins.items() if name in self._numbers},
             {self._numbers[name]: placement_text(p) for name, p in problem.hints.items() if name in self._numbers},
             {name: link.model_dump() for name, link in options.links.items()},
+            bool(problem.kept_inputs),
         ]
         host = [shortage(self.subject.target, self.mesh.size) is None, list(self.links.keys.values())]
         key = digest([VERDICT_VERSION, survey_key, str(self.mesh), wishes, options.memory_limit, host])

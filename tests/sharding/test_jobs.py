@@ -49,7 +49,8 @@ def one_core(monkeypatch):
 @pytest.fixture
 def at_random(monkeypatch):
     """With no budget, ops cost what they are estimated to. This makes the search choose wildly."""
-    monkeypatch.setattr(whole, "estimate_us", lambda *_, draw=random.Random(0): draw.uniform(0, 1e4))
+    draw = random.Random(0)
+    monkeypatch.setattr(whole, "estimate_us", lambda *_: draw.uniform(0, 1e4))
 
 
 def test_a_block_that_is_short_of_memory_runs_on_two_mpi_ranks(service, tmp_path):

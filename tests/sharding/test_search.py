@@ -12,6 +12,7 @@ from intarsia.jobs import Link
 from intarsia.layout.constraints import Constraints, Pin
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import PARTIAL, REPLICATED, Split
+from intarsia.sharding import search
 from intarsia.sharding.links import modelled_us
 from intarsia.sharding.problem import Problem
 from intarsia.sharding.search import STAGE_US, Prices, check_limit, choose, least_memory, memory_bytes
@@ -74,6 +75,17 @@ def test_an_impossible_limit_reports_the_least_that_fits():
     check_limit(problem, least)
     assert memory(problem, choose(problem, modelled(), least)) == least
     assert choose(problem, modelled(), least - 1) is None
+
+
+def test_a_search_that_runs_out_of_time_obeys_the_limit_and_bounds_its_loss(monkeypatch):
+    mesh = Mesh.of((2, 2))
+    problem, prices = problem_of(block(tokens=128), mesh), modelled(mesh)
+    limit = least_memory(problem) * 3 // 2
+    best = choose(problem, prices, limit)
+    monkeypatch.setattr(search, "_TIME_LIMIT_SECONDS", 0)
+    hurried = choose(problem, prices, limit)
+    assert best.gap == 0 < hurried.gap and memory(problem, hurried) <= limit
+    assert hurried.cost_us * (1 - hurried.gap) <= best.cost_us <= hurried.cost_us + 1e-6
 
 
 def diamond():

@@ -1,7 +1,7 @@
 """Compiles and runs modules on eight host devices: `python run_in_xla.py MODULE...`.
 
-Inputs are in `<MODULE>.in.npz`, and results go to `<MODULE>.out.npz`. This is a program of its own because the number of
-devices is fixed when JAX starts, and because a buffer that does not suit its executable can crash XLA.
+Inputs are in `<MODULE>.in.npz`, and results go to `<MODULE>.out.npz`. This is a program of its own because the number
+of devices is fixed when JAX starts, and because a buffer that does not suit its executable can crash XLA.
 """
 
 import os

@@ -67,7 +67,7 @@ def test_hlo_shardings():
 def test_dtensor_attributes_wrappers_and_clusters():
     found, pins, _ = read(DTENSOR)
     assert (found.mesh, found.hints) == (GRID, placed({"out:0": "S[1], S[0]"}))
-    assert list(pins.items())[0] == ("0", "S[0], R|S[1]")
+    assert next(iter(pins.items())) == ("0", "S[0], R|S[1]")
     assert list(pins.values())[1:] == ["S[0], S[1]", "R, S[0]", "R, S[0]"]  # the wrapper overrides the abs
     with pytest.raises(BadInputError, match="has no mesh"):
         read(DTENSOR.replace(f'}}) {{_mesh = "{MESH}"}}', "})"))

@@ -91,6 +91,14 @@ def test_xla_runs_the_shardings_that_were_chosen_on_a_mesh(cases, tmp_path, monk
         assert_close(results[modules[name]], outputs)
 
 
+def test_arguments_count_as_weights_under_a_memory_limit(cases, tmp_path):
+    model, inputs, _ = cases["mlp"]
+    limit = sum(array.nbytes for array in inputs.values()) * 9 // 10
+    report = tune_locally(model, tmp_path, mesh="x=4", memory_limit=limit, **QUICK).result.sharding
+    held = sum(array.nbytes // (1 if report.placements[name] == "R" else 4) for name, array in inputs.items())
+    assert held < report.memory_bytes <= limit
+
+
 def test_tuned_layouts_are_found_in_the_callers_notation(service, tuned):
     def texts(name, tensor, **filters):
         with Client(service.url) as client:
