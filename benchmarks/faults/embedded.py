@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -60,19 +61,23 @@ class _Home:
 
 def run_kills(folder, short):
     """`tune` is killed, alone or with all its processes, and run again. Then `serve` is, with a job under way."""
-    chance, ledger, faults = random.Random(0), Ledger(), 1
+    chance, ledger, faults = random.Random(0), Ledger(), 2
+    moments = [] if short else ["Starting the service", "Submitted job", "prepare:", "measure[: ]", "race:"]
+    rounds = list(product(moments, [subprocess.Popen.kill, kill_with_descendants]))
     with closing(Processes(folder)) as processes:
         home = _Home(folder, folder / "home", processes)
-        model, served = Model.write(folder, 0, 8, short), Model.write(folder, 1, 16, short)
-        moments = [] if short else ["Starting the service", "Submitted job", "prepare:", "measure[: ]", "race:"]
-        for moment in sorted(moments * 2, key=moments.index):
+        served = Model.write(folder, 0, 8, short)
+        first = home.tune(served)
+        wait_until((folder / "home" / "intarsia.sqlite-wal").exists, "the new database to be opened")
+        kill_with_descendants(first)  # before it has its tables
+        for number, (moment, kill) in enumerate(rounds, 1):
+            model = Model.write(folder, number, 8 * (1 + number), short)  # a new width, so that there is work to do
             tune = home.tune(model)
             processes.wait_for_line(tune, moment)
             time.sleep(chance.uniform(0, 0.4))
             faults += tune.poll() is None
-            kill_with_descendants(tune) if faults % 2 else tune.kill()
+            kill(tune)
             home.audit(ledger)
-        if moments:
             home.tune_to_the_end(model)
 
         serve, client = home.serve()
@@ -84,7 +89,7 @@ def run_kills(folder, short):
         home.audit(ledger)
         with home.serve()[1] as client:
             home.verify(client, job.id, served)
-        return Tally(faults, 1 + bool(moments), home.audit(ledger))
+        return Tally(faults, 1 + len(rounds), home.audit(ledger))
 
 
 def run_full_disk(folder, short):

@@ -1,5 +1,6 @@
 """moto's S3 server, on loopback."""
 
+import logging
 import os
 import uuid
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ class S3:
         """Meanwhile, this process and those that it starts know no other S3."""
         from moto.server import ThreadedMotoServer  # slow to import
 
+        logging.getLogger("werkzeug").setLevel(logging.WARNING)  # or it prints every request
         server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
         server.start()
         self._endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
