@@ -121,6 +121,17 @@ def match_convolution(region: Graph, layouts: Layouts, precision: Precision, lib
     return Match(convolution, operands, weights, tuple(constants))
 
 
+def library_takes(backend: str, region: Graph, layouts: Layouts) -> bool:
+    """Whether a convolution that was given to a GPU library is still one call once its tensors are windows."""
+    if backend not in ("cublas", "cudnn"):
+        return False
+    try:
+        match_convolution(region, layouts, "fp32", backend)
+    except UnsupportedError:
+        return False
+    return True
+
+
 def _placed(region: Graph, result: Stored, has_residual: bool) -> Stored:
     """The result as it lies in the region's output, which is larger where a Concat is written in place."""
     last = region.nodes[-1]

@@ -1,6 +1,7 @@
 """Writes Concat in place: its operands are made, and read, where they lie in its result, so that nothing is copied.
 
-Only generated kernels can address such a window. An operand that anything else touches is still copied.
+Generated kernels can address such a window, and the GPU libraries can convolve into one. An operand that anything
+else touches is still copied.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from onnx.helper import make_attribute
 
+from intarsia.backends.convolution import library_takes
 from intarsia.graph.ir import Graph, Node, Shape
 from intarsia.kernels.lowering.movement import PLACE
 from intarsia.layout.order import Layouts
@@ -75,11 +77,17 @@ def _windows(graph: Graph, parts: Sequence[Part], generator: str) -> dict[str, _
             for operand, window in _operand_windows(graph, concat, windows):
                 inner = operand in graph.producer and operand not in graph.outputs and graph.types[operand].nbytes
                 if inner and all(
-                    user.pick.proposal.backend == generator and user.layouts.get(operand) == order
+                    _addresses(_rewritten(graph, user, {operand: window}), generator)
+                    and user.layouts.get(operand) == order
                     for user in users[operand]
                 ):
                     windows.setdefault(operand, window)
     return windows
+
+
+def _addresses(part: Part, generator: str) -> bool:
+    backend = part.pick.proposal.backend
+    return backend == generator or library_takes(backend, part.region, part.layouts)
 
 
 def _copy(concat: Part, operand: str) -> Part:

@@ -15,9 +15,12 @@ from intarsia.graph.ir import ValueType
 from intarsia.isolation.child import Child
 from intarsia.jobs import Outcome
 from intarsia.tuning.contract import ChildFailedError
+from intarsia.tuning.finals import check
 from tests.cuda import cases
 from tests.cuda.cases import ERF_GELU, GENERATED, case
 from tests.cuda.library_cases import ATTENTIONS, FOLDED, PACKED, POINTWISE
+from tests.cuda.models import small_cnn, small_transformer
+from tests.cuda.planning import planned
 from tests.cuda.support import check_backend, feeds_for, images_last, retyped, run_on_engine
 
 pytestmark = pytest.mark.gpu
@@ -141,6 +144,13 @@ def test_a_callers_strided_array_is_read_after_the_work_on_its_stream(engine):
         engine.write(view, array.T)
         array.fill(-1)
         assert bool((engine.clone(view, on_device=True) == 200).all())
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("model", [small_cnn, small_transformer])
+def test_a_whole_plan_with_concats_in_place_and_branches_side_by_side(target, tmp_path, model, precision):
+    found = check(*planned(model(), precision, tmp_path, target.device), profile=True)
+    assert found.passed, found.detail
 
 
 def write_through_a_null_pointer():

@@ -1,7 +1,4 @@
-"""Whole GPU plans, as the planner finds them and a plan file stores them, on a simulated card.
-
-Nothing is timed. The planner is told that a launch costs 1, and that what a library does better costs more.
-"""
+"""Whole GPU plans, as the planner finds them and a plan file stores them, on a simulated card."""
 
 from collections import Counter
 
@@ -15,53 +12,29 @@ from intarsia.backends.cudnn.backend import match_call
 from intarsia.backends.cudnn.library import _planner
 from intarsia.errors import BadInputError
 from intarsia.graph.precision import with_precision
-from intarsia.jobs import JobOptions, Outcome
 from intarsia.plan.file import write_plan
 from intarsia.search import solve
-from intarsia.tuning.building import build, plan_data
+from intarsia.tuning.building import build, parts_of, plan_data
 from intarsia.tuning.catalog import Catalog
-from intarsia.tuning.contract import JobFiles
-from intarsia.tuning.planner import Planner
-from intarsia.tuning.records import Job, Known
-from intarsia.tuning.subject import Subject
+from intarsia.tuning.finals import check
 from tests.cuda.models import small_cnn, small_transformer
+from tests.cuda.planning import planned, price
 from tests.cuda.simulated import card
 from tests.cuda.support import TARGET
 from tests.cuda.test_suite import weightless
-from tests.support.graphs import saved
+from tests.support.graphs import model_of, weights
 
 pytestmark = [
     pytest.mark.usefixtures("cublas_log", "cudnn_log"),
     pytest.mark.filterwarnings("error::intarsia.plan.runtime.FallbackWarning"),
 ]
 
-PRODUCTS = ("Conv", "Gemm", "MatMul")
-
-
-def price(graph, proposal):
-    ops = [graph.nodes[index].op for index in proposal.nodes]
-    if proposal.backend == "onnxruntime" or (proposal.backend == "cupy" and set(ops) & set(PRODUCTS)):
-        return 100 * len(ops)
-    planar = 0.1 * proposal.layouts.count(None) if {"Conv", "Concat"} & set(ops) else 0
-    return (1.05 if proposal.backend == "cudnn" else 1) + planar
-
-
-def planned(model, precision, folder):
-    files = JobFiles(saved(model, folder), None, folder)
-    subject = Subject(Job("job", JobOptions(precision=precision), TARGET.device, files))
-    planner, costs = Planner(subject), {}
-    for wave in (planner.first_wave, planner.rival_wave, *[lambda known: planner.closing_wave(known)[0]] * 2):
-        costs |= {item.key: Known(Outcome.OK, price(subject.graph, item)) for item in wave(costs).proposals}
-    finalist = planner.finalists(costs)[-1]
-    picks = tuple(pick.model_copy(update={"schedule": None}) for pick in finalist.partitions)
-    return subject, finalist.model_copy(update={"partitions": picks, "in_place": True, "side_by_side": True})
-
 
 @pytest.mark.parametrize(
     ("model", "precision", "steps"),
     [
-        (small_cnn, "fp32", {"cudnn": 2, "cublas": 3, "cupy": 4}),
-        (small_cnn, "fp16", {"cudnn": 2, "cublas": 3, "cupy": 5}),
+        (small_cnn, "fp32", {"cudnn": 2, "cublas": 3, "cupy": 3}),
+        (small_cnn, "fp16", {"cudnn": 2, "cublas": 3, "cupy": 4}),
         (small_transformer, "tf32", None),
         (small_transformer, "fp16", {"cudnn": 1, "cublas": 5, "cupy": 3}),
         (small_transformer, "bf16", {"cudnn": 1, "cublas": 5, "cupy": 3}),
@@ -88,6 +61,28 @@ def test_a_plan_runs_as_one_graph_on_host_and_device_arrays(simulated, tmp_path,
     if "tokens" in first and precision == "fp16":
         with pytest.raises(BadInputError, match="'tokens'"):
             plan.run({**first, "tokens": np.full((2, 8), 100)})
+
+
+JOINED = """g (float[2,8,4,4] x) => (float[2,8,4,4] y) {
+    stem = Conv<pads=[1,1,1,1]>(x, w0)
+    first = Conv<pads=[1,1,1,1]>(stem, w1)
+    second = Conv(stem, w2)
+    third = Conv<pads=[1,1,1,1]>(stem, w3)
+    fourth = Add(third, stem)
+    joined = Concat<axis=1>(first, second, fourth)
+    y = Conv<pads=[1,1,1,1]>(joined, w4)
+}"""
+
+
+@pytest.mark.parametrize(("first", "second", "copied"), [(8, 8, 1), (5, 3, 2), (8, 5, 3)])
+def test_the_libraries_convolve_into_a_concat_where_it_is_aligned(simulated, tmp_path, first, second, copied):
+    """A call with a residual never does."""
+    shapes = [(8, 8, 3, 3), (first, 8, 3, 3), (second, 8, 1, 1), (8, 8, 3, 3), (8, first + second + 8, 3, 3)]
+    model = model_of(JOINED, **{f"w{n}": weights(*shape, seed=n) for n, shape in enumerate(shapes)})
+    subject, finalist = planned(model, "fp32", tmp_path)
+    nodes = [node for part in parts_of(subject, finalist) for node in part.region.nodes]
+    assert sum(len(node.reads) for node in nodes if node.op in ("Identity", "Concat")) == copied
+    assert check(subject, finalist, profile=False).error < 1e-5
 
 
 # The library calls or layers of each shortened architecture, and the steps round them, with Concats still copied.
