@@ -35,7 +35,7 @@ lint: $(call installed,$(TEST_EXTRAS))
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# A copy of the tree that has .wheels and no environment is on a machine without a network: see docs/gpu-kernels.md.
+# A copy of the tree that has .wheels and no environment is on a machine without a network: see docs/gpu.md.
 OFFLINE ?= $(if $(wildcard $(VENV)),,$(wildcard .wheels))
 ifneq ($(OFFLINE),)
 CHECK_NEEDS := build/site/.installed

@@ -1,6 +1,6 @@
 """The API's memory during 2 GB uploads, and how soon it refuses input past each limit. Linux only.
 
-    python benchmarks/limits.py
+    python -m benchmarks.limits
 
 The service runs under `prlimit --data`, which caps the private memory of it and of each of its processes at 1 GB.
 """
@@ -22,8 +22,8 @@ from pathlib import Path
 import httpx
 import onnx
 from onnx import helper
-from served import chain, served, verdict
 
+from benchmarks.served import chain, served, verdict
 from intarsia.api import limits
 from intarsia.api.tokens import Role
 from intarsia.jobs import JobOptions

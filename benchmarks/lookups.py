@@ -1,8 +1,8 @@
 """Cost look-ups against an empty route of the same server. It needs `wrk`.
 
-    python benchmarks/lookups.py                         # a million costs, embedded
-    python benchmarks/lookups.py --servers               # on throwaway PostgreSQL and Redis servers
-    python benchmarks/lookups.py --costs 1000000 10000000
+    python -m benchmarks.lookups                         # a million costs, embedded
+    python -m benchmarks.lookups --servers               # on throwaway PostgreSQL and Redis servers
+    python -m benchmarks.lookups --costs 1000000 10000000
 
 Each round measures every case in turn, and the table gives medians. An uncached batch asks only for keys that no cache
 holds, drawn at random from the whole table.
@@ -29,12 +29,13 @@ from typing import NamedTuple
 
 import httpx
 import psutil
-from cost_data import fill, key_of
-from served import chain, served, verdict
 
+from benchmarks.cost_data import fill, key_of
+from benchmarks.served import chain, served, verdict
 from intarsia_store.costs.stamps import STALE_SECONDS, restamp_all
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
+from tests.store import servers as throwaway
 
 BATCH = 1000
 ROUND_SECONDS = 2
@@ -168,9 +169,6 @@ def empty_store(servers: bool) -> Iterator[Settings]:
     with ExitStack() as stack:
         settings = Settings.embedded(Path(stack.enter_context(tempfile.TemporaryDirectory())))
         if servers:
-            sys.path.append(str(Path(__file__).parents[1]))
-            from tests.store import servers as throwaway
-
             redis = throwaway.Redis(settings.home)
             redis.start()
             stack.callback(redis.stop)

@@ -1,6 +1,6 @@
 """Times enumeration and the search at scale, beside Dijkstra's algorithm over covered sets, as Collage uses.
 
-    python benchmarks/search_scale.py [--nodes 500 5000] [--dijkstra-seconds 20]
+    python -m benchmarks.search_scale [--nodes 500 5000] [--dijkstra-seconds 20]
 
 Costs are seeded random numbers that favour fusion. Each measurement has a fresh process, pinned to one core, so that
 its peak memory is its own. Dijkstra's algorithm knows no layouts, so it runs only on the cases without them.

@@ -53,9 +53,9 @@ def export_onnx(plan: PlanData, path: Path) -> None:
     model.ir_version = max(model.ir_version, _IR_WITH_NODE_METADATA)
     model.producer_name = "intarsia"
     model.metadata_props.add(key=f"{DOMAIN}.precision", value=plan.target.precision)
-    for value in (*model.graph.input, *model.graph.output):
-        if value.name in plan.orders:
-            set_metadata(value, LAYOUT_MODE, str(LayoutMode.of(plan.orders[value.name])))
+    for end in (*model.graph.input, *model.graph.output):
+        if end.name in plan.orders:
+            set_metadata(end, LAYOUT_MODE, str(LayoutMode.of(plan.orders[end.name])))
     if plan.sharding:
         _write_placements(model, graph, Program.read(plan.sharding))
     if sum(value.nbytes for value in stored.values()) > _MOST_INLINE_BYTES:

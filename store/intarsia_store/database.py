@@ -98,8 +98,6 @@ class Database:
         except exc.DBAPIError as error:
             reason = str(error.orig).partition("\n")[0]
             raise StoreUnavailableError(f"cannot use the database at {self.url}: {reason}") from error
-        except exc.TimeoutError as error:
-            raise StoreUnavailableError(f"cannot use the database at {self.url}: every connection is busy") from error
 
 
 def _create_engine(url: URL) -> Engine:

@@ -140,7 +140,9 @@ class _SharedCache:
         name = _current_hash()
         if names_and_answers and name != self._full and time.monotonic() > self._retry_at:
             with self._tolerating_failure(), self._redis.pipeline() as commands:
-                commands.hset(name, items=names_and_answers).expire(name, _REDIS_PERIOD_SECONDS).hlen(name)
+                commands.hset(name, items=names_and_answers)
+                commands.expire(name, _REDIS_PERIOD_SECONDS)
+                commands.hlen(name)
                 if commands.execute()[-1] >= _REDIS_ANSWERS:
                     self._full = name
 
