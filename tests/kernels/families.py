@@ -80,6 +80,14 @@ def depthwise(random):
     return graph_of(text, w=weights(channels, 1, 3, 3), b=weights(channels)), IMAGES
 
 
+def pools(random):
+    channels, height, width, stride = random.integers((17, 7, 19, 1), (60, 12, 50, 3))
+    window = f"kernel_shape=[2,3], pads=[1,2,0,1], strides=[1,{stride}]"
+    text = f"""g (float[2,{channels},{height},{width}] x) => (float[] y) {{
+        m = MaxPool <{window}, dilations=[2,2]> (x)  y = AveragePool <{window}, ceil_mode=1> (m) }}"""
+    return graph_of(text), IMAGES
+
+
 FAMILIES = {
     make.__name__: (make, option)
     for make, option in [
@@ -91,6 +99,7 @@ FAMILIES = {
         (few_rows, "rows"),
         (first_layer, "rows"),
         (blocked, "blocked"),
-        (depthwise, "tile"),
+        (depthwise, "span"),
+        (pools, "span"),
     ]
 }

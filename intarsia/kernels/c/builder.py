@@ -8,14 +8,16 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 from intarsia.graph.ir import Graph
 from intarsia.kernels.c import winograd
 from intarsia.kernels.c.bundle import bundle_products
 from intarsia.kernels.c.fusion import form_pipeline, fuse_epilogues
 from intarsia.kernels.c.product import Product, Tiling, placeholder
+from intarsia.kernels.c.stencil import Stencil
 from intarsia.kernels.c.transform import Transform
-from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Load, Within, branch, compute_type, literal, load
+from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Fold, Load, Within, branch, compute_type, literal, load
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.index import Axis, Index, constant, dot, flatten, indices_of, new_axes, new_axis
 from intarsia.kernels.lowering.builder import Builder, Lowerer, Point, Tensor, stored_tensor
@@ -25,6 +27,7 @@ from intarsia.kernels.terms import substitute
 from intarsia.layout.order import Layouts, Order, channels_last, row_major, strides
 
 _MIN_GROUP_OUTPUTS = 4  # with fewer, a tile's columns are mostly empty, and a loop across channels is faster
+_WIDEST_STENCIL = 11  # a row of its filter must fit in registers
 
 
 class CpuBuilder(Builder):
@@ -71,6 +74,8 @@ class CpuBuilder(Builder):
         if groups > 1 and outputs // groups < _MIN_GROUP_OUTPUTS:
             if order != row_major(rank) and self.is_fixed(filters):
                 filters = self._copy(filters, (*range(1, rank), 0))
+                if outputs == groups and depth == 1 and (result := self._stencil("add", image, filters, window)):
+                    return result
             return super().convolution(image, filters, window, groups)
         if self.tiling.winograd and winograd.suits(window, groups):
             return self._winograd(winograd.VARIANTS[self.tiling.winograd], image, filters, window)
@@ -96,6 +101,42 @@ class CpuBuilder(Builder):
             dot((item.index, output, *indices_of(place)), strides(shape, channels_last(rank))),
         )
         return stored_tensor(target, shape, channels_last(rank))
+
+    def pool(self, fold: Fold, image: Tensor, window: Window) -> Tensor:
+        return self._stencil(fold, image, None, window) or super().pool(fold, image, window)
+
+    def _stencil(self, fold: Fold, image: Tensor, filters: Tensor | None, window: Window) -> Tensor | None:
+        span, lanes, shape = self.tiling.span, self.tiling.lanes, (*image.shape[:2], *window.result)
+        if not span or shape[1] < lanes or window.kernel[-1] > _WIDEST_STENCIL or 0 in shape + image.shape:
+            return None
+        item, channel, *place = axes = new_axes(shape)
+        taps, column = new_axes(window.kernel), new_axis(window.source[-1])
+        position = window.position(indices_of(place), indices_of(taps))
+        pixel = image.at(item.index, channel.index, *position[:-1], column.index)
+        if not (isinstance(pixel, Load) and _strided(pixel) and pixel.offset.stride(channel) == 1):
+            return None
+        weight = filters.at(channel.index, constant(0), *indices_of(taps)) if filters else None
+        order, total = channels_last(len(shape)), placeholder()
+        target = Buffer("scratch", FLOAT32, math.prod(shape))
+        self.stages.append(
+            Stencil(
+                axes=(item, *place, channel),
+                taps=tuple(taps),
+                column=column,
+                window=window,
+                tests=tuple(window.inside(position)[:-1]),
+                fold=fold,
+                pixel=pixel,
+                weight=cast(Load | None, weight),
+                span=span,
+                lanes=lanes,
+                total=total,
+                target=target,
+                offset=dot(indices_of(axes), strides(shape, order)),
+                value=total,
+            )
+        )
+        return stored_tensor(target, shape, order)
 
     def _winograd(self, variant: winograd.Winograd, image: Tensor, filters: Tensor, window: Window) -> Tensor:
         side, step = variant.side, variant.outputs

@@ -10,6 +10,7 @@ from intarsia.kernels.c.bundle import Bundle
 from intarsia.kernels.c.fusion import Pipeline
 from intarsia.kernels.c.loops import LoopSchedule, emit_nest
 from intarsia.kernels.c.product import Product
+from intarsia.kernels.c.stencil import Stencil, emit_stencil
 from intarsia.kernels.c.tiles import Grid, emit_product
 from intarsia.kernels.c.transform import Transform, emit_transform
 from intarsia.kernels.expr import Buffer
@@ -44,6 +45,8 @@ def emit(program: Program, schedule: LoopSchedule, lanes: int, threads: int) -> 
             return tasks
         if isinstance(stage, Transform):
             return emit_transform(printer, stage, loops)
+        if isinstance(stage, Stencil):
+            return emit_stencil(printer, stage, loops)
         if isinstance(stage, Nest):
             return emit_nest(printer, stage, loops)
         if isinstance(stage, Bundle):

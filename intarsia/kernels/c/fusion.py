@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from intarsia.kernels.c.product import Product
+from intarsia.kernels.c.stencil import Stencil
 from intarsia.kernels.c.transform import Transform
 from intarsia.kernels.expr import Buffer, Load, Reduce, load
 from intarsia.kernels.index import Axis, Index, new_axis
 from intarsia.kernels.nest import Nest, Stage
 from intarsia.kernels.terms import Term, find, rewrite, substitute
 
+Producer = Product | Stencil | Transform
 Link = Product | Transform | Nest
 STRIP_BYTES = 1 << 20  # of a pipeline's own buffers, which live on the stack
 
@@ -37,14 +39,14 @@ def _readers(stages: Sequence[Stage], buffer: Buffer) -> list[Stage]:
 def fuse_epilogues(stages: Sequence[Stage]) -> list[Stage]:
     """Where one nest reads a stage's result once a point, let the stage do that nest's work as its results appear."""
     result = list(stages)
-    for producer in [stage for stage in stages if isinstance(stage, Product | Transform)]:
+    for producer in [stage for stage in stages if isinstance(stage, Producer)]:
         readers = _readers(result, producer.target)
         if len(readers) == 1 and isinstance(nest := readers[0], Nest) and (fused := _with_epilogue(producer, nest)):
             result = [fused if stage is nest else stage for stage in result if stage is not producer]
     return result
 
 
-def _with_epilogue(producer: Product | Transform, nest: Nest) -> Product | Transform | None:
+def _with_epilogue(producer: Producer, nest: Nest) -> Producer | None:
     reads = [item for item in find(Load, nest.value) if item.buffer is producer.target]
     if len(reads) != 1 or nest.size != producer.target.size or find(Reduce, nest.value):
         return None

@@ -12,6 +12,10 @@
 #define ix_fmod __builtin_fmodf
 #define ix_fabs __builtin_fabsf
 
+/* C has no conditional operator for vectors. */
+#define IX_MASK(a, b) __typeof__((a) > (b))
+#define IX_LARGER(a, b) (ix_vector)((((a) > (b)) & (IX_MASK(a, b))(a)) | (~((a) > (b)) & (IX_MASK(a, b))(b)))
+
 IX_INLINE float ix_float(unsigned bits) { float x; __builtin_memcpy(&x, &bits, 4); return x; }
 IX_INLINE unsigned ix_bits(float x) { unsigned bits; __builtin_memcpy(&bits, &x, 4); return bits; }
 

@@ -25,6 +25,7 @@ class Tiling:
     parts: int = 1  # a matrix product's depth is cut into this many, so that more rows of each fit in the cache
     blocked: bool = False  # a convolution copies its image into blocks of one vector's channels, as in nChw16c
     prefetch: bool = True
+    span: int = 0  # the most pixels of a stencil; 0 folds each window by itself
 
     @property
     def width(self) -> int:

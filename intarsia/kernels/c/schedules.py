@@ -12,6 +12,7 @@ from intarsia.kernels.c.bundle import products_of
 from intarsia.kernels.c.fusion import Link, Pipeline, chain_of, row_count, strip_heights
 from intarsia.kernels.c.loops import LoopSchedule, uses_tile
 from intarsia.kernels.c.product import Product, Tiling
+from intarsia.kernels.c.stencil import Stencil
 from intarsia.kernels.c.tiles import prefetches
 from intarsia.kernels.c.transform import Transform
 from intarsia.kernels.index import new_axis
@@ -49,6 +50,7 @@ class CSchedule:
             schedule.get("parts", 1),
             schedule.get("blocked", False),
             schedule.get("prefetch", True),
+            schedule.get("span", 0),
         )
         tasks = 1 if threads == 1 else threads * _TASKS_PER_THREAD
         return CSchedule(tiling, LoopSchedule(schedule.get("tile", 2 * isa.lanes), tasks))
@@ -73,7 +75,19 @@ def schedule_space(lower: Callable[[Options], Program], isa: InstructionSet, thr
         family = (extents, product.column.extent, product.right.buffer.fixed, len(products), *map(len, sorts))
         return [schedule for sort in sorts for schedule in sort], repr(family)
     nests = [stage for stage in program.stages if isinstance(stage, Nest)]
-    return [{"tile": vectors * isa.lanes} for vectors in (2, 4, 1)] if any(map(uses_tile, nests)) else [{}], ""
+    if not any(map(uses_tile, nests)):
+        return [{}], ""
+    spans = _stencil_schedules(lower, isa)
+    return spans + [{"tile": vectors * isa.lanes} for vectors in ((4,) if spans else (2, 4, 1))], ""
+
+
+def _stencil_schedules(lower: Callable[[Options], Program], isa: InstructionSet) -> list[Options]:
+    """Beside its totals, a span holds one row of the filter and a pixel."""
+    stencil = next((stage for stage in lower({"span": 1}).stages if isinstance(stage, Stencil)), None)
+    if stencil is None:
+        return []
+    most = min(isa.registers - stencil.window.kernel[-1] - 2, _MAX_ROWS, stencil.window.result[-1])
+    return [{"span": span} for span in dict.fromkeys((most, min(most, _MAX_ROWS // 2)))]
 
 
 def _products(program: Program) -> list[Product]:

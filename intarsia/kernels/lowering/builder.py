@@ -223,6 +223,14 @@ class Builder:
 
         return self.reduction(Tensor((*left.shape[:-1], right.shape[-1]), left.dtype, element))
 
+    def pool(self, fold: Fold, image: Tensor, window: Window) -> Tensor:
+        def element(point: Point) -> Expr:
+            taps = new_axes(window.kernel)
+            position = window.position(point[2:], indices_of(taps))
+            return reduce(fold, taps, image.at(*point[:2], *position), window.inside(position))
+
+        return self.reduction(Tensor((*image.shape[:2], *window.result), image.dtype, element))
+
     def convolution(self, image: Tensor, filters: Tensor, window: Window, groups: int) -> Tensor:
         outputs, depth = filters.shape[:2]
 

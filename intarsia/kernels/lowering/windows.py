@@ -15,13 +15,7 @@ from intarsia.kernels.lowering.reductions import combine
 def _pool(builder: Builder, node: Node, fold: Fold) -> tuple[Tensor, Window]:
     source = builder.tensor(node.inputs[0])
     window = Window.of(node, source.shape[2:], builder.result_shape(node)[2:], node.attr("kernel_shape"))
-
-    def element(point: Point) -> Expr:
-        taps = new_axes(window.kernel)
-        position = window.position(point[2:], indices_of(taps))
-        return reduce(fold, taps, source.at(*point[:2], *position), window.inside(position))
-
-    return builder.reduction(builder.result(node, element)), window
+    return builder.pool(fold, source, window), window
 
 
 def _average_pool(builder: Builder, node: Node) -> Tensor:
