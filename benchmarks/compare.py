@@ -37,8 +37,10 @@ def high_water_bytes(parent: psutil.Process) -> int:
     total = 0
     with suppress(psutil.Error):
         for process in parent.children(recursive=True):
-            with suppress(OSError):
-                total += peak_bytes(process.pid)
+            with suppress(OSError, psutil.Error):
+                # Until a compiler has started, its process shares its parent's memory and reports that as its own.
+                if process.cmdline() != psutil.Process(process.ppid()).cmdline():
+                    total += peak_bytes(process.pid)
     return total
 
 

@@ -35,12 +35,13 @@ _DEFAULTS = {"winograd": 0, "blocked": False, "parts": 1, "strip": 0}
 class Lever:
     name: str
     models: tuple[str, ...]
-    overrides: tuple[tuple[str, Any], ...] = ()  # of each product's schedule
+    overrides: tuple[tuple[str, Any], ...] = ()
+    applies_to: str = "rows"  # the overrides are for the schedules that have this option
     keeps_rule: Callable[[dict[str, Any]], bool] = lambda rule: True
     patched: tuple[Any, str, Any] | None = None
 
     def changed(self, schedule: Schedule) -> Schedule:
-        return {**schedule, **dict(self.overrides)} if "rows" in schedule else schedule
+        return {**schedule, **dict(self.overrides)} if self.applies_to in schedule else schedule
 
 
 def _row_major_only(backend: CBackend, *arguments: Any, layouts: Any = CBackend.layouts) -> list[Any]:
@@ -56,6 +57,7 @@ LEVERS = [
     Lever("Prefetch", ("resnet50", "minilm"), (("prefetch", False),)),
     Lever("Depth in parts", ("whisper-encoder",), (("parts", 1),)),
     Lever("Attention in strips", ("whisper-encoder",), (("strip", 0),)),
+    Lever("Spans of pixels", ("mobilenet-v2",), (("span", 0),), applies_to="span"),
     Lever("Merged Q, K and V", ("minilm",), keeps_rule=lambda rule: rule["rule"] != "siblings"),
     Lever("Prologues", ("densenet121",), keeps_rule=lambda rule: rule.get("anchors") != ["Conv"]),
     Lever("Concat in place", ("squeezenet", "densenet121"), patched=(calls, "in_place", lambda *_: None)),

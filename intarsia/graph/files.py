@@ -84,12 +84,6 @@ def weight_files(model: Path) -> list[str]:
     return list(dict.fromkeys(found.location for found in ranges if found))
 
 
-def check_weight_files(model: Path, sizes: Mapping[str, int]) -> None:
-    for tensor in all_tensors(read_model(model)):
-        if found := external_range(tensor):
-            check_range(tensor.name, found, sizes.get(found.location))
-
-
 def check_range(weight: str, found: ExternalRange, file_size: int | None) -> None:
     if file_size is None:
         raise BadInputError(

@@ -14,6 +14,7 @@ from intarsia.jobs import JobOptions, Measurement, Outcome
 from intarsia.measure.timing import Timing
 from intarsia.tuning.contract import JobFiles
 
+_NEAR_TIE = 1.005  # closer schedules are taken in a fixed order, so that noise does not choose among them
 DISTURBED = "timed while other work used the device"
 
 
@@ -132,8 +133,9 @@ class Known:
         if not good:
             failure = next((row for row in rows if row.outcome == Outcome.WRONG), rows[0])
             return Known(failure.outcome, detail=failure.detail)
-        best = min(good, key=lambda row: (row.cost_us, row.schedule))
-        return Known(Outcome.OK, best.cost_us or 0.0, json.loads(best.schedule), best.detail)
+        least = min(row.cost_us or 0.0 for row in good)
+        best = min((row for row in good if (row.cost_us or 0.0) <= least * _NEAR_TIE), key=lambda row: row.schedule)
+        return Known(Outcome.OK, least, json.loads(best.schedule), best.detail)
 
 
 Costs = Mapping[str, Known]

@@ -38,12 +38,6 @@ def public(endpoint: Endpoint) -> Endpoint:
     return endpoint
 
 
-def caller_role(request: Request) -> Role:
-    """Within a route that needs a role. Where no token is required, everybody is an admin."""
-    role: Role = request.scope.get("intarsia.role", Role.ADMIN)
-    return role
-
-
 class GuardedRoute(APIRoute):
     """Checks the token before any of the body is read, which a dependency could not."""
 
@@ -61,7 +55,7 @@ class GuardedRoute(APIRoute):
         async def guarded(request: Request) -> Response:
             gate = service_of(request).gate
             if gate.require_token and self.role is not None:
-                request.scope["intarsia.role"] = await gate.admit(_secret(request), self.role)
+                await gate.admit(_secret(request), self.role)
             return await handle(_BoundedRequest(request.scope, request.receive) if self.body_field else request)
 
         return guarded

@@ -39,7 +39,7 @@ class Gate:
         self.require_token = require_token
         self._callers: dict[str, _Caller] = {}
 
-    async def admit(self, secret: str | None, needed: Role) -> Role:
+    async def admit(self, secret: str | None, needed: Role) -> None:
         if not secret:
             raise _unauthorized("this service needs a token; send `Authorization: Bearer TOKEN`, or set INTARSIA_TOKEN")
         caller = await self._caller(secret)
@@ -47,7 +47,6 @@ class Gate:
         role = caller.token.role
         if not role.covers(needed):
             raise HTTPException(403, f"this needs a token with the role {needed}, and yours has {role}")
-        return role
 
     async def _caller(self, secret: str) -> _Caller:
         now, caller = time.monotonic(), self._callers.get(secret)

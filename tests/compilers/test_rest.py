@@ -136,7 +136,8 @@ def test_no_job_uses_a_reported_cost(api, service, tmp_path):
     rows = api.get("/costs", params={"key": honest.cost_key}).json()["items"]
     assert sorted(row["source"] for row in rows) == ["measured", "reported"]
     assert api.post("/costs/lookup", json={"keys": [honest.cost_key]}).json()["results"][0]["source"] == "measured"
-    assert tune_remotely(service, model, tmp_path / "plan", backends=["c"], tolerance=1e-3).partitions == [honest]
+    (again,) = tune_remotely(service, model, tmp_path / "plan", backends=["c"], tolerance=1e-3).partitions
+    assert (again.cost_key, again.alone_us) == (honest.cost_key, honest.alone_us)
 
 
 def test_specs_are_stored_by_name_and_version(api):

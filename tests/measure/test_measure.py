@@ -11,6 +11,8 @@ from intarsia.measure import reference
 from intarsia.measure.compare import difference
 from intarsia.measure.samples import first_sample, second_sample
 from intarsia.measure.timing import race, time_kernels
+from intarsia.tuning.records import Known
+from tests.store.samples import measurement
 from tests.support.graphs import graph_of, imported, random_feeds, small_cnn, weights
 
 
@@ -63,3 +65,9 @@ def test_a_race_does_not_keep_one_order():
     race({name: lambda name=name: calls.append(name) for name in "abc"})
     turns = [name for name, _ in itertools.groupby(calls)]
     assert len(set(itertools.pairwise(turns))) > 3
+
+
+@pytest.mark.parametrize(("costs", "tile"), [((100, 100.3), 1), ((100.3, 100), 1), ((102, 100), 2)])
+def test_a_near_tie_goes_to_the_same_schedule_whichever_was_faster(costs, tile):
+    known = Known.of([measurement(schedule=f'{{"tile":{n}}}', cost_us=cost) for n, cost in enumerate(costs, 1)])
+    assert (known.cost_us, known.schedule) == (100, {"tile": tile})

@@ -14,7 +14,8 @@ from intarsia.graph.ir import Graph
 from intarsia.kernels.c import winograd
 from intarsia.kernels.c.bundle import bundle_products
 from intarsia.kernels.c.fusion import form_pipeline, fuse_epilogues
-from intarsia.kernels.c.product import Product, Tiling, placeholder
+from intarsia.kernels.c.producer import placeholder
+from intarsia.kernels.c.product import Product, Tiling
 from intarsia.kernels.c.stencil import Stencil
 from intarsia.kernels.c.transform import Transform
 from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Fold, Load, Within, branch, compute_type, literal, load
@@ -155,7 +156,7 @@ class CpuBuilder(Builder):
         patches = Buffer("scratch", FLOAT32, math.prod(axis.extent for axis in (*grid, point, channel)))
         results, total = winograd.both_ways(variant.to_space, pixels), placeholder()
         self.stages.append(
-            Transform((*grid, channel), results, point, (), total, patches, place(point.index, channel), total)
+            Transform(total, patches, place(point.index, channel), total, (*grid, channel), results, point, ())
         )
         weight = functools.reduce(
             operator.add,
@@ -176,7 +177,7 @@ class CpuBuilder(Builder):
         target = Buffer("scratch", FLOAT32, math.prod(shape))
         offset = dot((item, column.index, *pixel), strides(shape, channels_last(4)))
         results = winograd.both_ways(variant.from_space, square)
-        self.stages.append(Transform((*grid, column), results, slot, tests, total, target, offset, total))
+        self.stages.append(Transform(total, target, offset, total, (*grid, column), results, slot, tests))
         return stored_tensor(target, shape, channels_last(4))
 
     def _image_order(self, image: Tensor) -> Order:
@@ -228,7 +229,7 @@ class CpuBuilder(Builder):
         total = placeholder()
         rows, depth = rows or (new_axis(1),), depth or (new_axis(1),)
         self.stages.append(
-            Product(batch, rows, depth, column, panel, left, panels, self.tiling, total, target, offset, total)
+            Product(total, target, offset, total, batch, rows, depth, column, panel, left, panels, self.tiling)
         )
         return target
 

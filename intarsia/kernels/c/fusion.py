@@ -7,15 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from intarsia.kernels.c.producer import Producer
 from intarsia.kernels.c.product import Product
-from intarsia.kernels.c.stencil import Stencil
 from intarsia.kernels.c.transform import Transform
 from intarsia.kernels.expr import Buffer, Load, Reduce, load
 from intarsia.kernels.index import Axis, Index, new_axis
 from intarsia.kernels.nest import Nest, Stage
 from intarsia.kernels.terms import Term, find, rewrite, substitute
 
-Producer = Product | Stencil | Transform
 Link = Product | Transform | Nest
 STRIP_BYTES = 1 << 20  # of a pipeline's own buffers, which live on the stack
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Load, load
-from intarsia.kernels.index import Axis, Index, constant
-from intarsia.kernels.terms import find
+from intarsia.kernels.c.producer import Producer
+from intarsia.kernels.expr import Expr, Load
+from intarsia.kernels.index import Axis
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Tiling:
 
 
 @dataclass(frozen=True)
-class Product:
-    """`target[offset] = value`, in which `total` stands for the sum over `depth` of `left * right`."""
+class Product(Producer):
+    """Its total is the sum over `depth` of `left * right`."""
 
     batch: tuple[Axis, ...]  # both operands depend on these
     rows: tuple[Axis, ...]  # at least one; tiles run along the last
@@ -44,23 +44,13 @@ class Product:
     left: Load
     right: Load
     tiling: Tiling
-    total: Load
-    target: Buffer
-    offset: Index
-    value: Expr
 
     @property
-    def buffers(self) -> list[Buffer]:
-        operands = [item.buffer for item in find(Load, self.value) if item is not self.total]
-        return list(dict.fromkeys([self.target, self.left.buffer, self.right.buffer, *operands]))
+    def operands(self) -> tuple[Expr, ...]:
+        return self.left, self.right
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
         """Batch, rows, depth and columns."""
         batch, rows, depth = (math.prod(a.extent for a in axes) for axes in (self.batch, self.rows, self.depth))
         return batch, rows, depth, self.column.extent
-
-
-def placeholder() -> Load:
-    """A term for a stage's own result that no other expression can equal."""
-    return load(Buffer("scratch", FLOAT32, 1), constant(0))

@@ -13,11 +13,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from intarsia.kernels.c.loops import LoopSchedule, simd_loop, task_loop
-from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Fold, Load, Within, identity
+from intarsia.kernels.c.producer import Producer
+from intarsia.kernels.expr import FLOAT32, Expr, Fold, Load, Within, identity
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.index import Axis, Index, constant, new_axis
 from intarsia.kernels.printer import Printer
-from intarsia.kernels.terms import find, substitute
+from intarsia.kernels.terms import substitute
 
 _TASK_POINTS = 1 << 15
 
@@ -25,8 +26,8 @@ Reads = dict[int, list[tuple[int, int]]]  # by column, counted from the span's f
 
 
 @dataclass(frozen=True)
-class Stencil:
-    """`target[offset] = value`, in which `total` stands for the fold of `pixel * weight` over a window."""
+class Stencil(Producer):
+    """Its total is the fold of `pixel * weight` over a window."""
 
     axes: tuple[Axis, ...]  # the batch, the result's spatial axes, and the channels
     taps: tuple[Axis, ...]
@@ -38,15 +39,10 @@ class Stencil:
     weight: Load | None
     span: int
     lanes: int
-    total: Load
-    target: Buffer
-    offset: Index
-    value: Expr
 
     @property
-    def buffers(self) -> list[Buffer]:
-        loads = [self.pixel, *filter(None, [self.weight]), *find(Load, self.value)]
-        return list(dict.fromkeys([self.target, *(item.buffer for item in loads if item is not self.total)]))
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.pixel, self.weight) if self.weight else (self.pixel,)
 
 
 def emit_stencil(printer: Printer, stage: Stencil, schedule: LoopSchedule) -> int:

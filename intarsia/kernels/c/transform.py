@@ -5,29 +5,24 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from intarsia.kernels.c.loops import LoopSchedule, simd_loop, task_loop, whole_or_tail
-from intarsia.kernels.expr import Buffer, Expr, Load, Within
-from intarsia.kernels.index import Axis, Index, new_axis
+from intarsia.kernels.c.producer import Producer
+from intarsia.kernels.expr import Expr, Within
+from intarsia.kernels.index import Axis, new_axis
 from intarsia.kernels.printer import Printer
-from intarsia.kernels.terms import find
 
 
 @dataclass(frozen=True)
-class Transform:
-    """For each `slot` that passes the tests, `target[offset] = value`, in which `total` stands for `results[slot]`."""
+class Transform(Producer):
+    """It stores a value for each `slot` that passes the tests, whose total is `results[slot]`."""
 
     axes: tuple[Axis, ...]  # the last is vectorised
     results: tuple[Expr, ...]
     slot: Axis
     tests: tuple[Within, ...]
-    total: Load
-    target: Buffer
-    offset: Index
-    value: Expr
 
     @property
-    def buffers(self) -> list[Buffer]:
-        operands = [item.buffer for item in find(Load, *self.results, self.value) if item is not self.total]
-        return list(dict.fromkeys([self.target, *operands]))
+    def operands(self) -> tuple[Expr, ...]:
+        return self.results
 
 
 def emit_transform(printer: Printer, stage: Transform, schedule: LoopSchedule) -> int:
