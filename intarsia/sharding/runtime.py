@@ -19,7 +19,7 @@ from intarsia.sharding.stages import Stages
 from intarsia.sharding.turns import Turns
 
 _LEAST_RUNS, _MOST_RUNS = 9, 201
-_TIMING_US = 2e6
+_TIMING_US = 8e6  # long enough to outlast a busy moment, which on any one core holds up every rank
 
 
 class ShardedRoute:

@@ -60,9 +60,10 @@ export function names(list, most = 3) {
 }
 
 /** The options that most often tell one job of a model from another. */
-export function variant({ dims, mesh, backends }) {
+export function variant({ dims, mesh, backends, pins }) {
   const sizes = Object.entries(dims).map(([name, size]) => `${name}=${size}`);
-  return [...sizes, mesh && `mesh ${mesh}`, backends.length > 0 && `only ${backends.join(", ")}`].filter(Boolean);
+  const only = backends.length > 0 && `only ${backends.join(", ")}`;
+  return [...sizes, mesh && `mesh ${mesh}`, only, Object.keys(pins).length > 0 && "pinned"].filter(Boolean);
 }
 
 /** A partition's ops, as in "Conv + Relu". */

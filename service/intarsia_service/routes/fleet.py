@@ -1,8 +1,6 @@
-"""Workers, queues, health and metrics."""
+"""Workers, queues and metrics."""
 
 from __future__ import annotations
-
-import logging
 
 from fastapi import Response
 from fastapi.responses import PlainTextResponse
@@ -10,16 +8,13 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from intarsia.api.common import Page
 from intarsia.api.tokens import Role
-from intarsia.api.workers import Health, Queue, Worker
-from intarsia_service.access import Router, needs, public
+from intarsia.api.workers import Queue, Worker
+from intarsia_service.access import Router, needs
 from intarsia_service.metrics import exposition
 from intarsia_service.state import Service
 from intarsia_store import census
-from intarsia_store.errors import StoreUnavailableError
 
 router = Router(tags=["fleet"])
-
-_log = logging.getLogger(__name__)
 
 
 @router.get("/v1/workers")
@@ -41,22 +36,3 @@ def list_queues(service: Service) -> Page[Queue]:
 def read_metrics(service: Service) -> Response:
     """In Prometheus's text format."""
     return Response(exposition(service.store, service.pool), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-@router.get("/healthz")
-@public
-async def check_alive() -> Health:
-    return Health()
-
-
-@router.get("/readyz")
-@public
-def check_ready(service: Service) -> Health:
-    """Answers 503 unless the database and the broker both answer."""
-    for part, ping in (("database", service.store.database.ping), ("broker", service.store.broker.ping)):
-        try:
-            ping()
-        except StoreUnavailableError as error:
-            _log.warning("%s", error)  # it names hosts and users, and this route needs no token
-            raise StoreUnavailableError(f"the {part} does not answer; the service's log has the cause") from error
-    return Health()

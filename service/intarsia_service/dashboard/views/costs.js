@@ -83,7 +83,9 @@ function roofline(timed, signal) {
   const points = moving.filter((cost) => cost.flops);
   if (!points.length) return null;
   const peak = Math.max(...points.map(gigaflops));
-  const bandwidth = Math.max(...moving.map((cost) => cost.traffic_bytes / cost.cost_us / 1e3));
+  // A look-up reads a sliver of the table that its traffic counts whole.
+  const streaming = moving.filter((cost) => cost.flops || !/Gather|Slice/.test(cost.ops));
+  const bandwidth = Math.max(...streaming.map((cost) => cost.traffic_bytes / cost.cost_us / 1e3));
   const ridge = peak / bandwidth;
   const [left, right] = [Math.min(ridge, ...points.map(intensity)) / 2, Math.max(ridge, ...points.map(intensity)) * 2];
   const traces = () => [
