@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -53,17 +54,47 @@ Model = TypeVar("Model", bound=BaseModel)
 class _Loader(yaml.SafeLoader):
     """Reads `1e-5` as a number, as JSON and YAML 1.2 do. PyYAML follows YAML 1.1, where it is a string."""
 
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        _unique([(key.value, value) for key, value in node.value if isinstance(key, yaml.ScalarNode)])
+        return node
+
 
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$"), list("-+0123456789")
 )
 
 
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Both parsers would keep the last of a repeated key, and silently drop a rule or a test."""
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} is given twice in one object; keep one")
+        found[key] = value
+    return found
+
+
+def _load_yaml(text: str, name: str) -> Any:
+    # Editors leave tabs on blank lines and at line ends. YAML allows them, but PyYAML does not.
+    stream = io.StringIO("\n".join(line.rstrip(" \t\r") for line in text.split("\n")))
+    stream.name = name  # for error messages
+    try:
+        return yaml.load(stream, _Loader)
+    except yaml.scanner.ScannerError as error:
+        if error.context == "while scanning an alias":
+            raise ValueError(f"{error}\nPut quotes around a pattern that starts with *.") from error
+        raise
+
+
 def read_document(path: Path) -> Any:
-    """JSON if the name ends in `.json`, otherwise YAML. Given bytes, both parsers honour a byte-order mark."""
+    """JSON if the name ends in `.json`, otherwise YAML. Either may have a byte-order mark."""
     try:
         content = path.read_bytes()
-        return json.loads(content) if path.suffix.lower() == ".json" else yaml.load(content, _Loader)
+        text = content.decode(json.detect_encoding(content))
+        if path.suffix.lower() == ".json":
+            return json.loads(text, object_pairs_hook=_unique)
+        return _load_yaml(text, path.name)
     except OSError as error:
         raise BadInputError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, yaml.YAMLError, RecursionError) as error:

@@ -22,16 +22,16 @@ class Kind(IntEnum):
 
 
 _OPS_OF_KIND = {
-    Kind.ELEMWISE: """Abs Neg Relu LeakyRelu Elu Selu Sigmoid HardSigmoid HardSwish Tanh Gelu Softplus Softsign Mish
-        Erf Exp Log Sqrt Reciprocal Sin Cos Floor Ceil Round Sign Not IsNaN IsInf Clip Cast Identity Trilu""",
-    Kind.BROADCAST: """Add Sub Mul Div Pow Mod Min Max Sum Mean And Or Xor Equal Less LessOrEqual Greater
+    Kind.ELEMWISE: """Abs Neg Relu LeakyRelu Elu Selu Sigmoid HardSigmoid HardSwish Tanh Gelu Softplus
+        Erf Exp Log Sqrt Reciprocal Sin Cos Floor Ceil Round Sign Not Clip Cast Identity Trilu""",
+    Kind.BROADCAST: """Add Sub Mul Div Pow Mod Min Max Sum And Or Xor Equal Less LessOrEqual Greater
         GreaterOrEqual Where PRelu Expand Tile Unsqueeze QuantizeLinear DequantizeLinear BatchNormalization""",
     Kind.INJECTIVE: """Reshape Flatten Squeeze Transpose Concat Split Slice Gather GatherElements GatherND Pad Resize
         DepthToSpace SpaceToDepth""",
     Kind.REDUCE: """ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
         ReduceProd ReduceSum ReduceSumSquare""",
     Kind.OUT_FUSABLE: """Conv ConvTranspose MatMul Gemm Einsum MaxPool AveragePool GlobalMaxPool GlobalAveragePool
-        Softmax LogSoftmax LayerNormalization InstanceNormalization GroupNormalization RMSNormalization LRN""",
+        Softmax LogSoftmax LayerNormalization InstanceNormalization GroupNormalization""",
 }
 _KIND_OF_OP = {op: kind for kind, ops in _OPS_OF_KIND.items() for op in ops.split()}
 _SHAPE_READERS = frozenset({"Shape", "Size"})

@@ -39,3 +39,8 @@ def test_the_host_takes_sequences_but_not_arithmetic_on_data():
       [mixed] mixed = Add(twice, x)
     }""")
     assert found_by(graph, {"rule": "host"}) == ["pack", "pick", "size", "twice"]
+
+
+def test_an_op_outside_the_table_is_opaque_however_like_one_it_is():
+    for call in ("LRN<size = 1>", "Mish", "Mean", "Softsign"):
+        assert kind_of_last(f"g (float[1,2,2,2] x) => (float[1,2,2,2] y) {{ y = {call}(x) }}") == Kind.OPAQUE

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from intarsia.errors import BadInputError
 from intarsia.rules import enumerate_candidates, node_names, read_spec
 from tests.rules.support import parse_graph
 
@@ -56,3 +57,30 @@ def test_yaml_reads_an_exponent_without_a_point_as_a_number(tmp_path):
     path = tmp_path / "spec.yaml"
     path.write_text("name: s\nrule: {rule: pattern, pattern: Relu($v), where: [{of: v, prop: value, eq: 1e-5}]}")
     assert read_spec(path).rule.where[0].eq == 1e-5
+
+
+@pytest.mark.parametrize("line_end", ["\t\n", "\r\n\t\r\n"])
+def test_yaml_may_have_tabs_on_blank_lines_and_at_line_ends(tmp_path, line_end):
+    source, saved = EXAMPLES / "op-predicates.yaml", tmp_path / "spec.yaml"
+    saved.write_bytes(source.read_text().replace("\n", line_end).encode())
+    assert read_spec(saved) == read_spec(source)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("s.yaml", "name: s\nrule: {rule: by_kind}\nrule: {rule: host}", "'rule' is given twice"),
+        ("s.json", '{"name": "s", "rule": {"rule": "by_kind", "rule": "host"}}', "'rule' is given twice"),
+        ("s.yaml", "name: s\nrule:\n  rule: pattern\n  pattern: *(...)", '(?s)"s.yaml", line 4.*Put quotes'),
+    ],
+)
+def test_a_slip_in_a_file_is_named(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(BadInputError, match=message):
+        read_spec(tmp_path / name)
+
+
+def test_a_yaml_merge_may_override_a_key(tmp_path):
+    path = tmp_path / "spec.yaml"
+    path.write_text("name: s\nrule: {rule: union, subs: [&a {rule: host, name: a}, {<<: *a, name: b}]}")
+    assert [sub.name for sub in read_spec(path).rule.subs] == ["a", "b"]
