@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import difflib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from intarsia.errors import BadInputError
 from intarsia.graph.ir import Graph
 from intarsia.rules.bits import bits_of, first_member
 from intarsia.rules.candidate import node_names
-from intarsia.rules.documents import Frozen, parse_document
+from intarsia.rules.documents import FieldError, Frozen, parse_document
 from intarsia.rules.names import unknown_name
 from intarsia.search.cover import Choice, NoCover
 from intarsia.search.merging import coalesce
@@ -37,6 +39,15 @@ class Problem(BaseModel):
 
     candidates: tuple[PricedCandidate, ...]
     launch_penalty: Cost = 0.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_a_misspelt_penalty(cls, data: Any) -> Any:
+        """Taken for a note, it would change the answer without a word."""
+        if isinstance(data, Mapping) and "launch_penalty" not in data:
+            for key in difflib.get_close_matches("launch_penalty", list(map(str, data)), n=1, cutoff=0.65):
+                raise FieldError(unknown_name("field", key, cls.model_fields), key)
+        return data
 
 
 @dataclass(frozen=True)

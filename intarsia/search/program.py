@@ -51,6 +51,7 @@ class Program:
             self._link_choices()
             for name in self._readers:
                 self._add_flows(name, conversion_cost)
+        self.unit = _unit(np.array(self._costs, np.float64))  # the cost that is 1 in the objective
 
     def _add_row(self, lower: float, upper: float) -> int:
         self._row_bounds.append((lower, upper))
@@ -112,7 +113,7 @@ class Program:
         rows = chain.from_iterable(chain.from_iterable(zip(self._added, self._subtracted, strict=True)))
         lp = highspy.HighsLp()
         lp.num_col_, lp.num_row_ = len(self._costs), len(self._row_bounds)
-        lp.col_cost_ = np.array(self._costs, np.float64)
+        lp.col_cost_ = np.array(self._costs, np.float64) / self.unit
         lp.col_lower_, lp.col_upper_ = np.zeros(lp.num_col_), np.ones(lp.num_col_)
         lp.row_lower_, lp.row_upper_ = np.array(self._row_bounds, np.float64).T
         lp.a_matrix_.format_ = highspy.MatrixFormat.kColwise
@@ -143,6 +144,14 @@ class Program:
                 for member in members(choice.nodes):
                     self._holders[member].append(column)
         return self._holders[index]
+
+
+def _unit(costs: NDArray[np.float64]) -> float:
+    """HiGHS's tolerances are absolute, so it takes small costs, such as times in seconds, for equal."""
+    if not costs.any():
+        return 1.0
+    typical = max(np.median(costs[costs > 0]), costs.max() / 1e15)  # near 1e20 a cost is taken for infinity
+    return min(1.0, float(2 ** np.floor(np.log2(typical))))  # a power of two rounds nothing
 
 
 def _sides(rows: _Rows) -> list[tuple[Hashable, list[int]]]:

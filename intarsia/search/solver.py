@@ -111,7 +111,8 @@ class _Search:
             self.proved = status == _Status.kOptimal
             info = self._highs.getInfo()
             if self.proved or not self._relaxed:
-                self.bound = max(self.bound, info.objective_function_value if self.proved else info.mip_dual_bound)
+                bound = info.objective_function_value if self.proved else info.mip_dual_bound
+                self.bound = max(self.bound, bound * self._program.unit)
             columns = self._integral_solution()
             if columns is None:
                 self._require_integers()

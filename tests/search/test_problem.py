@@ -31,3 +31,16 @@ def test_conformance(case):
 def test_a_bad_candidate_is_refused_with_its_path(change, message):
     with pytest.raises(BadInputError, match=message):
         solve_problem(GRAPH, parse_problem({"candidates": [GOOD, GOOD | {"id": "b"} | change]}))
+
+
+def test_a_misspelt_penalty_is_not_taken_for_a_note():
+    with pytest.raises(BadInputError, match="nearest valid name is 'launch_penalty'"):
+        parse_problem({"candidates": [GOOD], "launchPenalty": 5})
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e-6, 1, 1e12])
+def test_the_cover_does_not_depend_on_the_unit_of_cost(unit):
+    graph = parse_graph("g (float[2] x) => (float[2] b) { [a] a = Relu(x) [b] b = Neg(a) }")
+    costs = {"ab": 2.01, "a": 1, "b": 1}
+    candidates = [{"id": name, "spec": "p", "nodes": list(name), "cost": cost * unit} for name, cost in costs.items()]
+    assert solve_problem(graph, parse_problem({"candidates": candidates})).cover == ["a", "b"]
