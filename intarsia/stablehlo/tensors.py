@@ -22,6 +22,15 @@ INT64: DType = np.dtype(np.int64)
 BOOL: DType = np.dtype(bool)
 
 _SHARED_CONSTANT_SIZE = 64
+# ONNX or its runtime lacks these ops for some of these integers, so they work in a wider one.
+_WIDE_OPS = frozenset(
+    {"ArgMax", "ArgMin", "CumSum", "MatMul", "Max", "Min", "Neg", "Pad", "Where"}
+    | {"ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"}
+)
+_WIDER: dict[DType, DType] = {
+    **dict.fromkeys(map(np.dtype, ("int8", "uint8", "int16", "uint16")), np.dtype(np.int32)),
+    np.dtype(np.uint32): INT64,
+}
 _ON_SCALARS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "Sub": np.subtract,
@@ -77,6 +86,9 @@ class Builder:
     def node(
         self, op: str, operands: Sequence[Tensor], dtype: DType, shape: Sequence[int], **attributes: Any
     ) -> Tensor:
+        if op in _WIDE_OPS and any(each.dtype in _WIDER for each in operands):
+            wide = [self.cast(each, _WIDER.get(each.dtype, each.dtype)) for each in operands]
+            return self.cast(self.node(op, wide, _WIDER.get(dtype, dtype), shape, **attributes), dtype)
         key = (op, *operands, repr(attributes))
         if key not in self._known:
             self._known[key] = self.new(op, operands, dtype, shape, **attributes)

@@ -179,6 +179,16 @@ def test_half_precision_constants(dtype):
     check(graph_of(text_of(function, x)), [x], jax.jit(function)(x), 2e-2)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16, np.uint32])
+def test_small_and_unsigned_integers_wrap_as_in_jax(dtype):
+    def function(x):
+        reduced = (x.sum(0), x.sum(0, dtype=dtype), x.prod(0), x.max(0), x.argmax(0), x.cumsum(0))
+        return (*reduced, -x, x @ x.T, jnp.pad(x, 1), jnp.clip(x, 2, 50), jnp.where(x > 30, x, x + x), x // 3)
+
+    x = (np.arange(12).reshape(3, 4) * 19).astype(dtype)
+    check(graph_of(text_of(function, x)), [x], jax.jit(function)(x), tolerance=0)
+
+
 def test_every_unsupported_op_is_named():
     def function(x):
         return jnp.sort(x) + lax.fori_loop(0, 3, lambda _, y: y * y, x), jnp.fft.fft(x).real
