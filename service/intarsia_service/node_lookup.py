@@ -14,7 +14,11 @@ from pydantic_core import to_json
 
 from intarsia.api.costs import Cost, CostSource, CostTarget, NodeCost, NodeLookup, NodeLookupResults
 from intarsia.compilers import Region, imported_regions, written_regions
-from intarsia.devices.device import Target
+from intarsia.devices.device import Device, Target
+from intarsia.errors import BadInputError
+from intarsia.graph.as_written import graph_as_written
+from intarsia.graph.files import read_model
+from intarsia.graph.protos import report_names
 from intarsia.jobs import Outcome
 from intarsia_service.graph_work import model_with_parameters
 from intarsia_service.site import Site
@@ -33,17 +37,43 @@ def look_up_nodes(site: Site, lookup: NodeLookup) -> bytes:
     return to_json(NodeLookupResults(results=[cost for cost, _ in answers], reasons=[reason for _, reason in answers]))
 
 
-def _regions(store: Store, folder: Path, lookup: NodeLookup, source: CostSource) -> list[Region]:
+def _regions(store: Store, folder: Path, lookup: NodeLookup, source: CostSource) -> Sequence[Region | str]:
+    """For each partition, its region, or else why it has none."""
     partitions = [[nodes] if isinstance(nodes, str) else nodes for nodes in lookup.nodes]
-    if source == "reported":
-        return written_regions(model_with_parameters(store, folder, lookup.graph_id), lookup.dims, partitions)
-    graph = store.graphs.get(lookup.graph_id)
-    model = folder / graph.model
-    store.blobs.copy_to(graph.model, model)
+    file = _copy_graph(store, folder, lookup.graph_id) if source == "measured" else None
+
+    def read(wanted: list[list[str]]) -> list[Region]:
+        if file:
+            return imported_regions(file, lookup.dims, lookup.precision, wanted)
+        return written_regions(model_with_parameters(store, folder, lookup.graph_id), lookup.dims, wanted)
+
+    try:
+        return read(partitions)
+    except BadInputError:
+        # A compiler cannot know which of its nodes we drop, so naming one must not spoil its whole batch.
+        if file:
+            from intarsia.graph.importer import import_model  # it loads ONNX Runtime
+
+            model, kept = read_model(file), import_model(file, lookup.dims)
+        else:
+            model = model_with_parameters(store, folder, lookup.graph_id)
+            kept = graph_as_written(model)
+    dropped = set(report_names(model.graph.node)).difference(kept.index_of)
+    lacking = [[name for name in nodes if name in dropped] for nodes in partitions]
+    regions = iter(read([nodes for nodes, lack in zip(partitions, lacking, strict=True) if not lack]))
+    return [
+        f"node {lack[0]!r} is constant, unused or inlined, so no partition has it" if lack else next(regions)
+        for lack in lacking
+    ]
+
+
+def _copy_graph(store: Store, folder: Path, graph_id: str) -> Path:
+    graph = store.graphs.get(graph_id)
+    store.blobs.copy_to(graph.model, folder / graph.model)
     for location, digest in graph.weights.items():
         (folder / location).parent.mkdir(parents=True, exist_ok=True)
         store.blobs.copy_to(digest, folder / location)
-    return imported_regions(model, lookup.dims, lookup.precision, partitions)
+    return folder / graph.model
 
 
 class _Finder:
@@ -54,7 +84,10 @@ class _Finder:
         others = [target for target in known if target not in self._ours and target.device_fingerprint in self._devices]
         self._others = sorted(others, key=lambda target: len(self._differences(target)))
 
-    def answer(self, regions: dict[CostSource, Region]) -> tuple[NodeCost | None, str | None]:
+    def answer(self, readings: dict[CostSource, Region | str]) -> tuple[NodeCost | None, str | None]:
+        regions = {source: each for source, each in readings.items() if isinstance(each, Region)}
+        if not regions:
+            return None, str(next(iter(readings.values())))
         rows = self._costs.under(self._keys(regions, self._ours), self._lookup.graph_id)
         if correct := [row for row in rows if row.outcome is Outcome.OK]:
             return NodeCost(**dict(min(correct, key=lambda row: (row.source, row.cost_us))), exact=True), None
@@ -65,8 +98,8 @@ class _Finder:
 
     def _nearest(self, regions: dict[CostSource, Region]) -> Cost | None:
         for target in self._ours:
-            region = regions[target.source]
-            if found := self._costs.nearest(target, region.ops, region.signature, region.shapes):
+            region = regions.get(target.source)
+            if region and (found := self._costs.nearest(target, region.ops, region.signature, region.shapes)):
                 return found
         return None
 
@@ -80,7 +113,7 @@ class _Finder:
 
     def _keys(self, regions: dict[CostSource, Region], targets: Sequence[CostTarget]) -> list[str]:
         keys = []
-        for each in targets:
+        for each in (each for each in targets if each.source in regions):
             target = Target(
                 device=self._devices[each.device_fingerprint], threads=each.threads, precision=each.precision
             )
@@ -90,6 +123,8 @@ class _Finder:
     def _differences(self, target: CostTarget) -> list[str]:
         lookup = self._lookup
         device = f"another device, {target.device_model} ({target.device_fingerprint})"
+        if target.device_model == lookup.device.model:
+            device += f", which has {_facts_apart(self._devices[target.device_fingerprint], lookup.device)}"
         facts = [
             (target.device_fingerprint == lookup.device.fingerprint, device),
             (target.backend_version == lookup.backend_version, f"backend version {target.backend_version!r}"),
@@ -97,3 +132,12 @@ class _Finder:
             (target.precision == lookup.precision, f"precision {target.precision}"),
         ]
         return [text for same, text in facts if not same]
+
+
+def _facts_apart(stored: Device, asked: Device) -> str:
+    """Two devices of one model look alike in a message, as after a new driver, or when `details` was left out."""
+    return " and ".join(
+        f"{name} {getattr(stored, name)!r}"
+        for name in ("kind", "isa", "details")
+        if getattr(stored, name) != getattr(asked, name)
+    )
