@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Column, ColumnElement, Connection, Row, Select
 
 from intarsia.api.common import Page
@@ -15,6 +15,8 @@ Item = TypeVar("Item")
 
 
 class PageQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt filter would otherwise match every row
+
     cursor: str | None = Field(default=None, pattern="^[0-9]{1,18}$", description="The previous page's `next_cursor`")
     limit: int = Field(default=100, ge=1, le=1000)
 

@@ -34,6 +34,11 @@ def test_a_lookup_is_limited_and_the_client_splits_it(http, client, store):
     assert [cost is not None for cost in client.lookup_costs(keys)] == [False] * MAX_LOOKUP_KEYS + [True]
 
 
+@pytest.mark.parametrize("route", ["jobs", "costs", "costs.csv", "layouts", "specs"])
+def test_an_unknown_filter_is_refused(http, route):
+    assert problem_detail(http.get(f"/v1/{route}?status=failed"), 422).startswith("status: ")
+
+
 def test_only_live_workers_of_this_service_are_listed(client, store):
     for worker, pool in [("live", SHARED_POOL), ("retired", SHARED_POOL), ("private", "other")]:
         store.workers.announce(worker, pool, CPU_OFFER)
