@@ -20,9 +20,9 @@ from intarsia.errors import BadInputError
 from intarsia.graph.as_written import graph_as_written
 from intarsia.graph.dims import bind_dims
 from intarsia.graph.export import to_model
-from intarsia.graph.files import external_range, internalize
+from intarsia.graph.files import external_range, internalize, read_model
 from intarsia.graph.ir import Graph, nested_nodes
-from intarsia.graph.protos import node_to_proto, type_to_proto
+from intarsia.graph.protos import node_to_proto, report_names, type_to_proto
 from intarsia.graph.structure import digest, structure_digest
 from intarsia.layout.images import Images
 from intarsia.layout.order import Layouts, Order
@@ -113,14 +113,14 @@ class _Written:
 
 def written_regions(
     model: onnx.ModelProto, dims: Mapping[str, int], partitions: Sequence[Sequence[str]]
-) -> list[Region]:
+) -> list[Region | str]:
     written = _Written(model, dims)
-    return [written.region(_indices(written.graph, nodes)) for nodes in partitions]
+    return _regions(model, written.graph, partitions, written.region)
 
 
 def imported_regions(
     model: Path, dims: Mapping[str, int], precision: Precision, partitions: Sequence[Sequence[str]]
-) -> list[Region]:
+) -> list[Region | str]:
     """As a job sees them, with constants folded."""
     from intarsia.graph.importer import import_model  # it loads ONNX Runtime, which nothing else here needs
     from intarsia.graph.precision import with_precision
@@ -128,11 +128,25 @@ def imported_regions(
     graph = with_precision(import_model(model, dims), precision)
     images = Images(graph)
 
-    def keyed(part: Graph) -> Region:
+    def keyed(indices: list[int]) -> Region:
+        part = graph.extract(indices)
         region = Region.of(part, structure_digest(part), images.offers(part), "")
         return replace(region, whole=structure_digest(graph)) if len(part.nodes) == len(graph.nodes) else region
 
-    return [keyed(graph.extract(_indices(graph, nodes))) for nodes in partitions]
+    return _regions(read_model(model), graph, partitions, keyed)
+
+
+def _regions(
+    source: onnx.ModelProto, graph: Graph, partitions: Sequence[Sequence[str]], region: Callable[[list[int]], Region]
+) -> list[Region | str]:
+    """Each partition's region, or why it has none: a compiler cannot know which of its nodes we drop."""
+    dropped = set(report_names(source.graph.node)).difference(graph.index_of)
+    return [
+        f"node {min(lacking)!r} is constant, unused or inlined, so no partition has it"
+        if (lacking := dropped.intersection(nodes))
+        else region(_indices(graph, nodes))
+        for nodes in partitions
+    ]
 
 
 def list_candidates(

@@ -27,6 +27,8 @@ def select(graph: Graph, selector: str) -> int:
         for index, subject in enumerate(subjects)
         if fnmatchcase(subject, selector) or subject.startswith(f"{selector}/")
     )
+    if not chosen and any(node.kind == selector for node in graph.nodes):
+        raise BadInputError(f"no node is named {selector!r}; for all nodes of that type, write {_BY_OP}{selector}")
     if not chosen:
         raise BadInputError(f"{unknown_name('node', selector, subjects)} (nodes that import folds away do not count)")
     return chosen

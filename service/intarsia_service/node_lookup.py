@@ -15,10 +15,6 @@ from pydantic_core import to_json
 from intarsia.api.costs import Cost, CostSource, CostTarget, NodeCost, NodeLookup, NodeLookupResults
 from intarsia.compilers import Region, imported_regions, written_regions
 from intarsia.devices.device import Device, Target
-from intarsia.errors import BadInputError
-from intarsia.graph.as_written import graph_as_written
-from intarsia.graph.files import read_model
-from intarsia.graph.protos import report_names
 from intarsia.jobs import Outcome
 from intarsia_service.graph_work import model_with_parameters
 from intarsia_service.site import Site
@@ -40,31 +36,9 @@ def look_up_nodes(site: Site, lookup: NodeLookup) -> bytes:
 def _regions(store: Store, folder: Path, lookup: NodeLookup, source: CostSource) -> Sequence[Region | str]:
     """For each partition, its region, or else why it has none."""
     partitions = [[nodes] if isinstance(nodes, str) else nodes for nodes in lookup.nodes]
-    file = _copy_graph(store, folder, lookup.graph_id) if source == "measured" else None
-
-    def read(wanted: list[list[str]]) -> list[Region]:
-        if file:
-            return imported_regions(file, lookup.dims, lookup.precision, wanted)
-        return written_regions(model_with_parameters(store, folder, lookup.graph_id), lookup.dims, wanted)
-
-    try:
-        return read(partitions)
-    except BadInputError:
-        # A compiler cannot know which of its nodes we drop, so naming one must not spoil its whole batch.
-        if file:
-            from intarsia.graph.importer import import_model  # it loads ONNX Runtime
-
-            model, kept = read_model(file), import_model(file, lookup.dims)
-        else:
-            model = model_with_parameters(store, folder, lookup.graph_id)
-            kept = graph_as_written(model)
-    dropped = set(report_names(model.graph.node)).difference(kept.index_of)
-    lacking = [[name for name in nodes if name in dropped] for nodes in partitions]
-    regions = iter(read([nodes for nodes, lack in zip(partitions, lacking, strict=True) if not lack]))
-    return [
-        f"node {lack[0]!r} is constant, unused or inlined, so no partition has it" if lack else next(regions)
-        for lack in lacking
-    ]
+    if source == "measured":
+        return imported_regions(_copy_graph(store, folder, lookup.graph_id), lookup.dims, lookup.precision, partitions)
+    return written_regions(model_with_parameters(store, folder, lookup.graph_id), lookup.dims, partitions)
 
 
 def _copy_graph(store: Store, folder: Path, graph_id: str) -> Path:

@@ -62,6 +62,7 @@ def test_an_exclusion_makes_room_for_the_fallback(tune):
     [
         ({"pins": {"a/*": "c", "op:Relu": "openvino"}}, "'a/act' cannot be pinned to both c and openvino"),
         ({"pins": {"b/*": "c"}, "excludes": {"op:MatMul": ["c"]}}, "'b/dense' cannot be both pinned to c and excluded"),
+        ({"pins": {"MatMul": "c"}}, "write op:MatMul"),
         ({"pins": {"a/dens": "c"}}, "nearest valid name is 'a/dense'"),
         ({"pins": {"a/act": "openvino"}, "backends": ["c"]}, "'a/act' cannot be pinned to 'openvino'"),
         ({"pins": {"op:CumSum": "c"}}, r"no backend is left for 'sum\[0\]' \(c: no generated kernel for CumSum"),
