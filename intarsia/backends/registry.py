@@ -28,10 +28,11 @@ def backend_names() -> list[str]:
 
 @cache
 def get_backend(name: str) -> Backend:
-    if name not in backend_names():
+    installed = entry_points(group=_GROUP)
+    if name not in installed.names:
         raise UnavailableError(f"no backend named {name!r} is installed; there are: {', '.join(backend_names())}")
     try:
-        backend: Backend = entry_points(group=_GROUP)[name].load()()
+        backend: Backend = installed[name].load()()
     except Exception as error:  # a plug-in may fail in any way, and must not take the others with it
         raise UnavailableError(f"backend {name!r} failed to load: {error}") from error
     return backend
