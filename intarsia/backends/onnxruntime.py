@@ -12,7 +12,6 @@ import onnx
 import onnxruntime
 
 from intarsia.backends import index_guards, onnxruntime_cuda
-from intarsia.backends.fusion_rule import fusion_rule
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.devices.cuda import current_device
 from intarsia.devices.device import Device, DeviceKind, Target
@@ -38,6 +37,8 @@ class OnnxRuntimeBackend:
         return f"{onnxruntime.__version__}{', CUDA provider' * _has_gpu(device)}"
 
     def rule(self) -> Mapping[str, Any]:
+        from intarsia.backends.fusion_rule import fusion_rule  # not needed to load a plan
+
         return fusion_rule()
 
     def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:

@@ -13,7 +13,6 @@ import numpy as np
 import onnx
 
 from intarsia.backends import index_guards
-from intarsia.backends.fusion_rule import fusion_rule
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.devices.engine import Engine
@@ -40,6 +39,8 @@ class OpenVinoBackend:
             raise UnavailableError(_MISSING) from error
 
     def rule(self) -> Mapping[str, Any]:
+        from intarsia.backends.fusion_rule import fusion_rule  # not needed to load a plan
+
         return fusion_rule()
 
     def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:

@@ -1,6 +1,8 @@
 """A saved plan, as a program uses it."""
 
 import json
+import subprocess
+import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -43,6 +45,13 @@ def test_threads_share_a_plan_and_own_their_results_with_no_compiler(path, monke
     for seed, result in enumerate(results):
         np.testing.assert_allclose(result, expected(ids_for(seed)), atol=1e-5)
         assert result.flags.writeable
+
+
+def test_loading_imports_no_kernel_generator(path):
+    script = "import sys, intarsia; intarsia.load_plan(sys.argv[1]); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=True).stdout
+    assert "intarsia.plan.file" in modules
+    assert "intarsia.kernels.lowering" not in modules
 
 
 def test_an_index_out_of_range_names_the_tensor_and_spoils_nothing(path):
