@@ -23,7 +23,7 @@ from benchmarks.tables import table
 from intarsia.backends.c import CBackend
 from intarsia.backends.fusion_rule import cpu_fusion_rule
 from intarsia.backends.protocol import Schedule, ScheduleSpace
-from intarsia.graph.importer import import_model
+from intarsia.frontend.importer import import_model
 from intarsia.measure.samples import first_sample
 from intarsia.tuning import calls
 from tests.support.jobs import Memory, tune_locally

@@ -24,10 +24,10 @@ import onnx
 from onnx import helper
 
 from benchmarks.served import chain, served, verdict
-from intarsia.api import limits
+from intarsia import limits
 from intarsia.api.tokens import Role
 from intarsia.jobs import JobOptions
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_store.store import Store, open_store
 

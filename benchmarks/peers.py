@@ -17,8 +17,8 @@ from typing import Any
 
 import intarsia  # first: it turns the peers' telemetry off
 from benchmarks.suite import MODELS
-from intarsia.graph.files import write_arrays
-from intarsia.graph.importer import import_model
+from intarsia.frontend.files import write_arrays
+from intarsia.frontend.importer import import_model
 from intarsia.measure.compare import worst_difference
 from intarsia.measure.samples import first_sample, second_sample
 

@@ -10,8 +10,8 @@ from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.telemetry import disable_telemetry
 
 if TYPE_CHECKING:
-    from intarsia.client import Client
-    from intarsia.plan.runtime import FallbackWarning, Plan, load_plan
+    from intarsia.client.client import Client
+    from intarsia.runtime.plan import FallbackWarning, Plan, load_plan
 
 __all__ = ["BadInputError", "Client", "FallbackWarning", "IntarsiaError", "Plan", "load_plan"]
 
@@ -21,4 +21,4 @@ disable_telemetry()
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'intarsia' has no attribute {name!r}")
-    return getattr(import_module("intarsia.client" if name == "Client" else "intarsia.plan.runtime"), name)
+    return getattr(import_module("intarsia.client.client" if name == "Client" else "intarsia.runtime.plan"), name)

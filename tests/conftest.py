@@ -14,7 +14,7 @@ from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 from tests.store.servers import Postgres, Redis
 
-_COUNT_CARDS = "import sys; from intarsia.devices.discovery import discover; sys.exit(len(discover().devices) < 2)"
+_COUNT_CARDS = "import sys; from intarsia.backends.discovery import discover; sys.exit(len(discover().devices) < 2)"
 
 
 @cache

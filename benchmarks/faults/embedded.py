@@ -14,7 +14,7 @@ import pytest
 
 from benchmarks.faults.checks import BACKENDS, Ledger, Model, Tally
 from benchmarks.faults.processes import Processes, kill_with_descendants
-from intarsia.client import Client
+from intarsia.client.client import Client
 from intarsia.errors import IntarsiaError
 from intarsia.jobs import JobOptions
 from intarsia_store.periodic import periodically

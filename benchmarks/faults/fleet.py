@@ -8,9 +8,9 @@ import redis
 
 from benchmarks.faults.checks import BACKENDS, Ledger, Model, Tally
 from benchmarks.faults.processes import Processes
-from intarsia.client import Client, ServiceUnavailableError
+from intarsia.client.client import Client, ServiceUnavailableError
 from intarsia.jobs import JobOptions
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 from tests.store.s3 import S3

@@ -18,13 +18,13 @@ from intarsia.backends.registry import GENERATORS, get_backend
 from intarsia.devices.cpu import cpu_device
 from intarsia.devices.cuda import cuda_devices, import_cupy
 from intarsia.devices.device import Target
-from intarsia.devices.engine import Engine
-from intarsia.devices.engines import open_engine
 from intarsia.errors import UnsupportedError
-from intarsia.graph.importer import import_model
+from intarsia.frontend.importer import import_model
 from intarsia.graph.ir import Graph
 from intarsia.layout.order import Layouts, channels_last
 from intarsia.measure.timing import time_kernels
+from intarsia.runtime.engine import Engine
+from intarsia.runtime.engines import open_engine
 
 LEAST_SHARE = 0.85
 _COPIES = 30

@@ -21,8 +21,8 @@ from benchmarks.gpu.torch_graph import TorchGraph
 from benchmarks.gpu.tuning import inputs_of, plan_of
 from benchmarks.networks import NETWORKS
 from benchmarks.peers import interleave
-from intarsia.graph.files import read_arrays
-from intarsia.graph.importer import import_model
+from intarsia.frontend.files import read_arrays
+from intarsia.frontend.importer import import_model
 from intarsia.measure.compare import DEFAULT_TOLERANCES, difference
 
 _TYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}

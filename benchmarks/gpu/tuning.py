@@ -13,8 +13,8 @@ import onnx
 from benchmarks.gpu.steps import Finding, Step, python
 from benchmarks.skeleton import seeded
 from benchmarks.suite import write_seeded
-from intarsia.graph.files import write_arrays
-from intarsia.graph.importer import import_model
+from intarsia.frontend.files import write_arrays
+from intarsia.frontend.importer import import_model
 from intarsia.measure.samples import first_sample, second_sample
 
 _REPORTED = ("latency_us", "predicted_us", "max_error", "tolerance", "measured", "outcomes", "notes")

@@ -12,7 +12,7 @@ from pathlib import Path
 from intarsia.errors import IntarsiaError
 from intarsia_service.listener import listen, url_of
 from intarsia_store.periodic import periodically
-from intarsia_store.routing import private_pool
+from intarsia_store.queue.routing import private_pool
 from intarsia_store.scratch import disk_shortage
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store

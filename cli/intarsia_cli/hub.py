@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 
 from intarsia.errors import BadInputError, IntarsiaError
-from intarsia.graph.files import weight_files
+from intarsia.frontend.files import weight_files
 from intarsia.paths import home
 from intarsia_cli.terminal import say
 

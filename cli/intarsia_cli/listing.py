@@ -33,7 +33,7 @@ def print_json(rows: Iterable[BaseModel]) -> None:
 
 
 def _served(what: str, query: dict[str, Any], server: str) -> Iterator[Any]:
-    from intarsia.client import Client
+    from intarsia.client.client import Client
 
     with Client(server) as client:
         yield from (client.jobs if what == "jobs" else client.costs)(**query)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from intarsia.api.common import Dims
 from intarsia.api.costs import CompilerTarget, CostValue
-from intarsia.api.limits import MAX_SOLVE_SECONDS
+from intarsia.limits import MAX_SOLVE_SECONDS
 
 
 class CandidateRequest(CompilerTarget):

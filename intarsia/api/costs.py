@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from intarsia.api.common import Digest, Dims
-from intarsia.api.limits import MAX_LOOKUP_KEYS, MAX_LOOKUP_REGIONS
 from intarsia.devices.device import Device, Precision
 from intarsia.jobs import Measurement, Size
+from intarsia.limits import MAX_LOOKUP_KEYS, MAX_LOOKUP_REGIONS
 
 CostSource = Literal["measured", "reported"]
 # Near 1e20 the solver takes a cost for infinity, and the database stores nanoseconds in 64 bits.

@@ -14,15 +14,15 @@ from weakref import WeakValueDictionary
 
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.devices.cpu import INSTRUCTION_SETS, supports
-from intarsia.devices.cpu_engine import CpuLaunch
 from intarsia.devices.device import Device, DeviceKind, Target
-from intarsia.devices.engine import Engine, aligned
-from intarsia.devices.native import Library, build_library, compiler_version, load_library
 from intarsia.errors import UnavailableError
 from intarsia.graph.ir import Array, Graph
 from intarsia.graph.structure import digest
 from intarsia.kernels.version import generator_version
 from intarsia.layout.order import Layouts
+from intarsia.runtime.cpu.engine import CpuLaunch
+from intarsia.runtime.cpu.native import Library, build_library, compiler_version, load_library
+from intarsia.runtime.engine import Engine, aligned
 
 if TYPE_CHECKING:
     from intarsia.kernels.c.emitter import CSource

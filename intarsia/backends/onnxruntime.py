@@ -11,16 +11,17 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from intarsia.backends import index_guards, onnxruntime_cuda
+from intarsia.backends import index_guards
+from intarsia.backends.cuda import onnxruntime as onnxruntime_cuda
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.devices.cuda import current_device
 from intarsia.devices.device import Device, DeviceKind, Target
-from intarsia.devices.engine import Engine
 from intarsia.errors import BadInputError, UnavailableError, UnsupportedError
 from intarsia.graph.export import to_model, widen, widen_array
 from intarsia.graph.ir import BFLOAT16, RANDOM_OPS, Array, Graph, nested_nodes
 from intarsia.graph.session import RuntimeRefusalError, Session, widen_feeds
 from intarsia.layout.order import Layouts
+from intarsia.runtime.engine import Engine
 
 _HOST = {"host": True}
 

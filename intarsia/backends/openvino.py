@@ -15,11 +15,11 @@ import onnx
 from intarsia.backends import index_guards
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.devices.device import Device, DeviceKind, Target
-from intarsia.devices.engine import Engine
 from intarsia.errors import UnavailableError, UnsuitedInputError, UnsupportedError
 from intarsia.graph.export import to_model
 from intarsia.graph.ir import BFLOAT16, Array, Graph, is_float
 from intarsia.layout.order import Layouts
+from intarsia.runtime.engine import Engine
 
 _MISSING = "OpenVINO is not installed; install Intarsia's `openvino` extra"
 _WIDE_INTEGERS = (np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.uint32))

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from intarsia.devices.device import Device, DeviceKind, Target
-from intarsia.devices.engine import Engine, Launch
 from intarsia.graph.ir import Array, Graph
 from intarsia.layout.order import Layouts
+from intarsia.runtime.engine import Engine, Launch
 
 Schedule = Mapping[str, Any]
 """One way to build a region, as JSON: tile sizes, a block size, a library's algorithm."""

@@ -1,1 +1,1 @@
-"""Devices, and the engines that hold memory and run kernels on them."""
+"""Describes the devices of this machine."""

@@ -1,1 +1,1 @@
-"""Tensor graphs: the value types, import from ONNX and export to it."""
+"""Tensor graphs: the value types, their structural digest, and their form for ONNX Runtime."""

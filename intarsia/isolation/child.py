@@ -20,8 +20,8 @@ from typing import Any, TypeVar, cast
 
 import psutil
 
+from intarsia.errors import IntarsiaError
 from intarsia.jobs import Outcome
-from intarsia.tuning.contract import ChildFailedError
 
 T = TypeVar("T")
 
@@ -31,6 +31,18 @@ _IMPORT_SECONDS = 300  # apart from the call's own limit, or a cold start would 
 _TAIL_BYTES = 2000
 
 _log = logging.getLogger(__name__)
+
+
+class ChildFailedError(IntarsiaError):
+    """The child process died, or was killed for its time or memory. The next call gets a new one."""
+
+    def __init__(self, outcome: Outcome, detail: str) -> None:
+        super().__init__(outcome, detail)
+        self.outcome = outcome  # CRASHED, HUNG or OUT_OF_MEMORY
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail
 
 
 class Child:

@@ -8,10 +8,10 @@ from typing import Any
 
 from intarsia.backends.protocol import Runtime
 from intarsia.backends.registry import FALLBACK, get_backend
-from intarsia.plan.assembly import single_step
-from intarsia.plan.model import PlanData, Route, Step
+from intarsia.runtime.model import PlanData, Route, Step
 from intarsia.sharding.staging import Staging
 from intarsia.tuning import building
+from intarsia.tuning.assembly import single_step
 from intarsia.tuning.records import Finalist, Pick
 from intarsia.tuning.subject import Subject
 

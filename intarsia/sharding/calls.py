@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from intarsia.frontend.annotations import read_constraints
 from intarsia.jobs import Measurement
-from intarsia.layout.gather import read_constraints
 from intarsia.layout.mesh import Mesh
 from intarsia.sharding import finishing
 from intarsia.sharding.local_model import LocalModel, Placed

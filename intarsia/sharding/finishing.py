@@ -8,19 +8,19 @@ from dataclasses import replace
 
 from intarsia.backends.registry import FALLBACK
 from intarsia.errors import BadInputError, IntarsiaError
-from intarsia.explanation import Explanation, PlanNode
 from intarsia.jobs import CollectiveReport, ConversionReport, JobResult, ShardingReport, TensorLayout
+from intarsia.jobs.explanation import Explanation, PlanNode
 from intarsia.layout.modes import LayoutMode
 from intarsia.layout.order import order_name, row_major
 from intarsia.measure.compare import Difference
 from intarsia.measure.timing import Timing
-from intarsia.plan.file import read_plan, write_plan
-from intarsia.plan.model import PlanData
+from intarsia.runtime.file import read_plan, write_plan
+from intarsia.runtime.model import PlanData
+from intarsia.runtime.sharded.moves import Move
+from intarsia.runtime.sharded.route import ShardedRoute
 from intarsia.sharding.assembly import cut_into_stages, sharded_plan, stages_in, whole_in
 from intarsia.sharding.links import LinkPrices
-from intarsia.sharding.moves import Move
 from intarsia.sharding.records import Placing, Timings
-from intarsia.sharding.runtime import ShardedRoute
 from intarsia.sharding.search import memory_bytes
 from intarsia.sharding.staging import Staging
 from intarsia.sharding.whole import Whole
@@ -88,7 +88,8 @@ def _tried(subject: Subject, plan: PlanData, timed: bool) -> tuple[ShardedRoute,
         for sample, expected in reversed(subject.answers.cases):  # the first is the one to time
             outputs = route.run([sample[name] for name in graph.inputs])
             found.append(subject.answers.compare(dict(zip(graph.outputs, outputs, strict=True)), expected))
-        return route, max(found, key=lambda item: item.error), route.timing() if timed else None
+        samples = route.time_runs() if timed else []
+        return route, max(found, key=lambda item: item.error), Timing.of(samples) if samples else None
     except BadInputError as error:
         return route, Difference(math.inf, str(error)), None
     finally:

@@ -15,7 +15,7 @@ import numpy as np
 from onnx import helper
 
 from intarsia.errors import BadInputError, UnsupportedError
-from intarsia.graph.importer import specialize
+from intarsia.frontend.importer import specialize
 from intarsia.graph.ir import Graph, Shape, ValueType
 from intarsia.kernels.expr import Const, Expr, Op, Reduce, compute_type, reduce
 from intarsia.kernels.index import Axis, flatten, indices_of, new_axes, new_axis

@@ -14,9 +14,10 @@ from intarsia.jobs import CostSource, Link, LinkReport, Measurement, Outcome
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import PARTIAL, REPLICATED, Split
 from intarsia.measure.keys import cost_key
-from intarsia.sharding.moves import SILENT, Exchange
-from intarsia.sharding.ranks import LIBRARIES, Ranks, library_version, shortage
-from intarsia.sharding.runtime import slowest
+from intarsia.measure.timing import Timing
+from intarsia.runtime.sharded.moves import SILENT, Exchange
+from intarsia.runtime.sharded.ranks import LIBRARIES, Ranks, library_version, shortage
+from intarsia.runtime.sharded.route import slowest
 from intarsia.tuning.records import Costs, schedule_text
 
 _REPEATS = 9
@@ -83,7 +84,7 @@ class Links:
             ranks.close()
 
     def _measured(self, ranks: Ranks, exchange: Exchange, key: str) -> Measurement:
-        timing, target = slowest(ranks.call("time_exchange", lambda _: (exchange, _REPEATS))), self._target
+        timing, target = Timing.of(slowest(ranks.call("time_exchange", lambda _: (exchange, _REPEATS)))), self._target
         return Measurement(
             key=key,
             schedule=schedule_text({}),

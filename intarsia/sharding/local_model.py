@@ -8,14 +8,14 @@ from pathlib import Path
 
 import onnx
 
+from intarsia.frontend.files import write_arrays
 from intarsia.graph.export import to_model
-from intarsia.graph.files import write_arrays
 from intarsia.graph.ir import Array, Graph, Node, ValueType, nested_graphs
 from intarsia.graph.mapped import as_bytes
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import Placement, placement_text, replicated
-from intarsia.sharding.moves import shard_type
-from intarsia.sharding.shards import shard
+from intarsia.runtime.sharded.moves import shard_type
+from intarsia.runtime.sharded.shards import shard
 from intarsia.sharding.strategies import Strategy
 from intarsia.tuning.contract import JobFiles
 

@@ -12,7 +12,7 @@ from intarsia.layout.constraints import Constraints, Pin
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import PARTIAL, DistributedType, Placement, parse_placement
 from intarsia.rules.names import unknown_name
-from intarsia.sharding.moves import Exchange, Move, moves_among, placements_of
+from intarsia.runtime.sharded.moves import Exchange, Move, moves_among, placements_of
 from intarsia.sharding.strategies import Strategy, strategies_of
 
 MOST_DEVICES = 4096  # every rank is run to check the plan

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 
 from intarsia.errors import BadInputError
 from intarsia.layout.placement import PARTIAL, Placement, replicated
+from intarsia.runtime.sharded.moves import SILENT, Exchange, Move, shard_type
 from intarsia.sharding.integer_program import IntegerProgram, Solution
-from intarsia.sharding.moves import SILENT, Exchange, Move, shard_type
 from intarsia.sharding.problem import Problem
 from intarsia.sharding.strategies import Strategy
 

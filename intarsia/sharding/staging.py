@@ -13,9 +13,9 @@ from typing import TypeVar
 
 from intarsia.errors import BadInputError
 from intarsia.layout.placement import Placement, placement_text, replicated
+from intarsia.runtime.sharded.program import Program, Step, Value
 from intarsia.sharding.local_model import LocalModel, Placed
 from intarsia.sharding.problem import Problem
-from intarsia.sharding.program import Program, Step, Value
 from intarsia.sharding.search import Choice
 
 T = TypeVar("T")

@@ -9,22 +9,22 @@ from functools import cached_property
 
 from intarsia.backends.registry import FALLBACK, GENERATORS, get_backend
 from intarsia.errors import UnsupportedError
+from intarsia.frontend.annotations import read_constraints
+from intarsia.frontend.stablehlo.files import is_stablehlo
 from intarsia.graph.ir import Array
 from intarsia.graph.structure import digest
 from intarsia.jobs import Outcome
-from intarsia.layout.gather import read_constraints
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import Placement, parse_placement, placement_text
 from intarsia.measure.keys import cost_key
+from intarsia.runtime.sharded.moves import SILENT, Move
+from intarsia.runtime.sharded.ranks import shortage
 from intarsia.sharding.links import Links
 from intarsia.sharding.local_model import LocalModel
-from intarsia.sharding.moves import SILENT, Move
 from intarsia.sharding.problem import Problem
-from intarsia.sharding.ranks import shortage
 from intarsia.sharding.records import Outline, Placing, Probe
 from intarsia.sharding.search import Choice, Prices, check_limit, choose
 from intarsia.sharding.strategies import Strategy
-from intarsia.stablehlo.files import is_stablehlo
 from intarsia.tuning.catalog import estimate_us, is_runtime
 from intarsia.tuning.contract import JobFiles
 from intarsia.tuning.records import Costs, Job

@@ -9,14 +9,14 @@ import numpy as np
 
 from intarsia.backends.protocol import Kernel, Runtime
 from intarsia.backends.registry import FALLBACK, GENERATORS, get_backend
-from intarsia.devices.cpu_engine import build_team_library
+from intarsia.frontend.stablehlo.files import module_of
 from intarsia.graph.export import to_model
 from intarsia.graph.ir import Array
 from intarsia.graph.mapped import as_bytes, release_pages
 from intarsia.layout.order import Order
-from intarsia.plan.assembly import Compiled, assemble, single_step
-from intarsia.plan.model import Decision, PlanData, Route
-from intarsia.stablehlo.files import module_of
+from intarsia.runtime.cpu.engine import build_team_library
+from intarsia.runtime.model import Decision, PlanData, Route
+from intarsia.tuning.assembly import Compiled, assemble, single_step
 from intarsia.tuning.catalog import is_runtime
 from intarsia.tuning.explaining import named_layouts
 from intarsia.tuning.in_place import Part, with_concats_in_place

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from intarsia.backends.onnxruntime_cuda import has_cuda_provider
+from intarsia.backends.cuda.onnxruntime import has_cuda_provider
 from intarsia.backends.protocol import Kernel, Schedule, ScheduleSpace
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses
 from intarsia.errors import BadInputError, IntarsiaError
@@ -17,7 +17,7 @@ from intarsia.graph.structure import digest
 from intarsia.jobs import ConversionReport, Measurement, Outcome, PartitionReport, TensorLayout
 from intarsia.layout.order import Order
 from intarsia.measure.work import shapes_of
-from intarsia.plan.file import write_plan
+from intarsia.runtime.file import write_plan
 from intarsia.tuning import building, finals, reporting, trials
 from intarsia.tuning.catalog import is_runtime
 from intarsia.tuning.constraints import listed

@@ -13,24 +13,11 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
 from intarsia.devices.device import Device
-from intarsia.errors import IntarsiaError
-from intarsia.jobs import JobOptions, JobResult, Measurement, Outcome, Progress, TensorLayout
+from intarsia.jobs import JobOptions, JobResult, Measurement, Progress, TensorLayout
 
 TaskKind = Literal["prepare", "measure", "search", "race"]
 Json = Mapping[str, Any]
 T = TypeVar("T")
-
-
-class ChildFailedError(IntarsiaError):
-    """The child process died, or was killed for its time or memory. The next call gets a new one."""
-
-    def __init__(self, outcome: Outcome, detail: str) -> None:
-        super().__init__(outcome, detail)
-        self.outcome = outcome  # CRASHED, HUNG or OUT_OF_MEMORY
-        self.detail = detail
-
-    def __str__(self) -> str:
-        return self.detail
 
 
 @dataclass(frozen=True)

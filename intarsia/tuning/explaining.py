@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from intarsia.backends.protocol import Generator
 from intarsia.backends.registry import get_backend
-from intarsia.explanation import Explanation, PartitionExplanation, PlanNode, Rival
 from intarsia.graph.ir import Graph
 from intarsia.jobs import ConversionReport, Outcome, PartitionReport
+from intarsia.jobs.explanation import Explanation, PartitionExplanation, PlanNode, Rival
 from intarsia.tuning.catalog import Catalog
 from intarsia.tuning.records import Costs, Finalist, Known, Proposal
 from intarsia.tuning.subject import Subject

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from intarsia.backends.registry import get_backend
-from intarsia.devices.engine import Accelerator
 from intarsia.errors import BadInputError, IntarsiaError, UnsupportedError
 from intarsia.graph.mapped import release_pages
 from intarsia.jobs import Measurement, Outcome
 from intarsia.layout.order import laid_out
 from intarsia.measure.timing import Timing, race
-from intarsia.plan.lanes import spread
-from intarsia.plan.runtime import LoadedRoute
+from intarsia.runtime.engine import Accelerator
+from intarsia.runtime.lanes import spread
+from intarsia.runtime.plan import LoadedRoute
 from intarsia.tuning.building import build, plan_data
 from intarsia.tuning.catalog import spec_refusal
 from intarsia.tuning.records import Finalist, Pick

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from onnx.helper import make_attribute
 
-from intarsia.backends.convolution import library_takes
+from intarsia.backends.cuda.convolution import library_takes
 from intarsia.graph.ir import Graph, Node, Shape
 from intarsia.kernels.lowering.movement import PLACE
 from intarsia.layout.order import Layouts

@@ -11,9 +11,9 @@ from pydantic import BaseModel
 
 from intarsia.backends.protocol import Schedule, ScheduleSpace
 from intarsia.errors import IntarsiaError
+from intarsia.isolation.child import ChildFailedError
 from intarsia.jobs import Measurement, Outcome
 from intarsia.tuning import calls
-from intarsia.tuning.contract import ChildFailedError
 from intarsia.tuning.records import Proposal
 from intarsia.tuning.stage import Stage, kernel_seconds
 from intarsia.tuning.trials import outcome_of

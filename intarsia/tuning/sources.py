@@ -12,12 +12,12 @@ from intarsia.backends.registry import FALLBACK, GENERATORS, get_backend
 from intarsia.devices.cpu import cpu_device
 from intarsia.devices.cuda import REFERENCE_GPU
 from intarsia.devices.device import DeviceKind, Precision, Target
-from intarsia.graph.importer import import_model
+from intarsia.frontend.importer import import_model
+from intarsia.frontend.precision import with_precision
 from intarsia.graph.ir import Graph
-from intarsia.graph.precision import with_precision
 from intarsia.graph.structure import structure_digest
-from intarsia.plan.assembly import conversion_region
 from intarsia.search import Cover, solve
+from intarsia.tuning.assembly import conversion_region
 from intarsia.tuning.catalog import Catalog, copy_estimate
 
 _FALLBACK_SURCHARGE = 1e7

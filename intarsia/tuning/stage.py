@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from intarsia.errors import BadInputError, IntarsiaError
+from intarsia.isolation.child import ChildFailedError
 from intarsia.jobs import Outcome, Progress, StageName
 from intarsia.tuning import calls
-from intarsia.tuning.contract import Advance, ChildFailedError, JobContext, Json, TaskKind
+from intarsia.tuning.contract import Advance, JobContext, Json, TaskKind
 from intarsia.tuning.records import Costs, Job, Known, Proposal, Settled, Survey
 
 T = TypeVar("T")

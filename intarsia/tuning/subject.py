@@ -9,19 +9,16 @@ from typing import Any, cast
 
 from intarsia.backends.protocol import Backend, HostStep, Kernel, Runtime, Schedule
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses, get_backend
-from intarsia.devices.cpu_engine import CpuEngine
 from intarsia.devices.device import Precision, Target
-from intarsia.devices.engine import Engine
-from intarsia.devices.engines import open_engine
 from intarsia.errors import BadInputError, UnsupportedError
+from intarsia.frontend.annotations import read_constraints
+from intarsia.frontend.files import read_arrays
+from intarsia.frontend.importer import specialize
+from intarsia.frontend.precision import own_precision, with_precision
+from intarsia.frontend.source import read_source
 from intarsia.graph.dims import bind_dims, resized
-from intarsia.graph.files import read_arrays
-from intarsia.graph.importer import specialize
 from intarsia.graph.ir import Array, Graph, nested_nodes
-from intarsia.graph.precision import own_precision, with_precision
-from intarsia.graph.source import read_source
 from intarsia.graph.structure import structure_digest
-from intarsia.layout.gather import read_constraints
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.modes import LayoutMode
 from intarsia.layout.order import Layouts
@@ -32,9 +29,12 @@ from intarsia.measure.reference import ReferenceValues
 from intarsia.measure.retakes import undisturbed
 from intarsia.measure.samples import first_sample, second_sample
 from intarsia.measure.timing import Timing
-from intarsia.plan.assembly import conversion_region
 from intarsia.rules import parse_spec
+from intarsia.runtime.cpu.engine import CpuEngine
+from intarsia.runtime.engine import Engine
+from intarsia.runtime.engines import open_engine
 from intarsia.tuning.answers import Answers
+from intarsia.tuning.assembly import conversion_region
 from intarsia.tuning.boundary import Boundary
 from intarsia.tuning.constraints import Constraints
 from intarsia.tuning.records import Job, Proposal

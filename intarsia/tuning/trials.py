@@ -24,8 +24,8 @@ from intarsia.measure.compare import Difference, worst_difference
 from intarsia.measure.reference import ReferenceValues
 from intarsia.measure.timing import Timing, time_kernels
 from intarsia.measure.work import boundary_types, flops_of, multiplies_of, shapes_of
-from intarsia.plan.assembly import single_step
-from intarsia.plan.executor import Executor, load_steps
+from intarsia.runtime.executor import Executor, load_steps
+from intarsia.tuning.assembly import single_step
 from intarsia.tuning.records import DISTURBED, Proposal, schedule_text
 from intarsia.tuning.subject import Subject
 

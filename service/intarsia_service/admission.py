@@ -8,10 +8,10 @@ from pathlib import Path
 
 import onnx
 
-from intarsia.api.limits import MAX_GRAPH_DEPTH, MAX_NODES, MAX_TENSOR_BYTES
 from intarsia.errors import BadInputError
-from intarsia.graph.files import all_tensors, check_range, external_range, read_model
-from intarsia.graph.outline import TOO_DEEP, TOO_MANY_NODES
+from intarsia.frontend.files import all_tensors, check_range, external_range, read_model
+from intarsia.frontend.outline import TOO_DEEP, TOO_MANY_NODES
+from intarsia.limits import MAX_GRAPH_DEPTH, MAX_NODES, MAX_TENSOR_BYTES
 
 _ITEM_BYTES = {
     code: onnx.helper.tensor_dtype_to_np_dtype(code).itemsize for code in onnx.helper.get_all_tensor_dtypes()

@@ -12,8 +12,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from intarsia.api.common import FieldError
-from intarsia.api.limits import MAX_JSON_VALUES
 from intarsia.errors import BadInputError
+from intarsia.limits import MAX_JSON_VALUES
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -9,13 +9,13 @@ from pydantic_core import to_json
 
 from intarsia.api.common import Page
 from intarsia.api.compilers import CandidateRequest, RegionRequest, SolveRequest
-from intarsia.api.limits import MAX_PROBLEM_VALUES
-from intarsia.compilers import list_candidates, read_parameters, region_model
+from intarsia.frontend.files import read_model
 from intarsia.graph.as_written import graph_as_written
-from intarsia.graph.files import read_model
+from intarsia.limits import MAX_PROBLEM_VALUES
 from intarsia.rules import Spec
 from intarsia.search.problem import PricedCandidate, Problem, solve_problem
 from intarsia_service.bodies import parse_json, validated
+from intarsia_service.compiler_regions import list_candidates, read_parameters, region_model
 from intarsia_service.site import Site
 from intarsia_store.store import Store
 

@@ -11,8 +11,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from intarsia_store import census
 from intarsia_store.errors import StoreUnavailableError
+from intarsia_store.queue import census
 from intarsia_store.store import Store
 
 _PROCESS = CollectorRegistry()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from intarsia.api.model_inputs import ModelInputs
-from intarsia.graph.files import read_model
+from intarsia.frontend.files import read_model
 from intarsia.graph.protos import type_from_proto
 from intarsia_service.site import Site
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from pydantic_core import to_json
 
 from intarsia.api.costs import Cost, CostSource, CostTarget, NodeCost, NodeLookup, NodeLookupResults
-from intarsia.compilers import Region, imported_regions, written_regions
 from intarsia.devices.device import Device, Target
 from intarsia.jobs import Outcome
+from intarsia_service.compiler_regions import Region, imported_regions, written_regions
 from intarsia_service.graph_work import model_with_parameters
 from intarsia_service.site import Site
 from intarsia_store.store import Store

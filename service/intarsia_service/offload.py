@@ -10,10 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from intarsia.errors import BadInputError
-from intarsia.isolation.child import Child
+from intarsia.isolation.child import Child, ChildFailedError
 from intarsia.isolation.memory import child_memory_limit
 from intarsia.jobs import Outcome
-from intarsia.tuning.contract import ChildFailedError
 from intarsia_store.errors import BusyError, StoreUnavailableError
 
 T = TypeVar("T")

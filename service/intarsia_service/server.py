@@ -16,11 +16,11 @@ from intarsia_service.listener import on_loopback
 from intarsia_service.offload import Offload
 from intarsia_service.state import ServiceState
 from intarsia_store.costs.cache import CostCache
-from intarsia_store.lease import sweep_seconds
 from intarsia_store.periodic import periodically
+from intarsia_store.queue.lease import sweep_seconds
+from intarsia_store.queue.sweep import sweep
 from intarsia_store.scratch import scratch_folder
 from intarsia_store.store import Store
-from intarsia_store.sweep import sweep
 
 _DRAIN_SECONDS = 10
 

@@ -6,15 +6,15 @@ import logging
 from typing import Any
 
 from intarsia.api.jobs import Job, JobRequest
-from intarsia.api.limits import MAX_QUEUED_JOBS
 from intarsia.devices.device import DeviceKind
 from intarsia.errors import BadInputError
 from intarsia.jobs import JobOptions
+from intarsia.limits import MAX_QUEUED_JOBS
 from intarsia.rules import Spec, parse_spec
 from intarsia_service.state import ServiceState
 from intarsia_service.uploads import blob_size
 from intarsia_store.errors import BusyError, NotFoundError
-from intarsia_store.routing import choose_offer
+from intarsia_store.queue.routing import choose_offer
 
 _log = logging.getLogger(__name__)
 

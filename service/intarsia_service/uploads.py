@@ -13,10 +13,10 @@ from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 
 from intarsia.api.graphs import Graph, GraphManifest
-from intarsia.api.limits import MAX_MODEL_BYTES
 from intarsia.errors import BadInputError
-from intarsia.graph.outline import write_outline
-from intarsia.stablehlo.files import is_stablehlo
+from intarsia.frontend.outline import write_outline
+from intarsia.frontend.stablehlo.files import is_stablehlo
+from intarsia.limits import MAX_MODEL_BYTES
 from intarsia_service.admission import check_outline
 from intarsia_service.state import ServiceState
 from intarsia_store.errors import NotFoundError, StoreUnavailableError

@@ -12,12 +12,11 @@ from intarsia.api.common import Page
 from intarsia.api.jobs import Job, JobEvent, JobState, StateChange, SucceededJob
 from intarsia.devices.device import DeviceKind
 from intarsia.jobs import JobOptions
-from intarsia_store.broker import Broker
 from intarsia_store.database import Database, Now, as_datetime, upsert
 from intarsia_store.errors import ConflictError
 from intarsia_store.job_search import JobQuery, search_jobs
-from intarsia_store.tables.fleet import graphs, job_events, jobs
-from intarsia_store.transitions import (
+from intarsia_store.queue.broker import Broker
+from intarsia_store.queue.transitions import (
     UNFINISHED_JOB,
     add_event,
     end_job,
@@ -26,7 +25,8 @@ from intarsia_store.transitions import (
     queue_tasks,
     set_progress,
 )
-from intarsia_store.unserved import waiting_notice
+from intarsia_store.queue.unserved import waiting_notice
+from intarsia_store.tables.fleet import graphs, job_events, jobs
 
 _SUMMARIES = select(
     *(column for column in jobs.c if column.name not in ("checkpoint", "result", "setup")),

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from intarsia.explanation import Explanation
+from intarsia.jobs.explanation import Explanation
 from intarsia_store.blobs import Blobs
-from intarsia_store.broker import Broker
 from intarsia_store.costs import Costs
 from intarsia_store.database import Database
 from intarsia_store.graphs import Graphs
 from intarsia_store.jobs import Jobs
 from intarsia_store.layouts import Layouts
+from intarsia_store.queue.broker import Broker
+from intarsia_store.queue.tasks import Tasks
+from intarsia_store.queue.workers import Workers
 from intarsia_store.schema import ensure_schema
 from intarsia_store.settings import Settings
 from intarsia_store.specs import Specs
-from intarsia_store.tasks import Tasks
 from intarsia_store.tokens import Tokens
 from intarsia_store.verdicts import Verdicts
-from intarsia_store.workers import Workers
 
 
 class Store:

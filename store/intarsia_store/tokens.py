@@ -8,8 +8,8 @@ import time
 
 from sqlalchemy import delete, insert, select
 
-from intarsia.api.limits import DEFAULT_REQUESTS_PER_MINUTE
 from intarsia.api.tokens import Role, Token
+from intarsia.limits import DEFAULT_REQUESTS_PER_MINUTE
 from intarsia_store.database import Database, Now, as_datetime
 from intarsia_store.errors import NotFoundError
 from intarsia_store.paging import AnyRow

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from intarsia.client import Client
+from intarsia.client.client import Client
 from tests.cli.commands import error_of, intarsia
 from tests.service.models import WEIGHTS, dense_model
 

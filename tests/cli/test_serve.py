@@ -4,7 +4,7 @@ import signal
 
 import httpx
 
-from intarsia.client import Client
+from intarsia.client.client import Client
 from tests.cli.commands import descendants, read_until, started, wait_until_all_ended
 from tests.store.waiting import PATIENCE_SECONDS, wait_until
 

@@ -10,10 +10,10 @@ import pytest
 from intarsia import BadInputError, Client
 from intarsia.api.costs import CompilerTarget, ReportedCost
 from intarsia.api.tokens import Role
-from intarsia.transport import ServiceUnavailableError
+from intarsia.client.transport import ServiceUnavailableError
 from intarsia_service.listener import listen, url_of
 from intarsia_service.server import serving
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 from tests.dashboard.plans import succeeded_job
@@ -116,7 +116,7 @@ def test_a_busy_service_is_waited_for_and_a_refusal_is_not(client, proxy, pauses
 
 
 def test_look_ups_and_reports_are_batched_and_keep_their_order(client, proxy, monkeypatch):
-    monkeypatch.setattr("intarsia.client.MAX_LOOKUP_KEYS", 2)
+    monkeypatch.setattr("intarsia.client.client.MAX_LOOKUP_KEYS", 2)
     keys = [f"{number:064x}" for number in range(4)]
     costs = [ReportedCost(key=key, cost_us=number) for number, key in enumerate(keys[:3])]
     assert client.report_costs("mine", CompilerTarget(device=CPU, backend_version="1"), costs) == 3

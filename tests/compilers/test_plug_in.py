@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from intarsia.graph.files import read_arrays, write_arrays
+from intarsia.frontend.files import read_arrays, write_arrays
 from tests.cli.commands import intarsia
 from tests.support.graphs import model_of, saved, weights
 

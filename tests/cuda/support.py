@@ -8,10 +8,10 @@ import numpy as np
 
 from intarsia.devices.cuda import REFERENCE_GPU
 from intarsia.devices.device import Target
-from intarsia.devices.engine import aligned
 from intarsia.graph.ir import BFLOAT16, ValueType, is_float
 from intarsia.graph.session import evaluate
 from intarsia.layout.order import channels_last, order_of
+from intarsia.runtime.engine import aligned
 
 TARGET = Target(device=REFERENCE_GPU)
 UNWRITTEN = b"\xff"  # repeated, it is a NaN in every float type

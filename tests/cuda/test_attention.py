@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from intarsia.backends.cudnn import CudnnBackend
+from intarsia.backends.cuda.cudnn import CudnnBackend
 from intarsia.errors import UnsupportedError
 from intarsia.rules import enumerate_candidates, members, parse_spec
 from tests.cuda.cases import case

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from intarsia.backends.cublas import CublasBackend
-from intarsia.backends.cublas.library import SIGNATURES, HeuristicResult
+from intarsia.backends.cuda.cublas import CublasBackend
+from intarsia.backends.cuda.cublas.library import SIGNATURES, HeuristicResult
 from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.rules import enumerate_candidates, node_names, parse_spec
 from tests.cuda.cases import ERF_GELU, PRODUCTS, case, ints

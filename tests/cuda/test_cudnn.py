@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from intarsia.backends.cudnn import CudnnBackend
-from intarsia.devices.cuda_engine import CudaEngine
+from intarsia.backends.cuda.cudnn import CudnnBackend
 from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.rules import enumerate_candidates, parse_spec
+from intarsia.runtime.cuda.engine import CudaEngine
 from tests.cuda import cases
 from tests.cuda.cases import case
 from tests.cuda.library_cases import FOLDED

@@ -18,13 +18,13 @@ import pynvml
 import pytest
 from cuda.pathfinder import find_nvidia_header_directory
 
-from intarsia.backends.cupy import CupyBackend
+from intarsia.backends.cuda.cupy import CupyBackend
 from intarsia.devices.cuda import cuda_devices
-from intarsia.devices.cuda_engine import CudaEngine
-from intarsia.devices.cuda_graphs import Blocking
-from intarsia.devices.engine import Seat
 from intarsia.errors import UnavailableError
 from intarsia.graph.ir import BFLOAT16, ValueType
+from intarsia.runtime.cuda.engine import CudaEngine
+from intarsia.runtime.cuda.graphs import Blocking
+from intarsia.runtime.engine import Seat
 from tests.cuda.cases import GENERATED
 from tests.cuda.simulated import card
 from tests.cuda.support import TARGET, check_backend, feeds_for, images_last, run_on_engine

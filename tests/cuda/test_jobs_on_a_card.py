@@ -18,7 +18,7 @@ from tests.cuda.support import assert_matches, feeds_for
 from tests.support.graphs import HAZARDS, imported
 
 # A plan that fell back to ONNX Runtime would give the right outputs too.
-pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::intarsia.plan.runtime.FallbackWarning")]
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::intarsia.runtime.plan.FallbackWarning")]
 
 GPU_BACKENDS = ("cupy", "cublas", "cudnn")
 

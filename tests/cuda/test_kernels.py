@@ -6,10 +6,10 @@ import re
 import numpy as np
 import pytest
 
-from intarsia.backends.cupy import CupyBackend
+from intarsia.backends.cuda.cupy import CupyBackend
 from intarsia.backends.protocol import Generator
 from intarsia.errors import UnavailableError, UnsupportedError
-from intarsia.graph.importer import import_model
+from intarsia.frontend.importer import import_model
 from intarsia.graph.ir import BFLOAT16
 from intarsia.graph.session import evaluate
 from intarsia.kernels.cuda.nvrtc import compile_cuda, run_nvrtc

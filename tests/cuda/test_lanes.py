@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 from intarsia.backends.protocol import Kernel
-from intarsia.devices.exchange import adopted
 from intarsia.errors import BadInputError
 from intarsia.graph.ir import ValueType
 from intarsia.measure.retakes import undisturbed
 from intarsia.measure.timing import Timing
-from intarsia.plan.executor import Executor
-from intarsia.plan.lanes import spread
-from intarsia.plan.model import Route, Step
+from intarsia.runtime.dlpack import adopted
+from intarsia.runtime.executor import Executor
+from intarsia.runtime.lanes import spread
+from intarsia.runtime.model import Route, Step
 from tests.cuda.simulated import card
 
 WORD = ValueType(np.dtype(np.uint64), (1,))

@@ -8,13 +8,12 @@ import pytest
 
 from intarsia.backends.registry import get_backend
 from intarsia.devices.cuda import cuda_devices
-from intarsia.devices.cuda_engine import CudaEngine
 from intarsia.devices.device import Target
-from intarsia.devices.engine import Seat
 from intarsia.graph.ir import ValueType
-from intarsia.isolation.child import Child
+from intarsia.isolation.child import Child, ChildFailedError
 from intarsia.jobs import Outcome
-from intarsia.tuning.contract import ChildFailedError
+from intarsia.runtime.cuda.engine import CudaEngine
+from intarsia.runtime.engine import Seat
 from intarsia.tuning.finals import check
 from tests.cuda import cases
 from tests.cuda.cases import ERF_GELU, GENERATED, case

@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from intarsia.backends import onnxruntime_cuda
+from intarsia.backends.cuda import onnxruntime as onnxruntime_cuda
 from intarsia.backends.onnxruntime import OnnxRuntimeBackend
 from intarsia.backends.protocol import DeviceStep
 from intarsia.errors import BadInputError, UnavailableError, UnsupportedError

@@ -8,11 +8,11 @@ import pytest
 
 import intarsia
 from benchmarks.suite import SUITE
-from intarsia.backends.cudnn.backend import match_call
-from intarsia.backends.cudnn.library import _planner
+from intarsia.backends.cuda.cudnn.backend import match_call
+from intarsia.backends.cuda.cudnn.library import _planner
 from intarsia.errors import BadInputError
-from intarsia.graph.precision import with_precision
-from intarsia.plan.file import write_plan
+from intarsia.frontend.precision import with_precision
+from intarsia.runtime.file import write_plan
 from intarsia.search import solve
 from intarsia.tuning.building import build, parts_of, plan_data
 from intarsia.tuning.catalog import Catalog
@@ -26,7 +26,7 @@ from tests.support.graphs import model_of, weights
 
 pytestmark = [
     pytest.mark.usefixtures("cublas_log", "cudnn_log"),
-    pytest.mark.filterwarnings("error::intarsia.plan.runtime.FallbackWarning"),
+    pytest.mark.filterwarnings("error::intarsia.runtime.plan.FallbackWarning"),
 ]
 
 

@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 from onnx.helper import make_attribute
 
-from intarsia.backends.cupy import CupyBackend
+from intarsia.backends.cuda.cupy import CupyBackend
 from intarsia.devices.cuda import cuda_devices
-from intarsia.devices.cuda_engine import CudaEngine
 from intarsia.devices.device import Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node, ValueType
@@ -21,6 +20,7 @@ from intarsia.graph.session import evaluate
 from intarsia.kernels.cuda import nvrtc
 from intarsia.kernels.cuda.schedule import CudaSchedule
 from intarsia.kernels.lowering.movement import PLACE
+from intarsia.runtime.cuda.engine import CudaEngine
 from intarsia.tuning.trials import compile_all
 from tests.cuda.cases import GENERATED, case
 from tests.cuda.emulated import Variant, check, emulate

@@ -8,10 +8,10 @@ from onnx import numpy_helper
 
 from benchmarks.skeleton import skeleton, take_weight_shapes
 from benchmarks.suite import SUITE
-from intarsia.graph.importer import specialize
-from intarsia.graph.precision import STORAGE_TYPES, with_precision
+from intarsia.frontend.importer import specialize
+from intarsia.frontend.precision import STORAGE_TYPES, with_precision
+from intarsia.frontend.source import source_of
 from intarsia.graph.protos import report_names
-from intarsia.graph.source import source_of
 from intarsia.tuning.sources import kernel_sources
 from tests.cuda.emulated import compile_with_nvrtc
 

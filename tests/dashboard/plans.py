@@ -2,8 +2,8 @@
 
 import hashlib
 
-from intarsia.explanation import Explanation, PartitionExplanation, PlanNode
 from intarsia.jobs import PartitionReport
+from intarsia.jobs.explanation import Explanation, PartitionExplanation, PlanNode
 from tests.store.samples import CPU, claim_next, finish, submit
 
 

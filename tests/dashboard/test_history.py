@@ -1,17 +1,17 @@
 import csv
 from datetime import UTC, datetime
 
+from intarsia.api.cost_csv import cost_lines
 from intarsia.api.costs import Cost
 from intarsia.api.graphs import GraphManifest
 from intarsia.api.history import Setup
-from intarsia.cost_csv import cost_lines
 from intarsia.jobs import JobOptions
 from intarsia_service.history.comparison import compare
 from intarsia_service.history.trend import latency_points
 from intarsia_store.all_pages import every_row
 from intarsia_store.job_search import JobQuery
 from intarsia_store.latencies import Finished
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 from tests.dashboard.plans import chain, partition, plan_of, succeeded_job

@@ -4,7 +4,7 @@ import re
 
 from typer.main import get_command
 
-from intarsia.client import Client
+from intarsia.client.client import Client
 from intarsia_cli.main import app
 from tests.packaging.checkout import ROOT
 

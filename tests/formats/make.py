@@ -15,8 +15,8 @@ import numpy as np
 from intarsia.api.costs import CostReport
 from intarsia.api.tokens import Role
 from intarsia.devices.device import Device
-from intarsia.plan.file import FORMAT_VERSION
 from intarsia.rules import parse_spec
+from intarsia.runtime.file import FORMAT_VERSION
 from intarsia_cli.embedded import private_service
 from intarsia_migrations import HEAD
 from intarsia_store.costs.exchange import export_costs

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from intarsia.errors import BadInputError
-from intarsia.graph.files import read_arrays, write_arrays
-from intarsia.graph.importer import import_model
+from intarsia.frontend.files import read_arrays, write_arrays
+from intarsia.frontend.importer import import_model
 from intarsia.graph.structure import structure_digest
 from tests.support.graphs import HAZARDS, graph_of, imported, model_of, saved, small_cnn, weights
 

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from intarsia.graph.importer import import_model
+from intarsia.frontend.importer import import_model
+from intarsia.frontend.precision import own_precision, with_precision
 from intarsia.graph.ir import BFLOAT16
-from intarsia.graph.precision import own_precision, with_precision
 from intarsia.graph.session import evaluate
 from intarsia.measure.compare import worst_difference
 from tests.support.graphs import HAZARDS, graph_of, imported, random_feeds, small_cnn, weights

@@ -8,12 +8,12 @@ import pytest
 from onnxruntime.quantization import CalibrationDataReader, quantize_dynamic, quantize_static
 
 import intarsia
-from intarsia.graph.files import write_arrays
-from intarsia.graph.importer import import_model
+from intarsia.export.onnx import export_onnx
+from intarsia.frontend.files import write_arrays
+from intarsia.frontend.importer import import_model
 from intarsia.graph.session import evaluate
 from intarsia.measure.compare import worst_difference
-from intarsia.plan.export import export_onnx
-from intarsia.plan.file import read_plan
+from intarsia.runtime.file import read_plan
 from tests.support.graphs import model_of, random_feeds, saved, small_cnn, weights
 from tests.support.jobs import tune_locally
 

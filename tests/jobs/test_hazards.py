@@ -8,12 +8,12 @@ import onnxruntime
 import pytest
 
 import intarsia
-from intarsia.graph.importer import import_model
+from intarsia.export.onnx import export_onnx
+from intarsia.frontend.importer import import_model
+from intarsia.frontend.source import read_source
 from intarsia.graph.session import evaluate
-from intarsia.graph.source import read_source
 from intarsia.measure.compare import worst_difference
-from intarsia.plan.export import export_onnx
-from intarsia.plan.file import read_plan
+from intarsia.runtime.file import read_plan
 from tests.support.graphs import HAZARDS
 from tests.support.jobs import tune_remotely
 

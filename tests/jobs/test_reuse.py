@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 import intarsia
-from intarsia.graph.importer import import_model
+from intarsia.frontend.importer import import_model
 from intarsia.graph.session import evaluate
 from intarsia.measure.compare import worst_difference
 from tests.support.graphs import model_of, random_feeds, saved, small_cnn, weights

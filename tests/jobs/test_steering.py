@@ -5,9 +5,9 @@ import json
 import pytest
 
 import intarsia
-from intarsia.explanation import Explanation
-from intarsia.graph.importer import import_model
+from intarsia.frontend.importer import import_model
 from intarsia.graph.session import evaluate
+from intarsia.jobs.explanation import Explanation
 from intarsia.measure.compare import worst_difference
 from tests.cli.commands import error_of
 from tests.cli.commands import intarsia as command

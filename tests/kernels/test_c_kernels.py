@@ -8,7 +8,7 @@ import pytest
 
 from intarsia.backends.registry import get_backend
 from intarsia.errors import BadInputError, UnsupportedError
-from intarsia.graph.importer import import_model
+from intarsia.frontend.importer import import_model
 from intarsia.layout.order import channels_last
 from tests.support.graphs import HAZARDS, graph_of, random_feeds, weights
 from tests.support.kernels import assert_matches_reference, cpu_target, run_region, whole_region

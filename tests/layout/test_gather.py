@@ -6,9 +6,9 @@ import onnx
 import pytest
 
 from intarsia import BadInputError
+from intarsia.frontend.annotations import gather_constraints, read_constraints
 from intarsia.layout.constraints import Constraints
 from intarsia.layout.device_specs import write_specs
-from intarsia.layout.gather import gather_constraints, read_constraints
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import parse_placement
 from tests.layout.models import MESH, annotate, layout, model_of

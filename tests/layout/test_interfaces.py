@@ -2,8 +2,8 @@
 
 import httpx
 
+from intarsia.api.layout_answers import in_notation
 from intarsia.api.layouts import TunedLayout
-from intarsia.layout.answers import in_notation
 from tests.cli.commands import error_of, intarsia
 
 

@@ -16,7 +16,7 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from intarsia.client import Client
+from intarsia.client.client import Client
 from tests.cli.commands import intarsia, read_until, started
 from tests.packaging.checkout import DOCKERFILE, IMAGE_SOURCES, PACKAGES, PROJECT, ROOT, parse_command
 from tests.service.models import dense_model

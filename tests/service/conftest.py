@@ -3,10 +3,10 @@
 import httpx
 import pytest
 
-from intarsia.client import Client
+from intarsia.client.client import Client
 from intarsia_service.listener import listen, url_of
 from intarsia_service.server import serving
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 

@@ -9,7 +9,7 @@ from intarsia_service import server
 from intarsia_service.access import TOKEN_COOKIE, GuardedRoute, Router
 from intarsia_service.app import create_app
 from intarsia_service.listener import listen, url_of
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from tests.service.problems import problem_detail
 
 # Written out, so that opening a route to more people takes a change here. Every other route needs `submit`.

@@ -1,7 +1,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from intarsia_store.errors import StoreUnavailableError
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from tests.service.problems import problem_detail
 from tests.store.samples import CPU_OFFER, GPU, claim_next, offer_of, submit
 

@@ -4,7 +4,7 @@ from httpx_sse import connect_sse
 from intarsia.api.jobs import SucceededJob
 from intarsia.errors import BadInputError
 from intarsia.jobs import Progress
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from tests.service.models import dense_model
 from tests.service.problems import problem_detail
 from tests.store.samples import CPU, CPU_OFFER, GPU, GPU_OFFER, claim_next, finish, submit, take_messages

@@ -10,9 +10,9 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from intarsia.api.limits import MAX_GRAPH_DEPTH, MAX_JSON_VALUES, MAX_NODES
 from intarsia.errors import BadInputError
-from intarsia.graph.outline import write_outline
+from intarsia.frontend.outline import write_outline
+from intarsia.limits import MAX_GRAPH_DEPTH, MAX_JSON_VALUES, MAX_NODES
 from intarsia_service import offload
 from intarsia_service.admission import check_outline
 from intarsia_store.errors import BusyError

@@ -3,9 +3,9 @@
 import pytest
 
 from intarsia.api.costs import CompilerTarget
-from intarsia.compilers import imported_regions
 from intarsia.devices.device import Target
 from intarsia.errors import BadInputError
+from intarsia_service.compiler_regions import imported_regions
 from tests.store.samples import CPU, CPU_OFFER, measurement
 from tests.support.graphs import model_of, saved
 

@@ -10,7 +10,7 @@ from contextlib import closing
 from intarsia.api.tokens import Role
 from intarsia_service.listener import listen, url_of
 from intarsia_service.server import serving
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 from tests.service.models import dense_model

@@ -5,11 +5,11 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from intarsia.api.limits import MAX_JSON_BYTES, MAX_LOOKUP_KEYS
 from intarsia.jobs import Outcome
+from intarsia.limits import MAX_JSON_BYTES, MAX_LOOKUP_KEYS
 from intarsia_service.listener import listen, url_of
 from intarsia_service.server import serving
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 from tests.service.problems import problem_detail

@@ -16,11 +16,11 @@ from intarsia.graph.ir import ValueType
 from intarsia.jobs import Link
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import PARTIAL, REPLICATED, Split
-from intarsia.sharding import transports
+from intarsia.runtime.sharded import transports
+from intarsia.runtime.sharded.moves import Exchange, moves_among, placements_of
+from intarsia.runtime.sharded.ranks import Ranks
+from intarsia.runtime.sharded.shards import holders, joined, shard
 from intarsia.sharding.links import fitted, modelled_us
-from intarsia.sharding.moves import Exchange, moves_among, placements_of
-from intarsia.sharding.ranks import Ranks
-from intarsia.sharding.shards import holders, joined, shard
 
 MESH = Mesh.parse("x=2,y=2@2,0,3,1")
 WHOLE = np.arange(32, dtype=np.float32).reshape(4, 8)

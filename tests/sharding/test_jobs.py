@@ -11,16 +11,17 @@ import pytest
 
 import intarsia
 from intarsia.errors import BadInputError
+from intarsia.export.onnx import export_onnx
+from intarsia.frontend.annotations import read_constraints
 from intarsia.graph.session import evaluate
 from intarsia.jobs import Link
 from intarsia.layout import Annotations, DTensorLayout, Mesh
 from intarsia.layout.annotations import metadata
-from intarsia.layout.gather import read_constraints
 from intarsia.layout.order import laid_out
 from intarsia.measure.compare import worst_difference
-from intarsia.plan.export import export_onnx
-from intarsia.plan.file import read_plan
-from intarsia.sharding import ranks, whole
+from intarsia.runtime.file import read_plan
+from intarsia.runtime.sharded import ranks
+from intarsia.sharding import whole
 from tests.cli.commands import intarsia as command
 from tests.sharding.models import transformer_block
 from tests.support.graphs import HAZARDS, imported, model_of, random_feeds, saved, weights

@@ -8,7 +8,7 @@ import pytest
 from intarsia.graph.session import evaluate
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import placement_text
-from intarsia.sharding.shards import holders, joined, shard
+from intarsia.runtime.sharded.shards import holders, joined, shard
 from intarsia.sharding.strategies import strategies_of
 from tests.support.graphs import graph_of, imported, random_feeds, weights
 from tests.support.random_graphs import random_model

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from intarsia.graph.files import read_arrays
+from intarsia.frontend.files import read_arrays
 
 SAMPLES = Path(__file__).with_name("samples")
 NAMES = ("mlp", "attention", "convnet", "sharded_mlp")

@@ -5,11 +5,11 @@ import re
 import pytest
 
 from intarsia import BadInputError
-from intarsia.layout.gather import gather_constraints
+from intarsia.frontend.annotations import gather_constraints
+from intarsia.frontend.stablehlo.export import export_module
+from intarsia.frontend.stablehlo.importer import import_module
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import parse_placement
-from intarsia.stablehlo.export import export_module
-from intarsia.stablehlo.importer import import_module
 from tests.layout.models import MESH, layout
 from tests.stablehlo.modules import SAMPLES, assert_close, normal, run_in_xla, stored
 

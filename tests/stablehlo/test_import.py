@@ -10,12 +10,12 @@ import pytest
 from jax import lax
 
 from intarsia import BadInputError
+from intarsia.frontend.importer import specialize
+from intarsia.frontend.source import source_of
+from intarsia.frontend.stablehlo.files import is_stablehlo
+from intarsia.frontend.stablehlo.importer import import_module
 from intarsia.graph.export import widen, widen_array
-from intarsia.graph.importer import specialize
 from intarsia.graph.session import evaluate
-from intarsia.graph.source import source_of
-from intarsia.stablehlo.files import is_stablehlo
-from intarsia.stablehlo.importer import import_module
 from tests.layout.models import model_of
 from tests.stablehlo.modules import BLOCK_INPUTS, NAMES, SAMPLES, layer_norm, normal, stored, transformer_block
 

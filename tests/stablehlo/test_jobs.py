@@ -9,8 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 from intarsia import Client, load_plan
+from intarsia.frontend.annotations import read_constraints
 from intarsia.jobs import JobOptions
-from intarsia.layout.gather import read_constraints
 from intarsia.layout.modes import LayoutMode
 from intarsia.sharding import whole
 from intarsia_cli.main import app

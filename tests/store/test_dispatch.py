@@ -8,10 +8,10 @@ from sqlalchemy import update
 
 from intarsia.api.workers import WorkerBackend
 from intarsia.tuning.contract import Advance
-from intarsia_store import census
-from intarsia_store.reservations import Reservations
-from intarsia_store.routing import SHARED_POOL
-from intarsia_store.sweep import sweep
+from intarsia_store.queue import census
+from intarsia_store.queue.reservations import Reservations
+from intarsia_store.queue.routing import SHARED_POOL
+from intarsia_store.queue.sweep import sweep
 from intarsia_store.tables.fleet import workers
 from tests.store.samples import (
     CPU,

@@ -9,7 +9,7 @@ from intarsia.api.graphs import GraphManifest
 from intarsia.jobs import JobOptions
 from intarsia_store.errors import NotFoundError
 from intarsia_store.pruning import Pruned, prune
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.tables.fleet import graphs, jobs
 from tests.store.samples import claim_next, finish, measurement
 

@@ -1,7 +1,7 @@
 import pytest
 
 from intarsia.errors import BadInputError
-from intarsia_store.routing import choose_offer
+from intarsia_store.queue.routing import choose_offer
 from tests.store.samples import CPU_OFFER, GPU, GPU_OFFER, offer_of
 
 

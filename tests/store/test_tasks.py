@@ -8,10 +8,10 @@ from intarsia.tuning.contract import Advance
 from intarsia_store.database import Now
 from intarsia_store.errors import ConflictError
 from intarsia_store.layouts import LayoutQuery
-from intarsia_store.routing import SHARED_POOL, private_pool
-from intarsia_store.sweep import MAX_LOSSES, sweep
+from intarsia_store.queue.routing import SHARED_POOL, private_pool
+from intarsia_store.queue.sweep import MAX_LOSSES, sweep
+from intarsia_store.queue.tasks import LeaseLost
 from intarsia_store.tables.fleet import tasks, workers
-from intarsia_store.tasks import LeaseLost
 from tests.store.samples import (
     CPU,
     CPU_OFFER,

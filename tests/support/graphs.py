@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from intarsia.graph.importer import import_model
+from intarsia.frontend.importer import import_model
 from intarsia.measure.samples import first_sample
 
 HAZARDS = Path(__file__).parents[1] / "data" / "onnx-hazards"

@@ -5,11 +5,11 @@ import numpy as np
 from intarsia.backends.registry import get_backend
 from intarsia.devices.cpu import cpu_device
 from intarsia.devices.device import Target
-from intarsia.devices.engines import open_engine
 from intarsia.graph.session import evaluate
 from intarsia.measure.compare import worst_difference
-from intarsia.plan.assembly import single_step
-from intarsia.plan.executor import Executor, load_steps
+from intarsia.runtime.engines import open_engine
+from intarsia.runtime.executor import Executor, load_steps
+from intarsia.tuning.assembly import single_step
 
 
 def cpu_target(threads=2, isa=None):

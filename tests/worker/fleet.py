@@ -12,8 +12,8 @@ import redis
 from intarsia.api.graphs import GraphManifest
 from intarsia.jobs import JobOptions
 from intarsia_store.costs import CostQuery
-from intarsia_store.routing import SHARED_POOL
-from intarsia_store.sweep import sweep
+from intarsia_store.queue.routing import SHARED_POOL
+from intarsia_store.queue.sweep import sweep
 from tests.store.waiting import wait_until
 
 only_on_servers = pytest.mark.parametrize("settings", ["postgresql+redis"], indirect=True)

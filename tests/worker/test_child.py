@@ -5,10 +5,9 @@ from contextlib import closing
 import pytest
 
 from intarsia.errors import BadInputError
-from intarsia.isolation.child import Child
+from intarsia.isolation.child import Child, ChildFailedError
 from intarsia.isolation.memory import child_memory_limit
 from intarsia.jobs import Outcome
-from intarsia.tuning.contract import ChildFailedError
 from tests.store.waiting import PATIENCE_SECONDS, has_ended, wait_until
 from tests.worker import misbehaviour
 

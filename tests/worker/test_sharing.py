@@ -3,7 +3,7 @@
 from sqlalchemy import select
 
 from intarsia.jobs import JobOptions
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.tables.fleet import tasks
 from tests.store.samples import set_worked_seconds
 from tests.worker.fleet import only_embedded, only_on_servers

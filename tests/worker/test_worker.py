@@ -6,7 +6,7 @@ from pathlib import Path
 from sqlalchemy import func, select
 
 from intarsia.jobs import JobOptions
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.tables.fleet import tasks
 from tests.store.samples import make_overdue
 from tests.store.waiting import PATIENCE_SECONDS, has_ended, wait_until

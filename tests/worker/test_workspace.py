@@ -5,7 +5,7 @@ import pytest
 from intarsia.api.graphs import GraphManifest
 from intarsia.errors import BadInputError
 from intarsia.jobs import JobOptions
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_worker.workspace import Workspace
 from tests.store.samples import claim_next
 from tests.worker.fleet import only_embedded

@@ -10,7 +10,7 @@ import threading
 
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.tuning.tasks import run_task
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_worker.logs import log_to_stderr
 from intarsia_worker.spec import WorkerSpec

@@ -13,10 +13,9 @@ from intarsia.api.workers import DeviceOffer
 from intarsia.devices.cuda import bus_id
 from intarsia.devices.device import Device, DeviceKind
 from intarsia.errors import BadInputError, IntarsiaError
-from intarsia.isolation.child import Child
+from intarsia.isolation.child import Child, ChildFailedError
 from intarsia.isolation.memory import child_memory_limit
-from intarsia.tuning.contract import ChildFailedError
-from intarsia_store.routing import choose_offer
+from intarsia_store.queue.routing import choose_offer
 from intarsia_worker.timing_lock import TimingLock
 
 _DISCOVERY_SECONDS = 300
@@ -108,7 +107,7 @@ def _discover(child: Child) -> list[DeviceOffer]:
 
 def _offers() -> list[DeviceOffer]:
     # Imported here, in the child, so that no backend or driver is loaded into the worker itself.
-    from intarsia.devices.discovery import discover
+    from intarsia.backends.discovery import discover
 
     found = discover().model_dump()
     return [

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from intarsia.jobs import Measurement, Outcome, Progress
 from intarsia.tuning.contract import JobFiles, Json
 from intarsia_store.errors import StoreUnavailableError
-from intarsia_store.tasks import Claim, LeaseLost
+from intarsia_store.queue.tasks import Claim, LeaseLost
 from intarsia_worker.interruptions import HandBack, WorkerFault
 from intarsia_worker.seat import Seat
 

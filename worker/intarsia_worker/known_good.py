@@ -8,11 +8,11 @@ import numpy as np
 
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses, get_backend
 from intarsia.devices.device import Device, Target
-from intarsia.devices.engines import open_engine
 from intarsia.errors import IntarsiaError
 from intarsia.graph.ir import Graph, Node, ValueType
-from intarsia.plan.assembly import single_step
-from intarsia.plan.executor import Executor, load_steps
+from intarsia.runtime.engines import open_engine
+from intarsia.runtime.executor import Executor, load_steps
+from intarsia.tuning.assembly import single_step
 
 _OPSET = 14
 

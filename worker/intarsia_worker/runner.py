@@ -9,9 +9,9 @@ from contextlib import suppress
 
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.tuning.contract import Advance, Finish, JobContext, Json, TaskKind
-from intarsia_store.lease import lease_ms
-from intarsia_store.routing import SHARED_POOL
-from intarsia_store.tasks import Claim, LeaseLost
+from intarsia_store.queue.lease import lease_ms
+from intarsia_store.queue.routing import SHARED_POOL
+from intarsia_store.queue.tasks import Claim, LeaseLost
 from intarsia_worker.context import TaskContext
 from intarsia_worker.interruptions import HandBack, WorkerFault
 from intarsia_worker.logs import log_fields

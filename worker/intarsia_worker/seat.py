@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from intarsia_store.reservations import Reservations
+from intarsia_store.queue.reservations import Reservations
 from intarsia_store.store import Store
 from intarsia_worker.bench import Bench
 from intarsia_worker.health import find_fault

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from intarsia_store.routing import SHARED_POOL
+from intarsia_store.queue.routing import SHARED_POOL
 
 
 @dataclass(frozen=True)

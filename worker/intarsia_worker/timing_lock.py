@@ -12,8 +12,8 @@ from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
-from intarsia_store.lease import lease_ms
 from intarsia_store.periodic import periodically
+from intarsia_store.queue.lease import lease_ms
 
 _PULSE_SECONDS = 0.25
 

@@ -11,12 +11,12 @@ from contextlib import ExitStack, suppress
 from celery.worker import state
 
 from intarsia.errors import IntarsiaError
-from intarsia_store.broker import TASK_NAME
 from intarsia_store.errors import StoreUnavailableError
-from intarsia_store.lease import heartbeat_seconds
 from intarsia_store.periodic import periodically
-from intarsia_store.reservations import Reservations
-from intarsia_store.routing import SHARED_POOL, profile_of, queue_name
+from intarsia_store.queue.broker import TASK_NAME
+from intarsia_store.queue.lease import heartbeat_seconds
+from intarsia_store.queue.reservations import Reservations
+from intarsia_store.queue.routing import SHARED_POOL, profile_of, queue_name
 from intarsia_store.scratch import scratch_folder
 from intarsia_store.settings import Settings
 from intarsia_store.store import Store, open_store

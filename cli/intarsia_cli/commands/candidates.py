@@ -26,8 +26,8 @@ def candidates(
     as_json: JsonOption = False,
 ) -> None:
     """List a spec's candidates on the graph as written, and say why any pattern matches nothing."""
+    from intarsia.frontend.files import read_model
     from intarsia.graph.as_written import graph_as_written
-    from intarsia.graph.files import read_model
     from intarsia.rules import apply_spec, describe_candidates, read_spec
 
     with errors_as_json(as_json):

@@ -35,7 +35,7 @@ def costs(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV. Add --limit 0 for every row.")] = False,
 ) -> None:
     """List stored costs, one for each schedule tried, newest first."""
-    from intarsia.cost_csv import cost_lines
+    from intarsia.api.cost_csv import cost_lines
 
     filters = {"op": op, "shape": shape, "dtype": dtype, "backend": backend, "device": device, "outcome": outcome}
     filters |= {"key": key, "job_id": job}

@@ -13,8 +13,8 @@ from intarsia_cli.terminal import errors_as_json, printable
 
 if TYPE_CHECKING:
     from intarsia.api.jobs import Job
-    from intarsia.explanation import PartitionExplanation, PlanGraph, Rival
     from intarsia.jobs import ShardingReport
+    from intarsia.jobs.explanation import PartitionExplanation, PlanGraph, Rival
 
 _RIVALS_IN_A_SUMMARY = 3
 
@@ -48,7 +48,7 @@ def explain(
 
 def _fetch(job: str, node: str | None, server: str | None) -> tuple[Job, PlanGraph, list[PartitionExplanation]]:
     if server is not None:
-        from intarsia.client import Client
+        from intarsia.client.client import Client
 
         with Client(server) as client:
             return client.job(job), client.plan_graph(job), client.explain(job, node)

@@ -17,9 +17,9 @@ def export(
     file_format: Annotated[Literal["onnx", "stablehlo"], typer.Option("--format")] = "onnx",
 ) -> None:
     """Write the graph with the plan's decisions on it."""
-    from intarsia.plan.export import export_onnx
-    from intarsia.plan.file import read_plan
-    from intarsia.stablehlo.plans import export_stablehlo
+    from intarsia.export.onnx import export_onnx
+    from intarsia.export.stablehlo import export_stablehlo
+    from intarsia.runtime.file import read_plan
 
     check_output_file(output, readable_file(plan, "the plan"))
     data = read_plan(plan)

@@ -27,9 +27,8 @@ def kernels(
     as_json: JsonOption = False,
 ) -> None:
     """Write a model's generated kernels as source files that compile alone."""
-    from intarsia.isolation.child import Child
+    from intarsia.isolation.child import Child, ChildFailedError
     from intarsia.isolation.memory import child_memory_limit
-    from intarsia.tuning.contract import ChildFailedError
     from intarsia.tuning.sources import write_kernel_sources
 
     with errors_as_json(as_json), closing(Child(child_memory_limit())) as child:

@@ -26,8 +26,8 @@ def layout(
     as_json: JsonOption = False,
 ) -> None:
     """Check a layout and print its canonical text, or convert it. --json adds each device's slice."""
+    from intarsia.api.layout_answers import answer_layout
     from intarsia.api.layouts import LayoutRequest
-    from intarsia.layout.answers import answer_layout
 
     with errors_as_json(as_json):
         sizes = None if shape is None else _parse_shape(shape)

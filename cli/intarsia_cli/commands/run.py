@@ -19,7 +19,7 @@ def run(
 ) -> None:
     """Run a plan once. This needs no service and no database."""
     from intarsia import load_plan
-    from intarsia.graph.files import read_arrays, write_arrays
+    from intarsia.frontend.files import read_arrays, write_arrays
 
     readable_file(plan, "the plan")
     arrays = {} if inputs is None else read_arrays(readable_file(inputs, "--inputs"))

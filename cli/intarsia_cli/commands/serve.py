@@ -30,7 +30,7 @@ def serve(
     """Run the API and local workers, until Ctrl-C or SIGTERM."""
     from intarsia_cli.embedded import running_service
     from intarsia_service.listener import listen, on_loopback, url_of
-    from intarsia_store.routing import SHARED_POOL
+    from intarsia_store.queue.routing import SHARED_POOL
     from intarsia_store.settings import Settings
     from intarsia_worker.logs import log_to_stderr
     from intarsia_worker.spec import WorkerSpec

@@ -25,8 +25,8 @@ def solve(
     as_json: JsonOption = False,
 ) -> None:
     """Find the cheapest cover of a graph by your own candidates."""
+    from intarsia.frontend.files import read_model
     from intarsia.graph.as_written import graph_as_written
-    from intarsia.graph.files import read_model
     from intarsia.rules.documents import read_document
     from intarsia.search.problem import parse_problem, solve_problem
 

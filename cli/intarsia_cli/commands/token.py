@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from intarsia.api.limits import DEFAULT_REQUESTS_PER_MINUTE
 from intarsia.api.tokens import Role
+from intarsia.limits import DEFAULT_REQUESTS_PER_MINUTE
 from intarsia_cli.commands.db import configured_store
 from intarsia_cli.terminal import say
 

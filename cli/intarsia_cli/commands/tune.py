@@ -25,7 +25,7 @@ from intarsia_cli.terminal import errors_as_json, say
 
 if TYPE_CHECKING:
     from intarsia.api.jobs import Job
-    from intarsia.client import Client
+    from intarsia.client.client import Client
     from intarsia.jobs import JobOptions
 
 
@@ -155,8 +155,8 @@ def _job_options(**fields: Any) -> JobOptions:
 
 def _tune(model: Path, inputs: Path | None, options: JobOptions, server: str | None, plan: Path) -> Job:
     from intarsia.api.jobs import JobState
-    from intarsia.client import Client
-    from intarsia.graph.files import read_arrays
+    from intarsia.client.client import Client
+    from intarsia.frontend.files import read_arrays
 
     if inputs is not None:
         read_arrays(inputs)  # here, a complaint can name the user's own file

@@ -7,13 +7,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from intarsia.devices.engine import aligned
 from intarsia.kernels.cuda.kernel import write_kernel
 from intarsia.kernels.cuda.prelude import prelude
 from intarsia.kernels.cuda.schedule import CudaSchedule, Tiling, tiling
 from intarsia.kernels.cuda.sweep import Sweep, sweeps_of
 from intarsia.kernels.expr import Buffer, Role
 from intarsia.kernels.nest import Program
+from intarsia.runtime.engine import aligned
 
 Argument = tuple[Role | Literal["status"], int]
 """A pointer: a buffer's place among those of its role. For scratch, the number is its offset in the workspace."""

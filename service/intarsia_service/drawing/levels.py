@@ -15,8 +15,8 @@ from graphlib import TopologicalSorter
 
 from intarsia.api.drawings import Arrow, Box, BoxKind, Drawing
 from intarsia.errors import BadInputError
-from intarsia.explanation import PlacedPartition, PlanGraph, PlanNode
 from intarsia.jobs import CollectiveReport
+from intarsia.jobs.explanation import PlacedPartition, PlanGraph, PlanNode
 from intarsia.layout.order import order_name
 
 MAX_UNITS = 300

@@ -9,9 +9,9 @@ from fastapi.concurrency import run_in_threadpool
 
 from intarsia.api.common import DIGEST_PATTERN
 from intarsia.api.graphs import Blob
-from intarsia.api.limits import MAX_BLOB_BYTES
 from intarsia.api.tokens import Role
 from intarsia.errors import BadInputError
+from intarsia.limits import MAX_BLOB_BYTES
 from intarsia_service.access import Router, needs
 from intarsia_service.bodies import RAW_BYTES, request_body
 from intarsia_service.state import Service

@@ -7,8 +7,8 @@ from fastapi.concurrency import run_in_threadpool
 
 from intarsia.api.common import Page
 from intarsia.api.compilers import CandidateRequest, ListedCandidate, RegionRequest, SolveRequest
-from intarsia.api.limits import MAX_JSON_BYTES, MAX_PROBLEM_BYTES, MAX_PROBLEM_VALUES, MAX_SOLVE_SECONDS
 from intarsia.api.tokens import Role
+from intarsia.limits import MAX_JSON_BYTES, MAX_PROBLEM_BYTES, MAX_PROBLEM_VALUES, MAX_SOLVE_SECONDS
 from intarsia.search.problem import Solution
 from intarsia_service import graph_work
 from intarsia_service.access import Router, needs

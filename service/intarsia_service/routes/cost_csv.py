@@ -8,8 +8,8 @@ from typing import Annotated
 from fastapi import Query
 from fastapi.responses import StreamingResponse
 
+from intarsia.api.cost_csv import cost_lines
 from intarsia.api.tokens import Role
-from intarsia.cost_csv import cost_lines
 from intarsia_service.access import Router, needs
 from intarsia_service.state import Service
 from intarsia_store.all_pages import every_row

@@ -19,8 +19,8 @@ from intarsia.api.costs import (
     NodeLookupResults,
     Withdrawal,
 )
-from intarsia.api.limits import MAX_JSON_BYTES
 from intarsia.api.tokens import Role
+from intarsia.limits import MAX_JSON_BYTES
 from intarsia_service.access import Router, needs
 from intarsia_service.bodies import json_content, parse_json, request_body, validated
 from intarsia_service.node_lookup import look_up_nodes

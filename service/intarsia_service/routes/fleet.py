@@ -12,7 +12,7 @@ from intarsia.api.workers import Queue, Worker
 from intarsia_service.access import Router, needs
 from intarsia_service.metrics import exposition
 from intarsia_service.state import Service
-from intarsia_store import census
+from intarsia_store.queue import census
 
 router = Router(tags=["fleet"])
 

@@ -8,9 +8,9 @@ from fastapi import Query, Request
 
 from intarsia.api.common import MAX_NAME_LENGTH
 from intarsia.api.graphs import Graph, GraphManifest
-from intarsia.api.limits import MAX_JSON_BYTES, MAX_MODEL_BYTES
 from intarsia.api.tokens import Role
 from intarsia.errors import BadInputError
+from intarsia.limits import MAX_JSON_BYTES, MAX_MODEL_BYTES
 from intarsia_service.access import Router, needs
 from intarsia_service.bodies import RAW_BYTES, json_content, parse_json, request_body, validated
 from intarsia_service.state import Service

@@ -13,9 +13,9 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from intarsia.api.common import Page
 from intarsia.api.jobs import Job, JobRequest, StateChange, SucceededJob
-from intarsia.api.limits import MAX_JSON_BYTES
 from intarsia.api.tokens import Role
-from intarsia.explanation import PartitionExplanation
+from intarsia.jobs.explanation import PartitionExplanation
+from intarsia.limits import MAX_JSON_BYTES
 from intarsia_service.access import Router, needs
 from intarsia_service.bodies import RAW_BYTES
 from intarsia_service.state import Service

@@ -8,9 +8,9 @@ from fastapi import Query
 from fastapi.concurrency import run_in_threadpool
 
 from intarsia.api.common import Page
+from intarsia.api.layout_answers import answer_layout, in_notation
 from intarsia.api.layouts import LayoutAnswer, LayoutRequest, TensorNotation, TunedLayout
 from intarsia.api.tokens import Role
-from intarsia.layout.answers import answer_layout, in_notation
 from intarsia.layout.convert import LAYOUT_MODE
 from intarsia.layout.syntax import MAX_TEXT
 from intarsia_service.access import Router, needs

@@ -13,7 +13,7 @@ from fastapi.responses import PlainTextResponse
 from intarsia.api.drawings import Drawing
 from intarsia.api.jobs import SucceededJob
 from intarsia.api.tokens import Role
-from intarsia.explanation import PartitionExplanation, PlacedPartition, PlanGraph
+from intarsia.jobs.explanation import PartitionExplanation, PlacedPartition, PlanGraph
 from intarsia_service.access import Router, needs
 from intarsia_service.drawing.dot import lay_out
 from intarsia_service.drawing.levels import sketch_level

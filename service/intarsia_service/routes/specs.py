@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from fastapi import Query
 
 from intarsia.api.common import Page
-from intarsia.api.limits import MAX_JSON_BYTES
 from intarsia.api.specs import StoredSpec
 from intarsia.api.tokens import Role
+from intarsia.limits import MAX_JSON_BYTES
 from intarsia.rules import parse_spec, spec_schema
 from intarsia_service.access import Router, needs
 from intarsia_service.state import Service

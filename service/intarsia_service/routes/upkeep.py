@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict
 from datetime import timedelta
 
-from intarsia.api.limits import MAX_JSON_BYTES
 from intarsia.api.tokens import Role
 from intarsia.api.upkeep import PruneRequest, PruneResult
+from intarsia.limits import MAX_JSON_BYTES
 from intarsia_service.access import Router, needs
 from intarsia_service.state import Service
 from intarsia_store.pruning import prune

@@ -340,4 +340,4 @@ def install(patch):
     for path, replacement in REPLACEMENTS.items():
         patch.setattr(f"cupy.{path}", replacement)
     patch.setattr("cuda.bindings.driver.cuEventRecordWithFlags", record_event_with_flags)
-    patch.setattr("intarsia.backends.cupy.compile_cuda", compile_and_remember)
+    patch.setattr("intarsia.backends.cuda.cupy.compile_cuda", compile_and_remember)

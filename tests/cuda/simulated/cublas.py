@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 from cuda.pathfinder import find_nvidia_header_directory
 
-from intarsia.backends.cublas.library import SIGNATURES, library
+from intarsia.backends.cuda.cublas.library import SIGNATURES, library
 from intarsia.graph.ir import BFLOAT16
 from tests.cuda.simulated import card
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from intarsia.backends.cudnn import library
+from intarsia.backends.cuda.cudnn import library
 from intarsia.graph.ir import BFLOAT16
 from tests.cuda.simulated import card
 

@@ -5,8 +5,8 @@ from functools import cache
 
 import pytest
 
-from intarsia.backends.cublas.backend import CublasStep
-from intarsia.backends.cublas.library import Matmul
+from intarsia.backends.cuda.cublas.backend import CublasStep
+from intarsia.backends.cuda.cublas.library import Matmul
 from intarsia.devices.cuda import REFERENCE_GPU
 from intarsia.isolation.child import Child
 from intarsia.tuning import trials
@@ -47,7 +47,7 @@ def _install():
 
     # The emulator is slow to build and to run.
     patch.setattr(trials, "schedule_space", shortened)
-    patch.setattr("intarsia.devices.cuda_engine._SAMPLE_US", 0)
+    patch.setattr("intarsia.runtime.cuda.engine._SAMPLE_US", 0)
     for name in ("_MOST_ROUNDS", "_RACE_ROUNDS", "_TURN_RUNS"):
         patch.setattr(f"intarsia.measure.timing.{name}", 1)
 

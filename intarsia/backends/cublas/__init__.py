@@ -1,5 +1,0 @@
-"""Matrix products with fused epilogues, through cuBLASLt."""
-
-from intarsia.backends.cublas.backend import CublasBackend
-
-__all__ = ["CublasBackend"]

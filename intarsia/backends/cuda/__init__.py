@@ -1,0 +1,1 @@
+"""The backends that run on an NVIDIA GPU, and what they share."""

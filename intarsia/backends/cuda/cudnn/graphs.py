@@ -1,0 +1,63 @@
+"""Writes a convolution or an attention as a graph of cuDNN's frontend."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from intarsia.backends.cuda.convolution import Convolution, Stored
+from intarsia.backends.cuda.cudnn.attention import Attention, Heads
+
+Problem = Convolution | Attention
+
+_ROLES = ("image", "filters", "residual", "bias", "queries", "keys", "values", "mask", "result")
+UIDS = {role: uid for uid, role in enumerate(_ROLES, start=1)}
+_DATA_TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
+
+
+def graph_of(cudnn: Any, problem: Problem, handle: int) -> Any:
+    graph = cudnn.pygraph(
+        io_data_type=getattr(cudnn.data_type, _DATA_TYPES[problem.dtype]),
+        intermediate_data_type=cudnn.data_type.FLOAT,
+        compute_data_type=cudnn.data_type.FLOAT,
+        handle=handle,
+    )
+    result = _attend(graph, problem) if isinstance(problem, Attention) else _convolve(graph, problem)
+    result.set_output(True).set_uid(UIDS["result"])
+    result.set_dim(list(problem.result.shape)).set_stride(list(problem.result.strides))
+    return graph
+
+
+def _tensor(graph: Any, role: str, stored: Stored | Heads) -> Any:
+    return graph.tensor(dim=list(stored.shape), stride=list(stored.strides), uid=UIDS[role])
+
+
+def _attend(graph: Any, attention: Attention) -> Any:
+    result, _ = graph.sdpa(
+        q=_tensor(graph, "queries", attention.queries),
+        k=_tensor(graph, "keys", attention.keys),
+        v=_tensor(graph, "values", attention.values),
+        bias=_tensor(graph, "mask", attention.mask) if attention.mask else None,
+        attn_scale=attention.scale,
+        generate_stats=False,
+    )
+    return result
+
+
+def _convolve(graph: Any, convolution: Convolution) -> Any:
+    result = convolution.result
+    value = graph.conv_fprop(
+        image=_tensor(graph, "image", convolution.image),
+        weight=_tensor(graph, "filters", convolution.filters),
+        pre_padding=list(convolution.before),
+        post_padding=list(convolution.after),
+        stride=list(convolution.strides),
+        dilation=list(convolution.dilations),
+    )
+    # The precompiled engines add the residual before the bias.
+    if convolution.residual:
+        value = graph.add(a=value, b=_tensor(graph, "residual", result))
+    if convolution.bias:
+        shape = tuple(extent if axis == 1 else 1 for axis, extent in enumerate(result.shape))
+        bias = Stored(shape=shape, channels_last=result.channels_last)
+        value = graph.bias(input=value, bias=_tensor(graph, "bias", bias))
+    return graph.relu(input=value) if convolution.relu else value

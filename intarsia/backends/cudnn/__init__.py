@@ -1,5 +1,0 @@
-"""Convolutions with fused epilogues, and fused attention, through cuDNN's graph API."""
-
-from intarsia.backends.cudnn.backend import CudnnBackend
-
-__all__ = ["CudnnBackend"]

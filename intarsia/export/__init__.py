@@ -1,0 +1,1 @@
+"""Writes a plan's decisions back onto its model."""

@@ -1,0 +1,149 @@
+"""Specialises a model to its input shapes: infers every type, and folds constants and shape arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from intarsia.errors import BadInputError
+from intarsia.frontend.source import read_source
+from intarsia.graph.dims import bind_dims
+from intarsia.graph.export import wide_type
+from intarsia.graph.ir import HALF_TYPES, Array, Graph, Node, ValueType
+from intarsia.graph.mapped import spill
+from intarsia.graph.protos import node_to_proto, schema_of, type_from_proto, type_to_proto
+from intarsia.graph.session import RuntimeRefusalError, Session, evaluate
+from intarsia.limits import MAX_TENSOR_BYTES
+
+_MAX_FOLDED_BYTES = 1 << 26  # unless the operands are as large
+_MAX_SHAPE_OPERAND = 1024
+_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+
+
+def import_model(path: Path, dims: Mapping[str, int]) -> Graph:
+    source = read_source(path)
+    return specialize(bind_dims(source.graph, dims, source.defaults)[0])
+
+
+def specialize(graph: Graph) -> Graph:
+    """The graph's inputs must be static."""
+    types, constants = dict(graph.types), dict(graph.constants)
+    nodes = []
+    for name in graph.inputs:
+        _check_size(name, types[name])
+    for node in graph.nodes:
+        if node.kind == "Dropout" and not any(
+            name in graph.consumers or name in graph.outputs for name in node.outputs[1:]
+        ):
+            node = replace(node, outputs=node.outputs[:1])  # old opsets give its unused mask no shape
+        try:
+            types.update(_result_types(_alone(node, types, constants, graph)))
+            folded = _fold(_alone(node, types, constants, graph))
+        except RuntimeRefusalError as error:
+            operands = ", ".join(str(types[name]) for name in node.reads)
+            raise BadInputError(
+                f"node {node.name!r} ({node.kind} of {operands}) cannot run in ONNX Runtime: {error}; "
+                "check the sizes given with --dim, or export the model with standard ops"
+            ) from error
+        if folded is None:
+            nodes.append(node)
+            for name in node.writes:
+                _check_size(name, types[name])
+        else:
+            constants.update(folded)
+            types.update({name: ValueType.of(value) for name, value in folded.items()})
+    live = replace(graph, nodes=tuple(nodes), types=types, constants=constants).without_dead_nodes()
+    made = {
+        name: value for name, value in live.constants.items() if name not in graph.constants and value.flags.owndata
+    }
+    return replace(live, constants={**live.constants, **spill(made)})
+
+
+def _check_size(name: str, value_type: ValueType) -> None:
+    if value_type.static and value_type.nbytes > MAX_TENSOR_BYTES:
+        raise BadInputError(
+            f"tensor {name!r} would be {value_type}, over the limit of {MAX_TENSOR_BYTES >> 30} GiB; use smaller sizes"
+        )
+
+
+def _alone(node: Node, types: Mapping[str, ValueType], constants: Mapping[str, Array], graph: Graph) -> Graph:
+    own = {name: constants[name] for name in node.reads if name in constants}
+    inputs = tuple(dict.fromkeys(name for name in node.reads if name not in own))
+    return Graph((node,), inputs, node.writes, {n: types[n] for n in node.reads + node.writes}, own, graph.opsets)
+
+
+def _result_types(single: Graph) -> dict[str, ValueType]:
+    (node,) = single.nodes
+    untyped = replace(single, types={**single.types, **dict.fromkeys(node.writes, ValueType(None, None))})
+    found = _infer_by_schema(single)
+    if any(name not in found or found[name] == ValueType(None, None) for name in node.writes):
+        found = _infer_by_runtime(untyped)
+    if node.attr("ceil_mode", 0) and all(single.types[name].static for name in node.reads):
+        # Before opset 22, ONNX's inference counts a last window that runtimes drop.
+        zeros = {name: np.zeros(single.types[name].dims, single.types[name].dtype) for name in single.inputs}
+        found = {name: ValueType(found[name].dtype, value.shape) for name, value in evaluate(untyped, zeros).items()}
+    # Inference invents symbols, and equal ones from different nodes would tell a runtime that sizes are equal.
+    return {
+        name: replace(known, shape=tuple(n if isinstance(n, int) else None for n in known.shape))
+        if known.shape
+        else known
+        for name, known in found.items()
+    }
+
+
+def _infer_by_schema(single: Graph) -> dict[str, ValueType]:
+    (node,) = single.nodes
+    schema = schema_of(node.op, node.domain, single.opsets.get(node.domain, 1))
+    if schema is None:
+        return {}
+    values = {
+        name: numpy_helper.from_array(value, name)
+        for name, value in single.constants.items()
+        if value.size <= _MAX_SHAPE_OPERAND
+    }
+    types = {name: type_to_proto(single.types[name]) for name in node.reads}
+    opsets = [helper.make_opsetid(*entry) for entry in single.opsets.items()]
+    try:
+        found = onnx.shape_inference.infer_node_outputs(schema, node_to_proto(node), types, values, None, opsets)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return {}  # ONNX Runtime decides whether the node is really at fault
+    return {name: type_from_proto(proto) for name, proto in found.items() if name}
+
+
+def _infer_by_runtime(single: Graph) -> dict[str, ValueType]:
+    halves = [known.dtype for known in single.types.values() if known.dtype is not None and known.dtype in HALF_TYPES]
+    found = {}
+    for output in Session.reference(single).outputs:
+        if not output.type.startswith("tensor("):
+            raise RuntimeRefusalError(f"the type of its result, {output.type}, cannot be inferred")
+        dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(output.type[7:-1].upper()))
+        # The session saw the halves widened. It also reports an unknown rank as rank 0.
+        dtype = halves[0] if halves and dtype == wide_type(halves[0]) else dtype
+        found[output.name] = ValueType(dtype, tuple(output.shape) or None)
+    return found
+
+
+def _fold(single: Graph) -> dict[str, Array] | None:
+    (node,) = single.nodes
+    results = [single.types[name] for name in node.writes]
+    if node.kind in ("Shape", "Size") and (operand := single.types[node.inputs[0]]).static:
+        sizes = operand.dims[node.attr("start", 0) : node.attr("end")]
+        return {node.outputs[0]: np.array(sizes if node.op == "Shape" else math.prod(sizes), np.int64)}
+    if single.inputs or node.bodies or node.random or node.op == "DequantizeLinear":
+        return None
+    if any(result.dtype is None or not result.exchangeable for result in results):
+        return None
+    limit = max(_MAX_FOLDED_BYTES, 2 * sum(value.nbytes for value in single.constants.values()))
+    if sum(result.nbytes for result in results if result.static) > limit:
+        return None
+    if node.kind in _RESHAPES and results[0].static:
+        return {node.outputs[0]: single.constants[node.inputs[0]].reshape(results[0].dims)}
+    if node.kind == "Transpose":
+        return {node.outputs[0]: single.constants[node.inputs[0]].transpose(node.attr("perm")).copy()}
+    return {name: np.array(value, single.types[name].dtype) for name, value in evaluate(single, {}).items()}

@@ -1,0 +1,1 @@
+"""Memory, threads and native code on a CPU."""

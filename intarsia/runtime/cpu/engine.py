@@ -1,0 +1,169 @@
+"""Memory and threads for generated C."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import mmap
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from intarsia.graph.ir import Array, ValueType
+from intarsia.graph.mapped import as_bytes
+from intarsia.runtime.cpu.native import Library, build_library, load_library
+from intarsia.runtime.engine import aligned
+
+_REFERENCE_STEPS = 1 << 20  # a millisecond or two
+_HUGE_PAGE = 1 << 21
+_SLAB_BYTES = 1 << 24
+_EVICTION_BYTES_PER_THREAD = 1 << 22  # several times any core's private cache
+
+
+def build_team_library() -> bytes:
+    return build_library(files(__package__).joinpath("team.c").read_text(), ("-O2", "-pthread"))
+
+
+@dataclass(frozen=True)
+class CpuLaunch:
+    function: int  # the address of `void f(void *const *args, long task)`
+    arguments: Sequence[int]
+    tasks: int
+
+
+@dataclass(frozen=True)
+class CpuMemory:
+    content: Array
+
+    @property
+    def pointer(self) -> int:
+        return self.content.ctypes.data
+
+    def view(self, offset: int, value_type: ValueType) -> Array:
+        return np.ndarray(value_type.dims, value_type.element, self.content, offset)
+
+
+class _Team:
+    def __init__(self, library: Library, threads: int) -> None:
+        self.library = library
+        functions = library.functions
+        functions.ix_team_open.restype = ctypes.c_void_p
+        functions.ix_team_close.argtypes = [ctypes.c_void_p]
+        functions.ix_run.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_long, ctypes.c_void_p]
+        self.handle = functions.ix_team_open(threads)
+        if not self.handle:
+            raise MemoryError
+        weakref.finalize(self, _Team._close, library, self.handle, os.getpid()).atexit = False
+
+    @staticmethod
+    def _close(library: Library, handle: int, owner: int) -> None:
+        if os.getpid() == owner:  # a forked process has none of the threads
+            library.functions.ix_team_close(handle)
+
+
+class CpuSegment:
+    def __init__(self, team: _Team, steps: Sequence[Sequence[CpuLaunch]]) -> None:
+        launches = [launch for step in steps for launch in step]
+        self._team = team
+        self._ends = np.cumsum([0, *map(len, steps)])
+        self._arguments = np.array([word for launch in launches for word in launch.arguments], np.uintp)
+        sizes = (len(launch.arguments) * self._arguments.itemsize for launch in launches)
+        rows = zip(launches, itertools.accumulate(sizes, initial=self._arguments.ctypes.data), strict=False)
+        self._table = np.array([(item.function, address, item.tasks) for item, address in rows], np.uintp)
+        self._call = (team.handle, self._table.ctypes.data, len(launches))
+
+    def run(self) -> None:
+        self._team.library.functions.ix_run(*self._call, None)
+
+    def redirector(self, view: Array) -> Callable[[Array], None]:
+        """A function that makes the launches use another array where they were bound to `view`."""
+        slots = np.flatnonzero(self._arguments == view.ctypes.data)
+
+        def redirect(array: Array) -> None:
+            self._arguments[slots] = array.ctypes.data
+
+        return redirect
+
+    def profile(self) -> list[float]:
+        clock = np.empty(len(self._table) + 1, np.int64)
+        self._team.library.functions.ix_run(*self._call, clock.ctypes.data)
+        return [float(nanoseconds) / 1000 for nanoseconds in np.diff(clock[self._ends])]
+
+
+class CpuEngine:
+    """`team_library` is called when the first native code runs, so a plan of runtimes alone needs no compiler."""
+
+    def __init__(self, threads: int, team_library: Callable[[], bytes] = build_team_library) -> None:
+        self._threads = threads
+        self._team_library = team_library
+        self._slab: Array = np.empty(0, np.uint8)
+
+    @cached_property
+    def _team(self) -> _Team:
+        return _Team(load_library(self._team_library()), self._threads)
+
+    def allocate(self, nbytes: int) -> CpuMemory:
+        """Small blocks share a slab, so that they too lie on huge pages."""
+        size = aligned(max(nbytes, 1))
+        if size > _SLAB_BYTES // 2:
+            return CpuMemory(_huge_pages(size))
+        if size > self._slab.size:
+            self._slab = _huge_pages(_SLAB_BYTES)
+        block, self._slab = self._slab[:size], self._slab[size:]
+        return CpuMemory(block)
+
+    def upload(self, array: Array) -> CpuMemory:
+        return CpuMemory(as_bytes(array if array.flags.aligned else array.copy()))
+
+    def write(self, view: Array, array: Array) -> None:
+        np.copyto(view, array, casting="no")
+
+    def read(self, view: Array) -> Array:
+        return view
+
+    def owns(self, array: Any) -> bool:
+        return False
+
+    def clone(self, view: Array, on_device: bool) -> Array:
+        return view.copy()
+
+    def segment(self, steps: Sequence[Sequence[CpuLaunch]]) -> CpuSegment:
+        return CpuSegment(self._team, steps)
+
+    def stopwatch(
+        self, launches: Sequence[CpuLaunch], inputs: Sequence[Array], model_bytes: int
+    ) -> Callable[[], float]:
+        def touch(array: Array) -> CpuLaunch:
+            address = self._team.library.address("ix_touch")
+            return CpuLaunch(address, (array.ctypes.data, array.nbytes // self._threads), self._threads)
+
+        segment = self.segment([[touch(self._other_data[:model_bytes]), *map(touch, inputs)], launches])
+        return lambda: segment.profile()[1]
+
+    def reference_stopwatch(self) -> Callable[[], float]:
+        """Times a fixed amount of work on every thread."""
+        address = self._team.library.address("ix_reference")
+        wake, work = (
+            CpuLaunch(address, (steps,), self._threads) for steps in (_REFERENCE_STEPS // 8, _REFERENCE_STEPS)
+        )
+        segment = self.segment([[wake], [work]])
+        return lambda: segment.profile()[1]
+
+    @cached_property
+    def _other_data(self) -> Array:
+        return np.ones(_EVICTION_BYTES_PER_THREAD * self._threads, np.uint8)
+
+
+def _huge_pages(nbytes: int) -> Array:
+    mapping = mmap.mmap(-1, nbytes + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # only Linux has the hint, and its kernel may be built without it
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    content = np.frombuffer(mapping, np.uint8)
+    return content[-content.ctypes.data % _HUGE_PAGE :][:nbytes]

@@ -1,0 +1,1 @@
+"""Memory, streams and graphs on a GPU."""

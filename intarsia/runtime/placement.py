@@ -1,0 +1,50 @@
+"""Decides where in the arena a route's values and workspaces lie."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from intarsia.runtime.arena import Block, place
+from intarsia.runtime.engine import aligned
+from intarsia.runtime.model import Route
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Offsets in bytes."""
+
+    values: Mapping[int, int]
+    workspaces: Sequence[int]  # of each step
+    status: int
+    size: int
+
+
+def lay_out(
+    route: Route, born: Mapping[int, int], ends: Sequence[int], status_bytes: int, apart: Collection[int] = ()
+) -> Placement:
+    """`born` has the step from which each value is in the arena. `ends` has, for each step, the last that may run
+    beside it: whatever the step touches stays intact until then. The values in `apart` share their addresses with none.
+    """
+    steps = route.steps
+    born = {**born, **dict.fromkeys(apart, -1)}
+    needed_until = dict.fromkeys([*route.outputs, *apart], len(steps))
+    for step, end in zip(steps, ends, strict=True):
+        needed_until |= {value: max(end, needed_until.get(value, 0)) for value in step.inputs + step.outputs}
+    adjacent = {value: step.outputs for step in steps if step.kernel.adjacent_outputs for value in step.outputs}
+    groups = {
+        group: list(itertools.accumulate((aligned(route.values[value].nbytes) for value in group), initial=0))
+        for group in (adjacent.get(value, (value,)) for value in born)
+    }
+    blocks = [
+        Block(starts[-1], born[group[0]], max(needed_until[v] for v in group)) for group, starts in groups.items()
+    ]
+    workspaces = [Block(step.kernel.workspace_bytes, number, ends[number]) for number, step in enumerate(steps)]
+    (status, *offsets), size = place([Block(status_bytes, -1, len(steps)), *workspaces, *blocks])
+    values = {
+        value: offset + start
+        for (group, starts), offset in zip(groups.items(), offsets[len(steps) :], strict=True)
+        for value, start in zip(group, starts, strict=False)
+    }
+    return Placement(values, offsets[: len(steps)], status, size)

@@ -1,0 +1,1 @@
+"""Runs a sharded plan on the devices of a mesh."""

@@ -1,0 +1,91 @@
+"""Runs a sharded plan on whole arrays: on one rank for each device if this host has them, and else in turns."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from intarsia.devices.cuda import import_cupy
+from intarsia.layout.order import laid_out
+from intarsia.runtime.model import PlanData
+from intarsia.runtime.sharded.program import Program
+from intarsia.runtime.sharded.ranks import LIBRARIES, Ranks, shortage
+from intarsia.runtime.sharded.shards import holders, joined, shard
+from intarsia.runtime.sharded.stages import Stages
+from intarsia.runtime.sharded.turns import Turns
+
+_LEAST_RUNS, _MOST_RUNS = 9, 201
+_TIMING_US = 8e6  # long enough to outlast a busy moment, which on any one core holds up every rank
+
+
+class ShardedRoute:
+    """Its devices serve one run at a time, so threads queue for them."""
+
+    def __init__(self, data: PlanData) -> None:
+        self._data, self._program = data, Program.read(data.sharding)
+        self._lock = threading.Lock()
+        self.shortage = shortage(data.target, self._program.grid.size)
+        self._runner = Turns(data, self._program) if self.shortage else _SideBySide(data, self._program)
+
+    @property
+    def transport(self) -> Literal["mpi", "nccl", "turns"]:
+        return "turns" if self.shortage else LIBRARIES[self._data.target.device.kind]
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        """Arrays on a GPU pass through the host, and the outputs are then on a GPU too."""
+        on_gpu = [hasattr(array, "__cuda_array_interface__") for array in inputs]
+        arrays = [import_cupy().asnumpy(array) if there else array for array, there in zip(inputs, on_gpu, strict=True)]
+        with self._lock:
+            outputs = self._runner.run(arrays)
+        outputs = list(map(import_cupy().asarray, outputs)) if any(on_gpu) else outputs
+        return list(map(laid_out, outputs, map(self._data.orders.get, self._data.outputs)))
+
+    def time_runs(self) -> list[float]:
+        """Of the slowest rank on the last run's inputs, with each rank's shards already in place. Turns give none."""
+        return self._runner.time_runs() if isinstance(self._runner, _SideBySide) else []
+
+    def close(self) -> None:
+        if isinstance(self._runner, _SideBySide):
+            self._runner.ranks.close()
+
+
+class _SideBySide:
+    def __init__(self, data: PlanData, program: Program) -> None:
+        self._data, self._program = data, program
+        self._start()
+
+    def _start(self) -> None:
+        data, program = self._data, self._program
+        stages, self.ranks = Stages(data, program), Ranks(data.target, program.grid)
+        self.ranks.call("start", lambda device: (program, data.target, data.team_library, stages.stored(device)))
+        for number in range(len(data.stages)):
+            self.ranks.call("load", lambda device, number=number: (stages.on(device, number),))  # type: ignore[misc]
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        if not self.ranks.close.alive:  # the last run failed, perhaps on its inputs
+            self._start()
+        program, mesh = self._program, self._program.grid
+        placements = [value.parsed for value in program.values]
+        orders = list(map(self._data.orders.get, self._data.inputs))
+        senders = {number: holders(placements[number], mesh) for number in program.outputs}
+
+        def arguments(device: int) -> Sequence[Any]:
+            shards = [
+                shard(array, placements[n], mesh, device) for array, n in zip(inputs, program.inputs, strict=True)
+            ]
+            return shards, orders, [number for number, devices in senders.items() if device in devices]
+
+        results = self.ranks.call("run", arguments)
+        return [joined([results[d][n] for d in senders[n]], placements[n], mesh) for n in program.outputs]
+
+    def time_runs(self) -> list[float]:
+        (first,) = slowest(self.ranks.call("time_run", lambda _: (1,)))
+        repeats = int(np.clip(_TIMING_US / first, _LEAST_RUNS, _MOST_RUNS))
+        return slowest(self.ranks.call("time_run", lambda _: (repeats,)))
+
+
+def slowest(samples: dict[int, list[float]]) -> list[float]:
+    return list(map(max, zip(*samples.values(), strict=True)))

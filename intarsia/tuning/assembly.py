@@ -1,0 +1,72 @@
+"""Strings compiled partitions together into a route, with the conversions between their layouts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from intarsia.backends.protocol import Kernel
+from intarsia.graph.ir import Graph, Node, ValueType
+from intarsia.layout.order import Layouts, Order
+from intarsia.runtime.model import Route, Step
+
+Converter = Callable[[str, Order | None, Order | None], tuple[str, Kernel]]
+"""Gives the backend and the kernel that take a tensor from one order to another. None is row-major."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    backend: str
+    kernel: Kernel
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    layouts: Layouts
+
+
+def physical_type(value_type: ValueType, order: Order | None) -> ValueType:
+    return value_type if order is None else value_type.transposed(order)
+
+
+def conversion_region(graph: Graph, tensor: str, source: Any, target: Any) -> tuple[Graph, Layouts]:
+    """A copy between two layouts, as a region that a generator can compile."""
+    node = Node("convert", "Identity", ("source",), ("target",))
+    types = dict.fromkeys(("source", "target"), graph.types[tensor])
+    layouts = {name: order for name, order in (("source", source), ("target", target)) if order}
+    return Graph((node,), ("source",), ("target",), types, {}, graph.opsets), layouts
+
+
+def assemble(graph: Graph, partitions: Iterable[Compiled], convert: Converter, ends: Layouts | None = None) -> Route:
+    """`partitions` are in an order in which they can run. `ends` has the orders of the graph's inputs and outputs."""
+    ends = ends or {}
+    values: dict[tuple[str, Order | None], int] = {}
+    made_in: dict[str, Order | None] = {}
+    steps: list[Step] = []
+
+    def define(tensor: str, order: Order | None) -> int:
+        made_in.setdefault(tensor, order)
+        return values.setdefault((tensor, order), len(values))
+
+    def need(tensor: str, order: Order | None) -> int:
+        if (tensor, order) not in values:
+            backend, kernel = convert(tensor, made_in[tensor], order)
+            steps.append(Step(backend, kernel, (values[tensor, made_in[tensor]],), (define(tensor, order),)))
+        return values[tensor, order]
+
+    inputs = tuple(define(name, ends.get(name)) for name in graph.inputs)
+    for part in partitions:
+        operands = tuple(need(name, part.layouts.get(name)) for name in part.inputs)
+        results = tuple(define(name, part.layouts.get(name)) for name in part.outputs)
+        steps.append(Step(part.backend, part.kernel, operands, results))
+    fixed = {define(name, None): name for name in graph.outputs if name in graph.constants and name not in made_in}
+    outputs = tuple(need(name, ends.get(name)) for name in graph.outputs)
+    types = tuple(physical_type(graph.types[tensor], order) for tensor, order in values)
+    return Route(types, inputs, outputs, tuple(steps), fixed, orders={values[end]: end[1] for end in ends.items()})
+
+
+def single_step(region: Graph, backend: str, kernel: Kernel, layouts: Layouts) -> Route:
+    """A route that takes and gives a region's tensors in the kernel's own layouts."""
+    names = region.inputs + region.outputs
+    values = tuple(physical_type(region.types[name], layouts.get(name)) for name in names)
+    inputs, outputs = tuple(range(len(region.inputs))), tuple(range(len(region.inputs), len(names)))
+    return Route(values, inputs, outputs, (Step(backend, kernel, inputs, outputs),), {})

@@ -1,0 +1,201 @@
+"""For a compiler that has kernels of its own: its candidates with their cost keys, and each as a small model.
+
+Nothing here runs the graph, so it may lack weights and hold any op whose results have declared shapes.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx
+from onnx import helper
+
+from intarsia.api.compilers import ListedCandidate
+from intarsia.api.costs import CompilerTarget
+from intarsia.devices.device import Precision, Target
+from intarsia.errors import BadInputError
+from intarsia.frontend.files import external_range, internalize, read_model
+from intarsia.graph.as_written import graph_as_written
+from intarsia.graph.dims import bind_dims
+from intarsia.graph.export import to_model
+from intarsia.graph.ir import Graph, nested_nodes
+from intarsia.graph.protos import node_to_proto, report_names, type_to_proto
+from intarsia.graph.structure import digest, structure_digest
+from intarsia.layout.images import Images
+from intarsia.layout.order import Layouts, Order
+from intarsia.measure.keys import cost_key
+from intarsia.measure.work import boundary_types
+from intarsia.rules import Spec, enumerate_candidates, members, node_names
+from intarsia.rules.names import unknown_name
+
+_REPORTED = "reported:"  # before the backend's name, so that no installed backend can have the same key
+_MOST_SHAPES = 12  # as in a measurement
+
+
+def read_parameters(model: onnx.ModelProto, read: Callable[[str, int, int], bytes | None]) -> None:
+    """Bring the external scalars and shape parameters into the model: their values are part of a key."""
+    graph = graph_as_written(model)
+    needed = {name for node in graph.nodes for name in node.reads if name not in graph.weights(node)}
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    tensors |= {node.output[0]: a.t for node in model.graph.node if node.op_type == "Constant" for a in node.attribute}
+    for name in needed & graph.constants.keys() & tensors.keys():
+        if found := external_range(tensors[name]):
+            content = read(found.location, found.offset, graph.constants[name].nbytes)
+            if content is None:
+                raise BadInputError(
+                    f"the value of {name!r} is part of a cost key, but lies in the omitted file {found.location!r}; "
+                    "upload that file, or save small tensors inside the model"
+                )
+            internalize(tensors[name], content)
+
+
+def _sized_graph(model: onnx.ModelProto, dims: Mapping[str, int]) -> Graph:
+    """The graph as written, with a size in place of every symbol that its inputs have."""
+    bound, sizes = bind_dims(graph_as_written(model), dims, {})
+    for value in (*model.graph.value_info, *model.graph.output):
+        for axis in value.type.tensor_type.shape.dim:
+            if axis.dim_param in sizes:
+                axis.dim_value = sizes[axis.dim_param]
+    for value in model.graph.input:
+        if value.name in bound.inputs:
+            value.type.CopyFrom(type_to_proto(bound.types[value.name]))
+    return graph_as_written(model)
+
+
+@dataclass(frozen=True)
+class Region:
+    """What a cost is keyed by, and what a nearest cost is found by."""
+
+    structure: str
+    layouts: list[list[Order | None]]  # each choice that it may have been measured at
+    prefix: str  # of the backend's name in its keys
+    ops: str
+    signature: str
+    shapes: list[list[int]]
+    whole: str = ""  # the graph's structure, if this is all of it, and so may have been timed as a baseline
+
+    @staticmethod
+    def of(region: Graph, structure: str, offered: Sequence[Layouts], prefix: str) -> Region:
+        boundary = region.inputs + region.outputs
+        return Region(
+            structure,
+            [[layouts.get(name) for name in boundary] for layouts in offered],
+            prefix,
+            "+".join(node.op for node in region.nodes),
+            " ".join(str(region.types[name]) for name in boundary),
+            [list(each.dims) for each in boundary_types(region)[:_MOST_SHAPES]],
+        )
+
+    def keys(self, backend: str, version: str, target: Target) -> list[str]:
+        keys = [cost_key(self.structure, layouts, self.prefix + backend, version, target) for layouts in self.layouts]
+        return [*keys, cost_key(self.whole, (), backend, version, target, whole=True)] if self.whole else keys
+
+
+class _Written:
+    """The graph as written, whose regions a compiler reports on."""
+
+    def __init__(self, model: onnx.ModelProto, dims: Mapping[str, int]) -> None:
+        self.graph = _sized_graph(model, dims)
+        self._functions = {(function.domain, function.name) for function in model.functions}
+        self._context = [structure_digest(self.graph), [each.SerializeToString().hex() for each in model.functions]]
+
+    def region(self, nodes: Iterable[int]) -> Region:
+        region = self.graph.extract(nodes)
+        structure = structure_digest(region)
+        unknown = not all(known.static for known in region.types.values())
+        if unknown or any((inner.domain, inner.op_type) in self._functions for inner in _all_nodes(region)):
+            structure = digest([structure, *self._context])  # the region alone does not say what work it is
+        return Region.of(region, structure, [{}], _REPORTED)
+
+
+def written_regions(
+    model: onnx.ModelProto, dims: Mapping[str, int], partitions: Sequence[Sequence[str]]
+) -> list[Region | str]:
+    written = _Written(model, dims)
+    return _regions(model, written.graph, partitions, written.region)
+
+
+def imported_regions(
+    model: Path, dims: Mapping[str, int], precision: Precision, partitions: Sequence[Sequence[str]]
+) -> list[Region | str]:
+    """As a job sees them, with constants folded."""
+    from intarsia.frontend.importer import import_model  # it loads ONNX Runtime, which nothing else here needs
+    from intarsia.frontend.precision import with_precision
+
+    graph = with_precision(import_model(model, dims), precision)
+    images = Images(graph)
+
+    def keyed(indices: list[int]) -> Region:
+        part = graph.extract(indices)
+        region = Region.of(part, structure_digest(part), images.offers(part), "")
+        return replace(region, whole=structure_digest(graph)) if len(part.nodes) == len(graph.nodes) else region
+
+    return _regions(read_model(model), graph, partitions, keyed)
+
+
+def _regions(
+    source: onnx.ModelProto, graph: Graph, partitions: Sequence[Sequence[str]], region: Callable[[list[int]], Region]
+) -> list[Region | str]:
+    """Each partition's region, or why it has none: a compiler cannot know which of its nodes we drop."""
+    dropped = set(report_names(source.graph.node)).difference(graph.index_of)
+    return [
+        f"node {min(lacking)!r} is constant, unused or inlined, so no partition has it"
+        if (lacking := dropped.intersection(nodes))
+        else region(_indices(graph, nodes))
+        for nodes in partitions
+    ]
+
+
+def list_candidates(
+    model: onnx.ModelProto, dims: Mapping[str, int], spec: Spec, declared: CompilerTarget
+) -> list[ListedCandidate]:
+    if spec.device not in (None, declared.device.kind):
+        raise BadInputError(f"device: the spec {spec.name!r} is for {spec.device}; declare a device of that kind")
+    target = Target(device=declared.device, threads=declared.threads, precision=declared.precision)
+    written = _Written(model, dims)
+    listed = []
+    for number, candidate in enumerate(enumerate_candidates(written.graph, spec)):
+        region = written.region(members(candidate.nodes))
+        (key,) = region.keys(spec.backend_name, declared.backend_version, target)
+        listed.append(
+            ListedCandidate(
+                id=f"{spec.name}:{number}",
+                spec=spec.name,
+                rule_name=candidate.rule_name,
+                nodes=node_names(written.graph, candidate.nodes),
+                ops=region.ops,
+                shapes=region.shapes,
+                cost_key=key,
+                refused=candidate.refused,
+            )
+        )
+    return listed
+
+
+def _indices(graph: Graph, nodes: Sequence[str]) -> list[int]:
+    for name in nodes:
+        if name not in graph.index_of:
+            raise BadInputError(f"nodes: {unknown_name('node', name, graph.index_of)}")
+    return sorted({graph.index_of[name] for name in nodes})
+
+
+def _all_nodes(region: Graph) -> list[onnx.NodeProto]:
+    return nested_nodes([onnx.GraphProto(node=map(node_to_proto, region.nodes))])
+
+
+def region_model(source: onnx.ModelProto, dims: Mapping[str, int], nodes: Sequence[str]) -> onnx.ModelProto:
+    """Weights become inputs, which keeps the model small. Its metadata says which inputs they are."""
+    graph = _sized_graph(source, dims)
+    region = graph.extract(_indices(graph, nodes))
+    weights = tuple(dict.fromkeys(name for node in region.nodes for name in region.weights(node)))
+    parameters = {name: value for name, value in region.constants.items() if name not in weights}
+    model, _ = to_model(replace(region, inputs=region.inputs + weights, constants=parameters))
+    inner = [name for name in region.producer if name not in region.outputs and region.types[name].dtype is not None]
+    model.graph.value_info.extend(helper.make_value_info(name, type_to_proto(region.types[name])) for name in inner)
+    model.functions.extend(source.functions)
+    model.ir_version = max(model.ir_version, source.ir_version)
+    model.metadata_props.add(key="intarsia.weights", value=json.dumps(weights))
+    return model

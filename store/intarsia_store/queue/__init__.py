@@ -1,0 +1,1 @@
+"""The queue of tasks: leases, routing to workers, and recovery."""
