@@ -23,10 +23,14 @@ from benchmarks.tables import table
 from intarsia.backends.c import CBackend
 from intarsia.backends.fusion_rule import cpu_fusion_rule
 from intarsia.backends.protocol import Schedule, ScheduleSpace
+from intarsia.devices.cpu import cpu_device
 from intarsia.frontend.importer import import_model
+from intarsia.jobs import JobOptions
 from intarsia.measure.samples import first_sample
-from intarsia.tuning import calls
-from tests.support.jobs import Memory, tune_locally
+from intarsia.tasks.driver import tune_in_process
+from intarsia.tuning.building import PlanBuilder
+from intarsia.tuning.cost_store import MemoryStore
+from intarsia.tuning.records import JobFiles
 
 _DEFAULTS = {"winograd": 0, "blocked": False, "parts": 1, "strip": 0}
 
@@ -60,11 +64,20 @@ LEVERS = [
     Lever("Spans of pixels", ("mobilenet-v2",), (("span", 0),), applies_to="span"),
     Lever("Merged Q, K and V", ("minilm",), keeps_rule=lambda rule: rule["rule"] != "siblings"),
     Lever("Prologues", ("densenet121",), keeps_rule=lambda rule: rule.get("anchors") != ["Conv"]),
-    Lever("Concat in place", ("squeezenet", "densenet121"), patched=(calls, "in_place", lambda *_: None)),
+    Lever(
+        "Concat in place",
+        ("squeezenet", "densenet121"),
+        patched=(PlanBuilder, "with_concats_in_place", lambda *_: None),
+    ),
 ]
 
 
-def tuned_without(lever: Lever, model: Path, scratch: str, memory: Memory) -> Path:
+def tuned(model: Path, scratch: str, memory: MemoryStore) -> Path:
+    files = JobFiles(model, None, Path(tempfile.mkdtemp(dir=scratch)))
+    return tune_in_process(files, JobOptions(backends=["c"]), cpu_device(), memory).plan
+
+
+def tuned_without(lever: Lever, model: Path, scratch: str, memory: MemoryStore) -> Path:
     def schedules(backend: CBackend, *arguments: Any, whole: Any = CBackend.schedules) -> ScheduleSpace:
         space: ScheduleSpace = whole(backend, *arguments)
         distinct = {json.dumps(changed, sort_keys=True): changed for changed in map(lever.changed, space.schedules)}
@@ -74,7 +87,7 @@ def tuned_without(lever: Lever, model: Path, scratch: str, memory: Memory) -> Pa
         stated = {**_DEFAULTS, **schedule}
         return lever.changed(stated) == stated
 
-    kept = Memory()
+    kept = MemoryStore()
     kept.rows.update(
         {key: rows for key, rows in memory.rows.items() if all(untouched(json.loads(r.schedule)) for r in rows)}
     )
@@ -84,14 +97,14 @@ def tuned_without(lever: Lever, model: Path, scratch: str, memory: Memory) -> Pa
             None, [(CBackend, "schedules", schedules), (CBackend, "rule", lambda _: rule), lever.patched]
         ):
             patches.enter_context(patch.object(*target))
-        return Path(tune_locally(model, scratch, kept, backends=["c"]).plan)
+        return tuned(model, scratch, kept)
 
 
 def slowdowns(name: str) -> dict[str, float]:
-    model, memory = MODELS[name].ensure(DEFAULT_FOLDER), Memory()
+    model, memory = MODELS[name].ensure(DEFAULT_FOLDER), MemoryStore()
     feeds, found = first_sample(import_model(model, {}), {}), {}
     with tempfile.TemporaryDirectory() as scratch:
-        whole = intarsia.load_plan(tune_locally(model, scratch, memory, backends=["c"]).plan)
+        whole = intarsia.load_plan(tuned(model, scratch, memory))
         for lever in (lever for lever in LEVERS if name in lever.models):
             without = intarsia.load_plan(tuned_without(lever, model, scratch, memory))
             times = interleave({"with": partial(whole.run, feeds), "without": partial(without.run, feeds)}, rounds=7)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -83,22 +83,35 @@ class OnnxRuntimeBackend:
     ) -> OnnxRuntimeStep | onnxruntime_cuda.ArenaStep:
         settings = kernel.settings
         on_gpu = settings["gpu"] and _has_gpu(target.device)
-        if settings["needs_gpu"] and not on_gpu:
-            raise UnavailableError("ONNX Runtime has no working CUDA provider here; install onnxruntime-gpu")
-        providers = onnxruntime_cuda.cuda_providers(target.precision) if on_gpu else []
-        if settings["narrow_to"]:
-            constants = [widen_array(value) for value in constants]
-        model = _with_fresh_seeds(kernel.binary) if settings["random"] else kernel.binary
-        weights = dict(zip(kernel.constants, constants, strict=True))
-        try:
-            session = Session(model, weights, target.threads, settings["optimize"], providers)
-        except RuntimeRefusalError as error:
-            if on_gpu:
-                onnxruntime_cuda.raise_device_failure(error)
-            raise UnsupportedError(str(error)) from error
+        session = _open(kernel, constants, target, shares_cores=True)
         if on_gpu and settings.get("ports"):
             return onnxruntime_cuda.ArenaStep(session, settings["ports"], current_device())
         return OnnxRuntimeStep(session, settings, on_gpu)
+
+    def plain_call(
+        self, kernel: Kernel, constants: Sequence[Array], target: Target, feeds: Mapping[str, Any]
+    ) -> Callable[[], object]:
+        session = _open(kernel, constants, target, shares_cores=False)
+        arrays = widen_feeds(feeds) if kernel.settings["narrow_to"] else dict(feeds)
+        return lambda: session.native.run(None, arrays)
+
+
+def _open(kernel: Kernel, constants: Sequence[Array], target: Target, shares_cores: bool) -> Session:
+    settings = kernel.settings
+    on_gpu = settings["gpu"] and _has_gpu(target.device)
+    if settings["needs_gpu"] and not on_gpu:
+        raise UnavailableError("ONNX Runtime has no working CUDA provider here; install onnxruntime-gpu")
+    providers = onnxruntime_cuda.cuda_providers(target.precision) if on_gpu else []
+    if settings["narrow_to"]:
+        constants = [widen_array(value) for value in constants]
+    model = _with_fresh_seeds(kernel.binary) if settings["random"] else kernel.binary
+    weights = dict(zip(kernel.constants, constants, strict=True))
+    try:
+        return Session(model, weights, target.threads, settings["optimize"], providers, shares_cores)
+    except RuntimeRefusalError as error:
+        if on_gpu:
+            onnxruntime_cuda.raise_device_failure(error)
+        raise UnsupportedError(str(error)) from error
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import queue
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -65,6 +65,14 @@ class OpenVinoBackend:
         return Kernel(model.SerializeToString(), {"guards": index_guards.guards(graph)}, external)
 
     def load(self, kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> OpenVinoStep:
+        return self._open(kernel, constants, target)
+
+    def plain_call(
+        self, kernel: Kernel, constants: Sequence[Array], target: Target, feeds: Mapping[str, Any]
+    ) -> Callable[[], object]:
+        return self._open(kernel, constants, target).plain_call(list(feeds.values()))
+
+    def _open(self, kernel: Kernel, constants: Sequence[Array], target: Target) -> OpenVinoStep:
         try:
             import openvino
         except ImportError as error:
@@ -94,6 +102,10 @@ class OpenVinoStep:
     def __init__(self, model: Any, weights: Sequence[Array], guards: Sequence[dict[str, Any]]) -> None:
         self._model, self._weights, self._guards = model, weights, guards
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def plain_call(self, inputs: list[Any]) -> Callable[[], object]:
+        request = self._model.create_infer_request()
+        return lambda: (request.infer(inputs, share_inputs=True), self._weights)[0]  # they must outlive the request
 
     def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
         index_guards.enforce(self._guards, inputs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -97,3 +97,8 @@ class Runtime(Protocol):
 
     def compile_model(self, source: Graph, graph: Graph, schedule: Schedule, target: Target) -> Kernel:
         """Compile `source`, the model as written. `graph` is the same model with its types known."""
+
+    def plain_call(
+        self, kernel: Kernel, constants: Sequence[Array], target: Target, feeds: Mapping[str, Any]
+    ) -> Callable[[], object]:
+        """Runs a compiled model as the runtime's own users would, with none of our checks. The race times this."""

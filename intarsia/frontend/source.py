@@ -30,9 +30,13 @@ class Source:
 
 
 def read_source(path: Path) -> Source:
-    model = read_model(path)
+    return take_source(read_model(path), path.parent)
+
+
+def take_source(model: onnx.ModelProto, folder: Path) -> Source:
+    """The model is left without its weights. `folder` has its weight files."""
     try:
-        initializers = _take_initializers(model, path.parent)
+        initializers = _take_initializers(model, folder)
         for proto, name in zip(model.graph.node, report_names(model.graph.node), strict=True):
             proto.name = name
         if model.functions:

@@ -28,7 +28,13 @@ class RuntimeRefusalError(IntarsiaError):
 
 class Session:
     def __init__(
-        self, model: bytes, weights: Mapping[str, Array], threads: int, optimize: bool, providers: Sequence[Any] = ()
+        self,
+        model: bytes,
+        weights: Mapping[str, Array],
+        threads: int,
+        optimize: bool,
+        providers: Sequence[Any] = (),
+        shares_cores: bool = True,
     ) -> None:
         """Whatever `providers` do not take runs on the CPU."""
         options = onnxruntime.SessionOptions()
@@ -38,8 +44,8 @@ class Session:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.enable_cpu_mem_arena = False
             options.add_session_config_entry("session.disable_prepacking", "1")
-        # Otherwise its idle threads take the cores from whatever runs next.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if shares_cores:  # otherwise its idle threads take them from whatever runs next
+            options.add_session_config_entry("session.force_spinning_stop", "1")
         self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(w)) for w in weights.values()]
         if weights:
             options.add_external_initializers(list(weights), self._weights)

@@ -34,29 +34,33 @@ class JobOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     dims: dict[str, Sizes] = Field(
-        {}, description="Sizes of symbolic dimensions. With lists, the plan is tuned for every combination."
+        default={}, description="Sizes of symbolic dimensions. With lists, the plan is tuned for every combination."
     )
-    inputs: str | None = Field(None, pattern="^[0-9a-f]{64}$", description="Blob with sample inputs, as .npz")
-    device: DeviceKind | None = Field(None, description="Default: CUDA if a worker has it")
-    device_model: str | None = Field(None, min_length=1, description="Part of the device's model name")
-    threads: int | None = Field(None, ge=1, le=256, description="Default: the worker's usable cores")
-    precision: Precision | None = Field(None, description="Default: the model's own")
-    tolerance: float | None = Field(None, gt=0, description="The largest `max_error` allowed")
-    budget: float | None = Field(None, ge=0, description="Seconds of measuring; default: no limit")
-    backends: list[str] = Field([], description="Only these compete; default: all")
+    inputs: str | None = Field(default=None, pattern="^[0-9a-f]{64}$", description="Blob with sample inputs, as .npz")
+    device: DeviceKind | None = Field(default=None, description="Default: CUDA if a worker has it")
+    device_model: str | None = Field(default=None, min_length=1, description="Part of the device's model name")
+    threads: int | None = Field(default=None, ge=1, le=256, description="Default: the worker's usable cores")
+    precision: Precision | None = Field(default=None, description="Default: the model's own")
+    tolerance: float | None = Field(default=None, gt=0, description="The largest `max_error` allowed")
+    budget: float | None = Field(default=None, ge=0, description="Seconds of measuring; default: no limit")
+    backends: list[str] = Field(default=[], description="Only these compete; default: all")
     specs: list[str | dict[str, Any]] = Field(
-        [],
+        default=[],
         max_length=64,
         description="Each in full, or a stored one as NAME or NAME@VERSION. It replaces its backend's rule.",
     )
-    pins: dict[str, str] = Field({}, description="The backend for the nodes that a name, a glob or `op:TYPE` selects")
-    excludes: dict[str, list[str]] = Field({}, description="The backends that must not run the selected nodes")
-    fresh: bool = Field(False, description="Measure everything again, and replace what was stored")
-    layouts: dict[str, str] = Field({}, description="`default`, `auto` or an order such as `{0,1}`, by input or output")
-    mesh: str | None = Field(None, description="The devices to shard over, as in `x=2,y=4`")
-    placements: dict[str, str] = Field({}, description="By tensor, as in `S[0], R`")
-    memory_limit: int | None = Field(None, gt=0, lt=2**63, description="Bytes on each device of the mesh")
-    links: dict[str, Link] = Field({}, description="By mesh axis; default: measured or fitted")
+    pins: dict[str, str] = Field(
+        default={}, description="The backend for the nodes that a name, a glob or `op:TYPE` selects"
+    )
+    excludes: dict[str, list[str]] = Field(default={}, description="The backends that must not run the selected nodes")
+    fresh: bool = Field(default=False, description="Measure everything again, and replace what was stored")
+    layouts: dict[str, str] = Field(
+        default={}, description="`default`, `auto` or an order such as `{0,1}`, by input or output"
+    )
+    mesh: str | None = Field(default=None, description="The devices to shard over, as in `x=2,y=4`")
+    placements: dict[str, str] = Field(default={}, description="By tensor, as in `S[0], R`")
+    memory_limit: int | None = Field(default=None, gt=0, lt=2**63, description="Bytes on each device of the mesh")
+    links: dict[str, Link] = Field(default={}, description="By mesh axis; default: measured or fitted")
 
     @model_validator(mode="after")
     def _few_variants(self) -> JobOptions:

@@ -23,10 +23,19 @@ class Watcher(Protocol):
         """Whether other work is known to have used the device since that `time.time()`."""
 
 
+def _most_retakes() -> int:
+    return int(os.environ.get("INTARSIA_RETAKES", 2))
+
+
+def waits_for_quiet() -> bool:
+    """False if the operator has said that timings are to be taken as they come."""
+    return _most_retakes() > 0
+
+
 def undisturbed(watcher: object, take: Callable[[], Sequence[Timing]]) -> list[Timing]:
     """If every take was disturbed, each rival keeps its fastest, since a neighbour can only slow it down."""
     failures, takes = _failures.get(watcher, 0), []
-    retakes = int(os.environ.get("INTARSIA_RETAKES", 2)) if failures < _MOST_FAILURES else 0
+    retakes = _most_retakes() if failures < _MOST_FAILURES else 0
     for pause in (0, *_PAUSES_SECONDS[:retakes]):
         time.sleep(pause)
         start = time.time()

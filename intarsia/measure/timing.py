@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ _CLEAR_LOSER = 1.3  # times the leader's best sample
 
 _RACE_ROUNDS = 7
 _TURN_RUNS = 30
+_LEAST_TURN_SECONDS = 0.03  # so that a small model warms up, and other work on the machine shows
 _TURN_SECONDS = 0.25  # shorter turns let one runtime's idle threads decide its rival's time
 _RACE_SECONDS_EACH = 4.0
 
@@ -53,26 +54,27 @@ def time_kernels(
     return [Timing.of(taken) for taken in samples]
 
 
-def race(
-    runners: Mapping[str, Callable[[], object]], after_turn: Callable[[str], object] | None = None
-) -> dict[str, Timing]:
+def race(runners: Sequence[Callable[[], object]], after_turn: Callable[[int], object] | None = None) -> list[Timing]:
     """Wall times of whole models, in shuffled turns. The first run of a turn refills the caches, and is not counted."""
-    samples: dict[str, list[float]] = {name: [] for name in runners}
+    samples: list[list[float]] = [[] for _ in runners]
     shuffler, start = random.Random(0), time.perf_counter()
     for finished in range(1, _RACE_ROUNDS + 1):
-        for name in shuffler.sample(list(runners), len(runners)):
-            runners[name]()
-            samples[name] += _turn(runners[name])
+        for number in shuffler.sample(range(len(runners)), len(runners)):
+            runners[number]()
+            samples[number] += _turn(runners[number])
             if after_turn:
-                after_turn(name)
+                after_turn(number)
         if finished >= _FIRST_ROUNDS and time.perf_counter() - start > _RACE_SECONDS_EACH * len(runners):
             break
-    return {name: Timing.of(taken) for name, taken in samples.items()}
+    return list(map(Timing.of, samples))
 
 
 def _turn(runner: Callable[[], object]) -> list[float]:
     taken: list[float] = []
-    while len(taken) < 2 or (len(taken) < _TURN_RUNS and sum(taken) < _TURN_SECONDS * 1e6):
+    began = time.perf_counter()
+    while len(taken) < 2 or time.perf_counter() - began < (
+        _TURN_SECONDS if len(taken) < _TURN_RUNS else _LEAST_TURN_SECONDS
+    ):
         start = time.perf_counter()
         runner()
         taken.append((time.perf_counter() - start) * 1e6)

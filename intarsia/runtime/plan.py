@@ -65,8 +65,9 @@ class LoadedRoute:
 class Plan:
     """A tuned model. Get one from `load_plan`."""
 
-    def __init__(self, data: PlanData) -> None:
-        self._data = data
+    def __init__(self, data: PlanData, fall_back: bool = True) -> None:
+        """Without `fall_back`, whatever would send a run to the fallback is raised."""
+        self._data, self._fall_back = data, fall_back
         self._fallback: LoadedRoute | None = None
         self._fallback_runs = Counter[Shapes]()
         self._lock = threading.Lock()
@@ -80,6 +81,8 @@ class Plan:
                 for route in (data.tuned, *data.other_sizes)
             }
         except (UnavailableError, UnsupportedError) as error:
+            if not fall_back:
+                raise
             message = f"the plan was tuned on {data.target.device.model} and does not suit this machine: {error}"
             warnings.warn(f"{message}. It will run in ONNX Runtime; tune it again here", FallbackWarning, stacklevel=3)
 
@@ -104,6 +107,8 @@ class Plan:
             try:
                 return dict(zip(names, self._tuned[shapes].run(arrays), strict=True))
             except UnsuitedInputError as error:
+                if not self._fall_back:
+                    raise
                 reason = str(error)
         if self._tuned:
             message = f"{reason or self._mismatch(shapes)}; the model runs in ONNX Runtime"
@@ -112,6 +117,14 @@ class Plan:
             self._fallback_runs[shapes] += 1
         results = zip(names, data.outputs, self._fallback_route().run(arrays), strict=True)
         return {name: laid_out(result, data.orders.get(tensor)) for name, tensor, result in results}
+
+    def step_times(self, inputs: Mapping[str, Any]) -> list[float]:
+        """Run once at a tuned size, and give each step's microseconds."""
+        arrays, times = self._arrays(inputs), list[float]()
+        route = self._tuned[tuple(array.shape for array in arrays)]
+        assert isinstance(route, LoadedRoute)
+        route.run(arrays, times)
+        return times
 
     def _mismatch(self, shapes: Shapes) -> str:
         for name, shape, *tuned in zip(self._data.inputs, shapes, *self._tuned, strict=True):

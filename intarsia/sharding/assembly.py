@@ -10,16 +10,14 @@ from intarsia.backends.protocol import Runtime
 from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.runtime.model import PlanData, Route, Step
 from intarsia.sharding.staging import Staging
-from intarsia.tuning import building
 from intarsia.tuning.assembly import single_step
-from intarsia.tuning.records import Finalist, Pick
-from intarsia.tuning.subject import Subject
+from intarsia.tuning.building import PlanBuilder
+from intarsia.tuning.records import Partition, Partitioning
+from intarsia.tuning.workload import Workload
 
 
-def whole_in(subject: Subject, runtime: str, schedule: dict[str, Any] | None = None) -> Finalist:
-    return Finalist(
-        partitions=(Pick(proposal=subject.baseline(runtime), schedule=schedule, cost_us=0, measured=False),)
-    )
+def whole_in(workload: Workload, runtime: str, schedule: dict[str, Any] | None = None) -> Partitioning:
+    return Partitioning((Partition(workload.baseline(runtime), schedule),))
 
 
 def cut_into_stages(staging: Staging, rank: PlanData) -> list[Route] | None:
@@ -57,21 +55,22 @@ def _renumbered(route: Route, inputs: Sequence[int], outputs: Sequence[int], ste
     )
 
 
-def stages_in(subject: Subject, staging: Staging, name: str, schedule: Mapping[str, Any]) -> list[Route]:
+def stages_in(workload: Workload, staging: Staging, name: str, schedule: Mapping[str, Any]) -> list[Route]:
     """Each stage as one step of a runtime."""
     graph, runtime, routes = staging.model.graph(), get_backend(name), []
     assert isinstance(runtime, Runtime)
     for nodes, inputs, outputs in zip(staging.stage_nodes, staging.stage_inputs, staging.stage_outputs, strict=True):
         region = replace(graph.extract(nodes), inputs=tuple(inputs), outputs=tuple(outputs))
-        routes.append(single_step(region, name, runtime.compile_model(region, region, schedule, subject.target), {}))
+        routes.append(single_step(region, name, runtime.compile_model(region, region, schedule, workload.target), {}))
     return routes
 
 
-def sharded_plan(subject: Subject, staging: Staging, rank: PlanData, stages: Sequence[Route]) -> PlanData:
+def sharded_plan(workload: Workload, staging: Staging, rank: PlanData, stages: Sequence[Route]) -> PlanData:
     """Each weight is stored once, whole. The plan's own route is the fallback's, and only says what was tuned."""
-    unsharded = whole_in(subject, FALLBACK, {"optimize": subject.answers.optimised_fallback_is_right})
-    plan = building.plan_data(subject, unsharded, building.build(subject, unsharded).route)
-    program, constants = staging.program, subject.graph.constants
+    unsharded = whole_in(workload, FALLBACK, {"optimize": workload.reference.optimised_fallback_is_right})
+    builder = workload.open(PlanBuilder)
+    plan = builder.plan_data(unsharded, builder.build(unsharded).route)
+    program, constants = staging.program, workload.graph.constants
     read = (name for route in stages for step in route.steps for name in step.kernel.constants)
     local = {**staging.model.parameters, **rank.constants, **constants}
     wholes = [

@@ -4,111 +4,112 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from intarsia.backends.registry import FALLBACK
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.jobs import CollectiveReport, ConversionReport, JobResult, ShardingReport, TensorLayout
-from intarsia.jobs.explanation import Explanation, PlanNode
+from intarsia.jobs.explanation import Explanation
 from intarsia.layout.modes import LayoutMode
 from intarsia.layout.order import order_name, row_major
 from intarsia.measure.compare import Difference
 from intarsia.measure.timing import Timing
-from intarsia.runtime.file import read_plan, write_plan
+from intarsia.runtime.file import read_plan
 from intarsia.runtime.model import PlanData
 from intarsia.runtime.sharded.moves import Move
 from intarsia.runtime.sharded.route import ShardedRoute
 from intarsia.sharding.assembly import cut_into_stages, sharded_plan, stages_in, whole_in
 from intarsia.sharding.links import LinkPrices
+from intarsia.sharding.model import ShardedModel
 from intarsia.sharding.records import Placing, Timings
 from intarsia.sharding.search import memory_bytes
 from intarsia.sharding.staging import Staging
-from intarsia.sharding.whole import Whole
-from intarsia.tuning import finals
 from intarsia.tuning.catalog import is_runtime
-from intarsia.tuning.contract import Finish
-from intarsia.tuning.records import Costs
-from intarsia.tuning.subject import Subject
+from intarsia.tuning.explaining import described
+from intarsia.tuning.plan_bench import PlanBench
+from intarsia.tuning.records import Costs, SavedPlan
+from intarsia.tuning.saving import write_files
+from intarsia.tuning.workload import Workload
 
 
-def finish(
-    whole: Whole, placing: Placing, rank: Finish, costs: Costs, timings: Timings | None
-) -> tuple[Finish, Timings]:
-    """`rank` is what the job on one rank's model came to. Without `timings`, the plan and the baselines are timed."""
-    subject, choice = whole.subject, whole.choice(placing)
-    staging, own, first = Staging(whole.problem, choice), read_plan(rank.plan), rank.result.partitions[0]
-    stages = cut_into_stages(staging, own) or stages_in(subject, staging, first.backend, first.schedule)
-    plan, notes = sharded_plan(subject, staging, own, stages), list(placing.notes)
-    route, found, timing = _tried(subject, plan, timed=timings is None)
-    if found.error > subject.answers.tolerance:
-        notes.append(f"The tuned stages were wrong together ({found.detail}), so they run unoptimised in ONNX Runtime.")
-        plan = sharded_plan(subject, staging, own, stages_in(subject, staging, FALLBACK, {"optimize": False}))
-        timings = None
-        route, found, timing = _tried(subject, plan, timed=True)
-    if found.error > subject.answers.tolerance:
-        raise IntarsiaError(
-            f"no sharded plan matches the reference: {found.detail}; a larger --tolerance may admit one"
+class ShardedPlanWriter:
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+
+    def save(
+        self, placing: Placing, rank: SavedPlan, costs: Costs, timings: Timings | None
+    ) -> tuple[SavedPlan, Timings]:
+        """`rank` is the plan of one rank's model. Without `timings`, the plan and the baselines are timed."""
+        workload, whole = self._workload, self._workload.open(ShardedModel)
+        choice = whole.assignment(placing)
+        staging, own, first = Staging(whole.problem, choice), read_plan(rank.plan), rank.result.partitions[0]
+        stages = cut_into_stages(staging, own) or stages_in(workload, staging, first.backend, first.schedule)
+        plan, notes = sharded_plan(workload, staging, own, stages), list(placing.notes)
+        route, found, timing = _tried(workload, plan, timed=timings is None)
+        if found.error > workload.reference.tolerance:
+            notes.append(
+                f"The tuned stages were wrong together ({found.detail}), so they run unoptimised in ONNX Runtime."
+            )
+            plan = sharded_plan(workload, staging, own, stages_in(workload, staging, FALLBACK, {"optimize": False}))
+            timings = None
+            route, found, timing = _tried(workload, plan, timed=True)
+        if found.error > workload.reference.tolerance:
+            raise IntarsiaError(
+                f"no sharded plan matches the reference: {found.detail}; a larger --tolerance may admit one"
+            )
+        raced, timings = timings is None, timings or Timings(plan=timing, baselines=_baselines(workload))
+
+        prices = whole.links.prices(costs)
+        collectives = _collectives(whole, staging, prices)
+        report = ShardingReport(
+            mesh=staging.program.mesh,
+            transport=route.transport,
+            placements=staging.program.placements,
+            collectives=collectives,
+            links=prices.links,
+            memory_bytes=memory_bytes(whole.problem, choice.strategies, choice.homes),
+            compute_us=rank.result.predicted_us,
+            communication_us=math.fsum(item.cost_us for item in collectives),
+            search_cost_us=placing.cost_us,
+            search_gap=placing.gap,
+            search_seconds=placing.seconds,
         )
-    raced, timings = timings is None, timings or Timings(plan=timing, baselines=_baselines(subject))
-    path = subject.job.files.scratch / "sharded.plan"
-    write_plan(plan, path)
-
-    prices = whole.links.prices(costs)
-    collectives = _collectives(whole, staging, prices)
-    report = ShardingReport(
-        mesh=staging.program.mesh,
-        transport=route.transport,
-        placements=staging.program.placements,
-        collectives=collectives,
-        links=prices.links,
-        memory_bytes=memory_bytes(whole.problem, choice.strategies, choice.homes),
-        compute_us=rank.result.predicted_us,
-        communication_us=math.fsum(item.cost_us for item in collectives),
-        search_cost_us=placing.cost_us,
-        search_gap=placing.gap,
-        search_seconds=placing.seconds,
-    )
-    notes += _remarks(route, report, timings)
-    result = _result(rank.result, staging, plan, report, timings).model_copy(
-        update={
-            "max_error": found.error,
-            "raced": raced,
-            "notes": [*notes, *(f"On one rank: {n}" for n in rank.result.notes)],
-        }
-    )
-    explanation = _explanation(whole, staging, Explanation.model_validate_json(rank.explanation.read_bytes()))
-    path.with_suffix(".json").write_text(explanation.model_dump_json(), encoding="utf-8")
-    layouts = _layouts(whole, staging, plan, rank.layouts)
-    return replace(rank, result=result, plan=path, explanation=path.with_suffix(".json"), layouts=layouts), timings
+        notes += _remarks(route, report, timings)
+        result = _result(rank.result, staging, plan, report, timings).model_copy(
+            update={
+                "max_error": found.error,
+                "raced": raced,
+                "notes": [*notes, *(f"On one rank: {n}" for n in rank.result.notes)],
+            }
+        )
+        explanation = _explanation(whole, staging, Explanation.model_validate_json(rank.explanation.read_bytes()))
+        path, layouts = workload.scratch / "sharded.plan", _layouts(whole, staging, plan, rank.layouts)
+        return write_files(SavedPlan(result, path, path.with_suffix(".json"), layouts), plan, explanation), timings
 
 
-def _tried(subject: Subject, plan: PlanData, timed: bool) -> tuple[ShardedRoute, Difference, Timing | None]:
-    graph, route, found = subject.graph, ShardedRoute(plan), []
+def _tried(workload: Workload, plan: PlanData, timed: bool) -> tuple[ShardedRoute, Difference, Timing | None]:
+    route = ShardedRoute(plan)
     try:
-        for sample, expected in reversed(subject.answers.cases):  # the first is the one to time
-            outputs = route.run([sample[name] for name in graph.inputs])
-            found.append(subject.answers.compare(dict(zip(graph.outputs, outputs, strict=True)), expected))
-        samples = route.time_runs() if timed else []
-        return route, max(found, key=lambda item: item.error), Timing.of(samples) if samples else None
+        found, samples = workload.reference.check(route.run), route.time_runs() if timed else []
+        return route, found, Timing.of(samples) if samples else None
     except BadInputError as error:
         return route, Difference(math.inf, str(error)), None
     finally:
         route.close()
 
 
-def _baselines(subject: Subject) -> dict[str, Timing | None]:
+def _baselines(workload: Workload) -> dict[str, Timing | None]:
     timings: dict[str, Timing | None] = {}
-    for name in filter(is_runtime, subject.competitors):
+    bench = workload.open(PlanBench)
+    for name in filter(is_runtime, workload.competitors):
         try:
-            plan = whole_in(subject, name)
-            right = finals.check(subject, plan, profile=False).passed
-            timings[name] = finals.time_plans(subject, [plan])[0].timing if right else None
+            right = bench.check(whole_in(workload, name)).passed
+            timings[name] = bench.time([name])[0].timing if right else None
         except IntarsiaError:
             timings[name] = None
     return timings
 
 
-def _collectives(whole: Whole, staging: Staging, prices: LinkPrices) -> list[CollectiveReport]:
+def _collectives(whole: ShardedModel, staging: Staging, prices: LinkPrices) -> list[CollectiveReport]:
     program, reports = staging.program, []
     for step in (step for step in program.steps if step.stage is None):
         source, target = (program.values[number] for number in step.inputs + step.outputs)
@@ -161,8 +162,7 @@ def _conversions(staging: Staging, reports: Sequence[ConversionReport]) -> list[
     return [report.model_copy(update={"tensor": staging.origin(report.tensor)}) for report in reports]
 
 
-def _explanation(whole: Whole, staging: Staging, rank: Explanation) -> Explanation:
-    graph = whole.subject.graph
+def _explanation(whole: ShardedModel, staging: Staging, rank: Explanation) -> Explanation:
     partitions = [
         item.model_copy(
             update={
@@ -175,21 +175,11 @@ def _explanation(whole: Whole, staging: Staging, rank: Explanation) -> Explanati
         )
         for item in rank.partitions
     ]
-    return Explanation(
-        inputs=list(graph.inputs),
-        outputs=list(graph.outputs),
-        types={name: str(known) for name, known in graph.types.items() if name not in graph.constants},
-        nodes=[
-            PlanNode(name=n.name, op=n.op, inputs=[t for t in n.reads if t not in graph.constants], outputs=[*n.writes])
-            for n in graph.nodes
-        ],
-        partitions=partitions,
-        sources=rank.sources,
-    )
+    return Explanation(**described(whole.workload.graph), partitions=partitions, sources=rank.sources)
 
 
-def _layouts(whole: Whole, staging: Staging, plan: PlanData, rank: Sequence[TensorLayout]) -> list[TensorLayout]:
-    types, program = whole.subject.graph.types, staging.program
+def _layouts(whole: ShardedModel, staging: Staging, plan: PlanData, rank: Sequence[TensorLayout]) -> list[TensorLayout]:
+    types, program = whole.workload.graph.types, staging.program
     orders = {**{item.tensor: tuple(item.order) for item in rank}, **plan.orders}
     return [
         TensorLayout(

@@ -1,26 +1,22 @@
-"""Writes nodes at shard shapes as an ordinary model, which the ordinary stages of a job can then measure and tune."""
+"""Nodes at shard shapes, as an ordinary model that an ordinary tuner can measure and tune."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 
 import onnx
 
-from intarsia.frontend.files import write_arrays
-from intarsia.graph.export import to_model
+from intarsia.frontend.model import Model
 from intarsia.graph.ir import Array, Graph, Node, ValueType, nested_graphs
-from intarsia.graph.mapped import as_bytes
+from intarsia.graph.mapped import spill
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import Placement, placement_text, replicated
 from intarsia.runtime.sharded.moves import shard_type
 from intarsia.runtime.sharded.shards import shard
 from intarsia.sharding.strategies import Strategy
-from intarsia.tuning.contract import JobFiles
 
 Placed = tuple[str, Placement]  # a tensor of the whole graph, in one placement
-_ALIGNMENT = 64
 
 
 class LocalModel:
@@ -81,12 +77,11 @@ class LocalModel:
             self._whole.opsets,
         )
 
-    def save(self, files: JobFiles, value_of: Callable[[str], Array]) -> None:
-        """`value_of` gives a whole tensor of the sample's run. The model is written last, and marks the rest done."""
-        assert files.inputs is not None
-        files.scratch.mkdir(parents=True, exist_ok=True)
-        write_arrays(files.inputs, {name: self._shard(value_of(t), p) for name, (t, p) in self.inputs.items()})
-        _save_model(self.graph(), files.model)
+    def model(self, value_of: Callable[[str], Array]) -> Model:
+        """`value_of` gives a whole tensor of the sample's run."""
+        graph = self.graph()
+        samples = {name: self._shard(value_of(tensor), placement) for name, (tensor, placement) in self.inputs.items()}
+        return Model.of(replace(graph, constants=spill(graph.constants)), samples)
 
     def _shard(self, value: Array, placement: Placement) -> Array:
         return shard(value, placement, self._mesh, self._mesh.device_ids[0])
@@ -101,19 +96,3 @@ def _rewired(node: Node, names: Mapping[str, str]) -> dict[str, onnx.AttributePr
         for output in body.output:
             output.name = names.get(output.name, output.name)
     return attributes
-
-
-def _save_model(graph: Graph, path: Path) -> None:
-    model, external = to_model(graph)
-    weights = path.with_suffix(".weights")
-    with weights.open("wb") as file:
-        for tensor in model.graph.initializer:
-            if tensor.name in external:
-                offset = file.seek(-file.tell() % _ALIGNMENT, 1)
-                length = file.write(as_bytes(graph.constants[tensor.name]).data)
-                del tensor.external_data[:]
-                for key, value in {"location": weights.name, "offset": offset, "length": length}.items():
-                    tensor.external_data.add(key=key, value=str(value))
-    unfinished = path.with_suffix(".partial")
-    unfinished.write_bytes(model.SerializeToString())
-    unfinished.replace(path)

@@ -28,7 +28,7 @@ class Tensor:
     homes: list[Placement] | None  # where it may arrive, or pass on its way to its readers; None: where it is made
 
 
-class Problem:
+class PlacementProblem:
     """With `keeps_inputs`, they count as weights in a device's memory, as a module's arguments do in XLA."""
 
     def __init__(

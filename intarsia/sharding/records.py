@@ -1,8 +1,6 @@
-"""What passes between a sharded job's tasks and its child process, and what a later job may reuse."""
+"""What passes between a sharded tuner and its child process, and what a later job may reuse."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from intarsia.measure.timing import Timing
 from intarsia.tuning.records import Record
@@ -17,7 +15,7 @@ class Outline(Record):
 
 
 class Placing(Record):
-    """A `Choice`, with tensors by number, so that it holds for any copy of the model."""
+    """An `Assignment`, with tensors by number, so that it holds for any copy of the model."""
 
     strategies: list[int]
     homes: dict[int, str]
@@ -36,5 +34,4 @@ class Timings(Record):
 
 class ShardedVerdict(Record):
     placing: Placing
-    verdicts: dict[str, dict[str, Any]]  # of the job on one rank's model
     timings: Timings

@@ -16,7 +16,7 @@ from intarsia.errors import BadInputError
 from intarsia.layout.placement import PARTIAL, Placement, replicated
 from intarsia.runtime.sharded.moves import SILENT, Exchange, Move, shard_type
 from intarsia.sharding.integer_program import IntegerProgram, Solution
-from intarsia.sharding.problem import Problem
+from intarsia.sharding.problem import PlacementProblem
 from intarsia.sharding.strategies import Strategy
 
 STAGE_US = 20.0  # a move ends a stage, and each stage is started from Python
@@ -33,7 +33,7 @@ class Prices:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Assignment:
     strategies: list[int]  # for each node, an index into the problem's
     homes: dict[str, Placement]  # of the tensors that have one
     delivered: dict[str, Placement]  # of the graph's outputs
@@ -42,7 +42,7 @@ class Choice:
     gap: float
 
 
-def least_memory(problem: Problem) -> int:
+def least_memory(problem: PlacementProblem) -> int:
     """Any placement can be moved to any other, so only the nodes and weights matter."""
     model = _Model(problem, None)
     program = model.program
@@ -53,7 +53,7 @@ def least_memory(problem: Problem) -> int:
     return memory_bytes(problem, *model.decisions(solution))
 
 
-def check_limit(problem: Problem, limit: int | None) -> None:
+def check_limit(problem: PlacementProblem, limit: int | None) -> None:
     if limit is not None and limit < (least := least_memory(problem)):
         raise BadInputError(
             f"no placements fit the memory limit of {limit} bytes on the mesh {problem.mesh}; the least that would fit "
@@ -61,7 +61,7 @@ def check_limit(problem: Problem, limit: int | None) -> None:
         )
 
 
-def choose(problem: Problem, prices: Prices, limit: int | None, silent: bool = False) -> Choice | None:
+def choose(problem: PlacementProblem, prices: Prices, limit: int | None, silent: bool = False) -> Assignment | None:
     """The cheapest placements, or None if there are none. With `silent`, the devices may send nothing."""
     model = _Model(problem, prices)
     if limit is not None:
@@ -76,10 +76,10 @@ def choose(problem: Problem, prices: Prices, limit: int | None, silent: bool = F
     cost = math.fsum(prices.compute(options[i]) for options, i in zip(problem.strategies, strategies, strict=True))
     for name, chain in moves.items():
         cost += math.fsum(prices.exchange(problem.tensors[name].moves[move]) + STAGE_US for move in chain)
-    return Choice(strategies, homes, delivered, moves, cost, solution.gap)
+    return Assignment(strategies, homes, delivered, moves, cost, solution.gap)
 
 
-def memory_bytes(problem: Problem, strategies: Sequence[int], homes: Mapping[str, Placement]) -> int:
+def memory_bytes(problem: PlacementProblem, strategies: Sequence[int], homes: Mapping[str, Placement]) -> int:
     """A device's weights, plus its largest op's other operands and results."""
     graph = problem.graph
     chosen = [options[index] for options, index in zip(problem.strategies, strategies, strict=True)]
@@ -101,7 +101,7 @@ class _Leg:
 
 
 class _Model:
-    def __init__(self, problem: Problem, prices: Prices | None) -> None:
+    def __init__(self, problem: PlacementProblem, prices: Prices | None) -> None:
         self._problem, self.program = problem, IntegerProgram()
         graph, program = problem.graph, self.program
         self._picks = [

@@ -15,14 +15,14 @@ from intarsia.errors import BadInputError
 from intarsia.layout.placement import Placement, placement_text, replicated
 from intarsia.runtime.sharded.program import Program, Step, Value
 from intarsia.sharding.local_model import LocalModel, Placed
-from intarsia.sharding.problem import Problem
-from intarsia.sharding.search import Choice
+from intarsia.sharding.problem import PlacementProblem
+from intarsia.sharding.search import Assignment
 
 T = TypeVar("T")
 
 
 class Staging:
-    def __init__(self, problem: Problem, choice: Choice) -> None:
+    def __init__(self, problem: PlacementProblem, choice: Assignment) -> None:
         self._problem, self._choice = problem, choice
         graph = problem.graph
         self.model = LocalModel(graph, problem.mesh)

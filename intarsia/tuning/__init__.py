@@ -1,1 +1,1 @@
-"""The stages of a job."""
+"""Finds the fastest plan for a graph on one device. `tuner.py` has the algorithm."""

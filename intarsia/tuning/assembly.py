@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from intarsia.backends.protocol import Kernel
-from intarsia.graph.ir import Graph, Node, ValueType
+from intarsia.graph.ir import Graph, Node, Shape, ValueType
 from intarsia.layout.order import Layouts, Order
 from intarsia.runtime.model import Route, Step
+from intarsia.tuning.records import Partition
 
 Converter = Callable[[str, Order | None, Order | None], tuple[str, Kernel]]
 """Gives the backend and the kernel that take a tensor from one order to another. None is row-major."""
 
 
 @dataclass(frozen=True)
-class Compiled:
-    backend: str
-    kernel: Kernel
-    inputs: Sequence[str]
-    outputs: Sequence[str]
+class PlacedRegion:
+    """A step of a plan, before it is compiled."""
+
+    partition: Partition
+    region: Graph
     layouts: Layouts
+    wholes: Mapping[str, str] = field(default_factory=dict)  # the graph's name for each tensor that holds a window
+    windows: tuple[Shape, ...] = ()  # where those start
 
 
 def physical_type(value_type: ValueType, order: Order | None) -> ValueType:
@@ -36,9 +39,10 @@ def conversion_region(graph: Graph, tensor: str, source: Any, target: Any) -> tu
     return Graph((node,), ("source",), ("target",), types, {}, graph.opsets), layouts
 
 
-def assemble(graph: Graph, partitions: Iterable[Compiled], convert: Converter, ends: Layouts | None = None) -> Route:
+def assemble(
+    graph: Graph, partitions: Iterable[tuple[PlacedRegion, Kernel]], convert: Converter, ends: Layouts
+) -> Route:
     """`partitions` are in an order in which they can run. `ends` has the orders of the graph's inputs and outputs."""
-    ends = ends or {}
     values: dict[tuple[str, Order | None], int] = {}
     made_in: dict[str, Order | None] = {}
     steps: list[Step] = []
@@ -54,10 +58,11 @@ def assemble(graph: Graph, partitions: Iterable[Compiled], convert: Converter, e
         return values[tensor, order]
 
     inputs = tuple(define(name, ends.get(name)) for name in graph.inputs)
-    for part in partitions:
-        operands = tuple(need(name, part.layouts.get(name)) for name in part.inputs)
-        results = tuple(define(name, part.layouts.get(name)) for name in part.outputs)
-        steps.append(Step(part.backend, part.kernel, operands, results))
+    for placed, kernel in partitions:
+        wholes, layouts = placed.wholes, placed.layouts
+        operands = tuple(need(wholes.get(name, name), layouts.get(name)) for name in placed.region.inputs)
+        results = tuple(define(wholes.get(name, name), layouts.get(name)) for name in placed.region.outputs)
+        steps.append(Step(placed.partition.backend, kernel, operands, results))
     fixed = {define(name, None): name for name in graph.outputs if name in graph.constants and name not in made_in}
     outputs = tuple(need(name, ends.get(name)) for name in graph.outputs)
     types = tuple(physical_type(graph.types[tensor], order) for tensor, order in values)

@@ -1,139 +1,159 @@
-"""Compiles a finalist into a route, and a route into a plan."""
+"""Compiles a partitioning into a route, and a route into a plan."""
 
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from intarsia.backends.protocol import Kernel, Runtime
-from intarsia.backends.registry import FALLBACK, GENERATORS, get_backend
-from intarsia.frontend.stablehlo.files import module_of
+from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.graph.export import to_model
-from intarsia.graph.ir import Array
+from intarsia.graph.ir import Array, Graph
 from intarsia.graph.mapped import as_bytes, release_pages
 from intarsia.layout.order import Order
 from intarsia.runtime.cpu.engine import build_team_library
 from intarsia.runtime.model import Decision, PlanData, Route
-from intarsia.tuning.assembly import Compiled, assemble, single_step
+from intarsia.tuning.assembly import PlacedRegion, assemble, single_step
 from intarsia.tuning.catalog import is_runtime
 from intarsia.tuning.explaining import named_layouts
-from intarsia.tuning.in_place import Part, with_concats_in_place
-from intarsia.tuning.records import Finalist, Pick
-from intarsia.tuning.subject import Subject
+from intarsia.tuning.in_place import with_concats_in_place
+from intarsia.tuning.records import Partition, Partitioning
+from intarsia.tuning.workload import Workload
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltRoute:
     route: Route
     keys: list[str]  # of each step
-    conversions: list[Pick]  # as they occur, each naming its own tensor
+    conversions: list[Partition]  # as they occur, each naming its own tensor
 
 
-def parts_of(subject: Subject, finalist: Finalist) -> list[Part]:
-    parts = [Part(pick, *subject.region(pick.proposal), {}) for pick in finalist.partitions]
-    generator = GENERATORS[subject.target.device.kind]
-    return with_concats_in_place(subject.graph, parts, generator) if finalist.in_place else parts
+class PlanBuilder:
+    """It keeps its kernels, since a job's plans share most of them and are each built several times."""
 
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._kernels: dict[object, tuple[Graph, Kernel]] = {}
 
-def _kernel(subject: Subject, part: Part) -> Kernel:
-    pick = part.pick
-    if part.wholes:
-        return subject.compile_region(pick.proposal.backend, part.region, part.layouts, pick.schedule)
-    name = (pick.proposal, repr(pick.schedule))
-    if name not in subject.plan_kernels:
-        subject.plan_kernels[name] = subject.compile(pick.proposal, pick.schedule)
-    return subject.plan_kernels[name]
+    def regions(self, partitioning: Partitioning) -> list[PlacedRegion]:
+        work = self._workload
+        regions = [PlacedRegion(part, *work.region(part.implementation)) for part in partitioning.partitions]
+        return with_concats_in_place(work.graph, regions, work.generator) if partitioning.in_place else regions
 
+    def with_concats_in_place(self, partitioning: Partitioning) -> Partitioning | None:
+        """None if no Concat can be written in place."""
+        changed = replace(partitioning, in_place=True)
+        return changed if any(placed.wholes for placed in self.regions(changed)) else None
 
-def _kernels(subject: Subject, parts: list[Part]) -> list[Kernel]:
-    """One part for each key goes first, on all cores, so that the rest find their binaries in the compiler's cache."""
-    leaders = {number if part.wholes else part.pick.proposal.key: number for number, part in enumerate(parts)}.values()
-    with ThreadPoolExecutor(subject.job.device.cores) as pool:
-        ready = dict(zip(leaders, pool.map(lambda number: _kernel(subject, parts[number]), leaders), strict=True))
-    return [ready.get(number) or _kernel(subject, part) for number, part in enumerate(parts)]
+    def build(self, partitioning: Partitioning) -> BuiltRoute:
+        work, regions, conversions = self._workload, self.regions(partitioning), []
+        with ThreadPoolExecutor(work.target.device.cores) as pool:
+            list(pool.map(self._kernel, {self._identity(placed): placed for placed in regions}.values()))
+        kernels = [replace(self._kernel(placed)) for placed in regions]  # copies, which their ids tell apart
+        keys = {id(kernel): placed.partition.key for placed, kernel in zip(regions, kernels, strict=True)}
 
+        def convert(tensor: str, source: Order | None, target: Order | None) -> tuple[str, Kernel]:
+            needed = work.conversion(tensor, source, target)
+            chosen = next(each for each in partitioning.conversions if each.key == needed.key)
+            conversions.append(replace(chosen, implementation=needed))
+            kernel = replace(self._kernel(PlacedRegion(conversions[-1], *work.region(needed))))
+            keys[id(kernel)] = needed.key
+            return needed.backend, kernel
 
-def build(subject: Subject, finalist: Finalist) -> Built:
-    parts, conversions = parts_of(subject, finalist), []
-    kernels = _kernels(subject, parts)
-    keys = {id(kernel): part.pick.proposal.key for part, kernel in zip(parts, kernels, strict=True)}
+        if partitioning.baseline:
+            route = single_step(work.graph, partitioning.baseline, kernels[0], {})
+        else:
+            ends = work.boundary.by_name(partitioning.orders)
+            route = assemble(work.graph, zip(regions, kernels, strict=True), convert, ends)
+            route = replace(route, side_by_side=partitioning.side_by_side)
+        return BuiltRoute(route, [keys[id(step.kernel)] for step in route.steps], conversions)
 
-    def compiled(part: Part, kernel: Kernel) -> Compiled:
-        region, wholes = part.region, part.wholes
-        inputs, outputs = ([wholes.get(name, name) for name in side] for side in (region.inputs, region.outputs))
-        layouts = {wholes.get(name, name): order for name, order in part.layouts.items()}
-        return Compiled(part.pick.proposal.backend, kernel, inputs, outputs, layouts)
+    def _identity(self, placed: PlacedRegion) -> object:
+        """Equal for regions that one kernel serves. A generator's holds no names, so repeated layers share it."""
+        part = placed.partition
+        if part.backend == self._workload.generator and not placed.wholes:
+            return part.key, repr(part.schedule)
+        return part.implementation, repr(part.schedule), placed.region.inputs, placed.region.outputs, placed.windows
 
-    def convert(tensor: str, source: Order | None, target: Order | None) -> tuple[str, Kernel]:
-        proposal = subject.conversion(tensor, source, target)
-        pick = next(pick for pick in finalist.conversions if pick.proposal.key == proposal.key)
-        conversions.append(pick.model_copy(update={"proposal": proposal}))
-        kernel = _kernel(subject, Part(conversions[-1], *subject.region(proposal), {}))
-        keys[id(kernel)] = proposal.key
-        return proposal.backend, kernel
+    def _kernel(self, placed: PlacedRegion) -> Kernel:
+        work, part, identity = self._workload, placed.partition, self._identity(placed)
+        if identity in self._kernels and self._kernels[identity][1].faults:  # their messages name tensors
+            identity = identity, part.implementation
+        if identity not in self._kernels:
+            self._kernels[identity] = (
+                placed.region,
+                (
+                    work.compile_region(part.backend, placed.region, placed.layouts, part.schedule)
+                    if placed.wholes
+                    else work.compile(part.implementation, part.schedule)
+                ),
+            )
+        first, kernel = self._kernels[identity]
+        operands = zip(first.nodes, placed.region.nodes, strict=True)
+        names = {old: new for theirs, ours in operands for old, new in zip(theirs.reads, ours.reads, strict=True)}
+        return replace(kernel, constants=tuple(names.get(name, name) for name in kernel.constants))
 
-    if finalist.baseline:
-        route = single_step(subject.graph, finalist.baseline, kernels[0], {})
-    else:
-        orders = subject.boundary.by_name(finalist.orders)
-        route = assemble(subject.graph, map(compiled, parts, kernels), convert, orders)
-        route = replace(route, side_by_side=finalist.side_by_side)
-    return Built(route, [keys[id(step.kernel)] for step in route.steps], conversions)
+    def plan_data(self, partitioning: Partitioning, route: Route) -> PlanData:
+        work, graph, model = self._workload, self._workload.graph, self._workload.model
+        fallback, as_written, external = self._as_written
+        decisions = [
+            Decision(
+                each.backend, each.rule_name, [graph.nodes[n].name for n in each.nodes], named_layouts(graph, each)
+            )
+            for each in (part.implementation for part in partitioning.partitions)
+            if each.nodes
+        ]
+        stored = {name: work.constants[name] for name in [*external, *model.defaults]}
+        return PlanData(
+            target=work.target,
+            inputs={name: model.source.types[name] for name in model.source.inputs},
+            outputs=graph.outputs,
+            optional=list(model.defaults),
+            constants=stored | self._constants(route) | self._constants(fallback),
+            tuned=route,
+            fallback=fallback,
+            model=as_written,
+            module=model.module,
+            decisions=decisions,
+            team_library=self._team_library(route),
+            orders=work.boundary.resolved(partitioning.orders),
+        )
 
+    def added_to(self, plan: PlanData, partitioning: Partitioning) -> PlanData:
+        """The plan with this size too. A constant that import folded from its shapes gets a name of its own."""
+        route, constants, aliases = self.build(partitioning).route, dict(plan.constants), {}
+        for name, value in self._constants(route).items():
+            if name in constants and not _equal(constants[name], value):
+                aliases[name] = f"{name}\0{len(plan.other_sizes)}"
+            constants.setdefault(aliases.get(name, name), value)
+        return replace(
+            plan,
+            constants=constants,
+            other_sizes=[*plan.other_sizes, replace(route, aliases=aliases)],
+            team_library=plan.team_library or self._team_library(route),
+        )
 
-def _constants(subject: Subject, route: Route) -> dict[str, Array]:
-    names = [*(name for step in route.steps for name in step.kernel.constants), *route.fixed.values()]
-    return {name: subject.constants[name] for name in names}
+    @cached_property
+    def _as_written(self) -> tuple[Route, bytes, tuple[str, ...]]:
+        """The fallback, the model's own ONNX, and the weights that this leaves out."""
+        work, source = self._workload, self._workload.model.source
+        schedule = {"optimize": work.reference.optimised_fallback_is_right}
+        kernel = cast(Runtime, get_backend(FALLBACK)).compile_model(source, work.graph, schedule, work.target)
+        model, external = to_model(source)
+        return single_step(source, FALLBACK, kernel, {}), model.SerializeToString(), external
 
+    def _constants(self, route: Route) -> dict[str, Array]:
+        names = [*(name for step in route.steps for name in step.kernel.constants), *route.fixed.values()]
+        return {name: self._workload.constants[name] for name in names}
 
-def _team_library(subject: Subject, route: Route) -> bytes:
-    native = subject.target.device.kind == "cpu" and not all(is_runtime(step.backend) for step in route.steps)
-    return build_team_library() if native and "c" in subject.versions else b""
-
-
-def plan_data(subject: Subject, finalist: Finalist, route: Route) -> PlanData:
-    graph, source, runtime = subject.graph, subject.source.graph, get_backend(FALLBACK)
-    assert isinstance(runtime, Runtime)
-    schedule = {"optimize": subject.answers.optimised_fallback_is_right}
-    fallback = single_step(source, FALLBACK, runtime.compile_model(source, graph, schedule, subject.target), {})
-    model, external = to_model(source)
-    decisions = [
-        Decision(p.backend, p.rule_name, [graph.nodes[index].name for index in p.nodes], named_layouts(graph, p))
-        for p in (pick.proposal for pick in finalist.partitions)
-        if p.nodes
-    ]
-    stored = {name: subject.constants[name] for name in [*external, *subject.source.defaults]}
-    return PlanData(
-        target=subject.target,
-        inputs={name: source.types[name] for name in source.inputs},
-        outputs=graph.outputs,
-        optional=list(subject.source.defaults),
-        constants=stored | _constants(subject, route) | _constants(subject, fallback),
-        tuned=route,
-        fallback=fallback,
-        model=model.SerializeToString(),
-        module=module_of(subject.job.files.model),
-        decisions=decisions,
-        team_library=_team_library(subject, route),
-        orders=subject.boundary.resolved(finalist.orders),
-    )
-
-
-def with_other_size(plan: PlanData, subject: Subject, route: Route) -> PlanData:
-    """Weights are shared. A constant that import folded from this size's shapes is kept under a name of its own."""
-    constants, aliases = dict(plan.constants), {}
-    for name, value in _constants(subject, route).items():
-        if name in constants and not _equal(constants[name], value):
-            aliases[name] = f"{name}\0{len(plan.other_sizes)}"
-        constants.setdefault(aliases.get(name, name), value)
-    return replace(
-        plan,
-        constants=constants,
-        other_sizes=[*plan.other_sizes, replace(route, aliases=aliases)],
-        team_library=plan.team_library or _team_library(subject, route),
-    )
+    def _team_library(self, route: Route) -> bytes:
+        work = self._workload
+        native = work.target.device.kind == "cpu" and not all(is_runtime(step.backend) for step in route.steps)
+        return build_team_library() if native and "c" in work.versions else b""
 
 
 def _equal(first: Array, second: Array) -> bool:

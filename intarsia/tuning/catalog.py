@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from intarsia.backends.protocol import Runtime
 from intarsia.backends.registry import FALLBACK, get_backend
@@ -18,25 +17,14 @@ from intarsia.measure.work import multiplies_of
 from intarsia.rules import Candidate, Spec, bits_of, enumerate_candidates, members, parse_spec
 from intarsia.search import Choice
 from intarsia.tuning.boundary import Boundary
-from intarsia.tuning.constraints import Constraints
-from intarsia.tuning.records import Proposal
+from intarsia.tuning.constraints import BackendConstraints
+from intarsia.tuning.records import Implementation
 
-# A rough machine, used only to choose what to measure first and to stand in for a cost that the budget left out.
+# A rough machine, used only to choose what to measure first and in place of a cost that the budget left out.
 _LAUNCH_US = 2.0
 _EPILOGUE_BONUS_US = 0.05
 _BYTES_PER_US = 10_000
 _MULTIPLIES_PER_US = 50_000
-
-
-@dataclass(frozen=True)
-class Entry:
-    proposal: Proposal
-    bits: int
-    layouts: Layouts
-    estimate_us: float
-
-    def choice(self, cost: float) -> Choice:
-        return Choice(self.bits, cost, self.layouts)
 
 
 def is_runtime(backend: str) -> bool:
@@ -66,7 +54,7 @@ class Catalog:
         versions: Mapping[str, str],
         competitors: Sequence[str],
         specs: Sequence[Spec] = (),
-        constraints: Constraints | None = None,
+        constraints: BackendConstraints | None = None,
         boundary: Boundary | None = None,
     ) -> None:
         self._graph, self._target, self._versions = graph, target, versions
@@ -74,9 +62,10 @@ class Catalog:
         self._images = Images(graph)
         self._regions: dict[int, tuple[Graph, str]] = {}
         self._answers: dict[object, list[int] | str] = {}
-        self._listed: dict[tuple[str, int], list[Entry]] = {}
-        self.refusals: dict[str, tuple[Proposal, str]] = {}  # a backend's own, by key; they hold for any job
-        self.rejected: list[tuple[Proposal, str]] = []  # by a backend, a spec or a constraint
+        self._listed: dict[tuple[str, int], list[Implementation]] = {}
+        self.choices: dict[Implementation, Choice] = {}  # as the search sees each, at its estimated cost
+        self.refusals: dict[str, tuple[Implementation, str]] = {}  # a backend's own, by key; they hold for any job
+        self.rejected: list[tuple[Implementation, str]] = []  # by a backend, a spec or a constraint
         self.competitors = competitors
         for spec in specs:
             for candidate in enumerate_candidates(graph, spec):
@@ -93,24 +82,24 @@ class Catalog:
         for bits in _inseparable(graph):
             self.add(FALLBACK, bits, f"{FALLBACK}.merged")
 
-    def __iter__(self) -> Iterator[Entry]:
-        return (entry for entries in self._listed.values() for entry in entries)
+    def __iter__(self) -> Iterator[Implementation]:
+        return iter(self.choices)
 
-    def at(self, backend: str, bits: int) -> list[Entry]:
+    def at(self, backend: str, bits: int) -> list[Implementation]:
         return self._listed.get((backend, bits), [])
 
-    def add(self, backend: str, bits: int, rule_name: str, refusal: str | None = None) -> list[Entry]:
+    def add(self, backend: str, bits: int, rule_name: str, refusal: str | None = None) -> list[Implementation]:
         if refusal:  # another spec of the backend may still take these nodes
-            return self._entries(backend, bits, rule_name, refusal)
+            return self._implementations(backend, bits, rule_name, refusal)
         if (backend, bits) not in self._listed:
             objection = self._constraints.objection(backend, bits) if self._constraints else None
-            self._listed[backend, bits] = self._entries(backend, bits, rule_name, objection)
+            self._listed[backend, bits] = self._implementations(backend, bits, rule_name, objection)
         return self._listed[backend, bits]
 
     def may_merge(self, bits: int, backend: object) -> bool:
         return not spec_refusal(self._specs, self._graph, str(backend), bits)
 
-    def _entries(self, backend: str, bits: int, rule_name: str, refusal: str | None) -> list[Entry]:
+    def _implementations(self, backend: str, bits: int, rule_name: str, refusal: str | None) -> list[Implementation]:
         nodes = tuple(members(bits))
         if bits not in self._regions:
             region = self._graph.extract(nodes)
@@ -121,11 +110,9 @@ class Catalog:
         if any(node.random for node in region.nodes) and (backend != FALLBACK or len(nodes) > 1):
             refusal = "a random op stays alone, in the fallback"
 
-        def propose(orders: tuple[Order | None, ...]) -> Proposal:
+        def propose(orders: tuple[Order | None, ...]) -> Implementation:
             key = cost_key(structure, orders, backend, self._versions[backend], self._target)
-            return Proposal(
-                kind="partition", backend=backend, rule_name=rule_name, nodes=nodes, layouts=orders, key=key
-            )
+            return Implementation("partition", backend, rule_name, nodes, orders, key)
 
         usual = self._images.offers(region)
         offered = self._boundary.widen(region, usual) if self._boundary else usual
@@ -147,7 +134,9 @@ class Catalog:
             self.rejected.append((refused, answer))
             return []
         images = max(usual, key=len)
-        return [Entry(propose(orders[i]), bits, offered[i], estimate_us(region, offered[i], images)) for i in answer]
+        found = {propose(orders[i]): Choice(bits, estimate_us(region, offered[i], images), offered[i]) for i in answer}
+        self.choices |= found
+        return list(found)
 
 
 def _inseparable(graph: Graph) -> list[int]:

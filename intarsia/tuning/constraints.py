@@ -40,7 +40,7 @@ def listed(graph: Graph, nodes: int) -> str:
     return ", ".join(map(repr, names[:_NAMES_SHOWN])) + (f" and {rest} more" if rest > 0 else "")
 
 
-class Constraints:
+class BackendConstraints:
     def __init__(
         self, graph: Graph, pins: Mapping[str, str], excludes: Mapping[str, Sequence[str]], usable: Collection[str]
     ) -> None:

@@ -15,18 +15,7 @@ from onnx.helper import make_attribute
 from intarsia.backends.cuda.convolution import library_takes
 from intarsia.graph.ir import Graph, Node, Shape
 from intarsia.kernels.lowering.movement import PLACE
-from intarsia.layout.order import Layouts
-from intarsia.tuning.records import Pick
-
-
-@dataclass(frozen=True)
-class Part:
-    """A step of a plan, before it is compiled."""
-
-    pick: Pick
-    region: Graph
-    layouts: Layouts
-    wholes: Mapping[str, str]  # the graph's name for each of the region's boundary tensors that holds a window
+from intarsia.tuning.assembly import PlacedRegion
 
 
 @dataclass(frozen=True)
@@ -35,9 +24,9 @@ class _Window:
     starts: Shape
 
 
-def with_concats_in_place(graph: Graph, parts: Sequence[Part], generator: str) -> list[Part]:
+def with_concats_in_place(graph: Graph, parts: Sequence[PlacedRegion], generator: str) -> list[PlacedRegion]:
     windows = _windows(graph, parts, generator)
-    result: list[Part] = []
+    result: list[PlacedRegion] = []
     for part in parts:
         concat = _lone_concat(part, generator)
         if concat is None or windows.keys().isdisjoint(concat.reads + concat.writes):
@@ -49,9 +38,9 @@ def with_concats_in_place(graph: Graph, parts: Sequence[Part], generator: str) -
     return result
 
 
-def _lone_concat(part: Part, generator: str) -> Node | None:
+def _lone_concat(part: PlacedRegion, generator: str) -> Node | None:
     nodes = part.region.nodes
-    return nodes[0] if part.pick.proposal.backend == generator and [n.kind for n in nodes] == ["Concat"] else None
+    return nodes[0] if part.partition.backend == generator and [n.kind for n in nodes] == ["Concat"] else None
 
 
 def _operand_windows(graph: Graph, concat: Node, windows: Mapping[str, _Window]) -> list[tuple[str, _Window]]:
@@ -64,9 +53,9 @@ def _operand_windows(graph: Graph, concat: Node, windows: Mapping[str, _Window])
     return found
 
 
-def _windows(graph: Graph, parts: Sequence[Part], generator: str) -> dict[str, _Window]:
+def _windows(graph: Graph, parts: Sequence[PlacedRegion], generator: str) -> dict[str, _Window]:
     """Later Concats go first, so that a chain of them ends up in the last one's result."""
-    users: dict[str, list[Part]] = defaultdict(list)
+    users: dict[str, list[PlacedRegion]] = defaultdict(list)
     for part in parts:
         for name in part.region.inputs + part.region.outputs:
             users[name].append(part)
@@ -85,12 +74,12 @@ def _windows(graph: Graph, parts: Sequence[Part], generator: str) -> dict[str, _
     return windows
 
 
-def _addresses(part: Part, generator: str) -> bool:
-    backend = part.pick.proposal.backend
+def _addresses(part: PlacedRegion, generator: str) -> bool:
+    backend = part.partition.backend
     return backend == generator or library_takes(backend, part.region, part.layouts)
 
 
-def _copy(concat: Part, operand: str) -> Part:
+def _copy(concat: PlacedRegion, operand: str) -> PlacedRegion:
     """Gives the Concat's result the operand's shape, so that it can be placed like any other."""
     region, (result,) = concat.region, concat.region.outputs
     constants = {name: value for name, value in region.constants.items() if name == operand}
@@ -102,10 +91,10 @@ def _copy(concat: Part, operand: str) -> Part:
         constants=constants,
     )
     layouts = {name: order for name, order in concat.layouts.items() if name in copy.types}
-    return Part(concat.pick.model_copy(update={"schedule": None}), copy, layouts, {})
+    return PlacedRegion(replace(concat.partition, schedule=None), copy, layouts)
 
 
-def _rewritten(graph: Graph, part: Part, windows: Mapping[str, _Window]) -> Part:
+def _rewritten(graph: Graph, part: PlacedRegion, windows: Mapping[str, _Window]) -> PlacedRegion:
     region = part.region
     outer = {name: f"{name}\0whole" for name in region.inputs + region.outputs if name in windows}
     if not outer:
@@ -122,9 +111,10 @@ def _rewritten(graph: Graph, part: Part, windows: Mapping[str, _Window]) -> Part
     before, after = ([node(name) for name in side if name in outer] for side in (region.inputs, region.outputs))
     inputs, outputs = (tuple(outer.get(name, name) for name in side) for side in (region.inputs, region.outputs))
     types = {**region.types, **{outer[name]: graph.types[windows[name].whole] for name in outer}}
-    return Part(
-        part.pick,
+    return PlacedRegion(
+        part.partition,
         replace(region, nodes=(*before, *region.nodes, *after), inputs=inputs, outputs=outputs, types=types),
         {outer.get(name, name): order for name, order in part.layouts.items()},
         {outer[name]: windows[name].whole for name in outer},
+        tuple(windows[name].starts for name in outer),
     )

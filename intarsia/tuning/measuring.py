@@ -1,97 +1,115 @@
-"""The `measure` task. Whatever a candidate does to the child process becomes a stored outcome."""
+"""Measures implementations in batches. Whatever one does to the child process becomes a stored outcome."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
-
-from pydantic import BaseModel
+from dataclasses import dataclass, replace
 
 from intarsia.backends.protocol import Schedule, ScheduleSpace
 from intarsia.errors import IntarsiaError
 from intarsia.isolation.child import ChildFailedError
-from intarsia.jobs import Measurement, Outcome
-from intarsia.tuning import calls
-from intarsia.tuning.records import Proposal
-from intarsia.tuning.stage import Stage, kernel_seconds
-from intarsia.tuning.trials import outcome_of
+from intarsia.jobs import Measurement, Outcome, StageName
+from intarsia.tuning.cost_store import CostStore, usable_costs
+from intarsia.tuning.kernel_bench import KernelBench, outcome_of
+from intarsia.tuning.records import Batch, Implementation, Round
+from intarsia.tuning.scheduler import Scheduler
 from intarsia.tuning.warm_start import shortlist
+from intarsia.tuning.workload import Host
 
+_BATCH_SIZE = 8
+_RIVAL_SCHEDULES = 2
 _INHERITED_SCHEDULES = 2
-_STAGE_NAMES = {
-    0: "measuring ops at their shard shapes",
-    1: "measuring baselines and fused kernels",
-    2: "measuring rivals",
-}
+_BASELINE_PATIENCE = 5  # times a kernel's time limit
 
 
-class Batch(BaseModel):
-    proposals: list[Proposal]
-    most_schedules: int | None = None
+@dataclass(frozen=True)
+class Measurer:
+    workload: Host
+    store: CostStore
+    scheduler: Scheduler
+    tolerance: float
+    budget: float | None
+    say: Callable[[StageName, str, int, int], None]
 
+    def over_budget(self) -> bool:
+        return self.budget is not None and self.scheduler.measuring_seconds >= self.budget
 
-def measure_batch(stage: Stage, batch: Batch) -> None:
-    context = stage.context
-    settled = set(stage.known(stage.state.wave_keys))
-    if stage.over_budget():
-        return
-    # Without values for its operands a partition stays unmeasured. The end-to-end check still covers it.
-    has_values = stage.call(calls.ready, stage.state.tensors)
-    proposals = [item for item in batch.proposals if has_values or item.kind == "baseline"]
-    spaces = {item: space for item in proposals if item.key not in settled and (space := _space(stage, item))}
-    leaders = {space.family or item.key: item for item, space in reversed(spaces.items())}
-    if context.options.budget is None:  # under a budget, this might spend it all before anything is timed
-        work = [
-            (item, schedule) for item in leaders.values() for schedule in spaces[item].schedules[: batch.most_schedules]
-        ]
-        with suppress(ChildFailedError):  # each is compiled again when it is measured, and the culprit found then
-            stage.attempt(calls.compile_ahead, work, timeout=kernel_seconds() * max(len(leaders), 1))
-    winners: dict[str, list[Schedule]] = {}
-    for proposal, space in spaces.items():
-        if stage.over_budget(context.working_seconds):
+    def batches(self, kind: Round, implementations: Sequence[Implementation]) -> list[Batch]:
+        """A family stays in one batch, so that its first member's best schedules serve the rest."""
+        bench = self.workload.open(KernelBench)
+        families: dict[str, list[Implementation]] = {}
+        for item, family in zip(implementations, bench.schedule_families(implementations), strict=True):
+            families.setdefault(family or item.key, []).append(item)
+        groups: list[list[Implementation]] = [[]]
+        for members in families.values():
+            if len(groups[-1]) >= _BATCH_SIZE:
+                groups.append([])
+            groups[-1] += members
+        keys, tensors = [item.key for item in implementations], bench.tensors_of(implementations)
+        return [Batch(round=kind, implementations=group, round_keys=keys, tensors=tensors) for group in groups]
+
+    def measure(self, batch: Batch) -> None:
+        if self.over_budget():
             return
-        context.reserve(proposal.key)
-        if not stage.known([proposal.key]):  # another job may have measured it meanwhile
-            rows = _measure(stage, proposal, winners.get(space.family) or space.schedules[: batch.most_schedules])
-            context.record(rows)
-            timed = sorted((row.cost_us, row.schedule) for row in rows if row.cost_us is not None)
-            if space.family and space.family not in winners:
-                winners[space.family] = [json.loads(schedule) for _, schedule in timed[:_INHERITED_SCHEDULES]]
-        settled.add(proposal.key)
-        message = _STAGE_NAMES.get(stage.state.waves, "measuring merged spans and conversions")
-        stage.say("measure", message, len(settled), len(stage.state.wave_keys))
+        settled = set(usable_costs(self.store, batch.round_keys, self.tolerance))
+        # Without values for its operands a partition stays unmeasured. The end-to-end check still covers it.
+        bench = self.workload.open(KernelBench)
+        tensors = bench.tensors_of(batch.implementations) if batch.tensors is None else batch.tensors
+        has_values = bench.prepare(tensors)
+        wanted = [item for item in batch.implementations if has_values or item.kind == "baseline"]
+        most = _RIVAL_SCHEDULES if batch.round is Round.RIVALS else None
+        spaces = {item: space for item in wanted if item.key not in settled and (space := self._space(item, most))}
+        if self.budget is None:  # under a budget, this might spend it all before anything is timed
+            leaders = {space.family or item.key: item for item, space in reversed(spaces.items())}.values()
+            work = [(item, schedule) for item in leaders for schedule in spaces[item].schedules]
+            with suppress(ChildFailedError):  # each is compiled again when it is measured, and the culprit found then
+                self._bench(max(len(leaders), 1)).compile_ahead(work)
+        winners: dict[str, list[Schedule]] = {}
+        for item, space in spaces.items():
+            if self.over_budget():
+                return
+            self.store.reserve(item.key)
+            if not usable_costs(self.store, [item.key], self.tolerance):  # another job may have measured it meanwhile
+                rows = self._measure(item, winners.get(space.family) or space.schedules, tensors)
+                self.store.record(rows)
+                timed = sorted((row.cost_us, row.schedule) for row in rows if row.cost_us is not None)
+                if space.family and space.family not in winners:
+                    winners[space.family] = [json.loads(schedule) for _, schedule in timed[:_INHERITED_SCHEDULES]]
+            settled.add(item.key)
+            self.say("measure", f"measuring {batch.round}", len(settled), len(batch.round_keys))
 
+    def _bench(self, patience: int = 1) -> KernelBench:
+        """An implementation that takes longer than the limit to compile, check and time counts as hung."""
+        return self.workload.open(KernelBench, patience * float(os.environ.get("INTARSIA_KERNEL_TIMEOUT", 120)))
 
-def _space(stage: Stage, proposal: Proposal) -> ScheduleSpace | None:
-    try:
-        space = stage.attempt(calls.schedule_space, proposal, timeout=kernel_seconds())
-    except IntarsiaError as error:
-        stage.context.record([_failure(stage, proposal, {}, error)])
-        return None
-    if len(space.schedules) <= _INHERITED_SCHEDULES:
-        return space
-    family, shapes = stage.call(calls.kinship, proposal)
-    return replace(space, schedules=tuple(shortlist(space.schedules, shapes, stage.context.winners(family))))
+    def _space(self, item: Implementation, most: int | None) -> ScheduleSpace | None:
+        try:
+            space = self._bench().schedule_space(item)
+        except IntarsiaError as error:
+            self.store.record([self._failure(item, {}, error)])
+            return None
+        if len(space.schedules) <= _INHERITED_SCHEDULES:
+            return space
+        family, shapes = self.workload.open(KernelBench).family_and_shapes(item)
+        return replace(space, schedules=tuple(shortlist(space.schedules, shapes, self.store.winners(family)))[:most])
 
+    def _measure(self, item: Implementation, schedules: Sequence[Schedule], tensors: list[str]) -> list[Measurement]:
+        self.workload.open(KernelBench).prepare(tensors)
+        try:
+            return self._bench(_BASELINE_PATIENCE if item.kind == "baseline" else 1).measure(item, schedules)
+        except IntarsiaError as error:
+            if len(schedules) == 1:
+                return [self._failure(item, schedules[0], error)]
+        rows: list[Measurement] = []
+        for schedule in schedules:
+            rows += self._measure(item, [schedule], tensors)
+            if rows[-1].outcome == Outcome.HUNG:
+                break  # waiting out every other schedule would cost more than one of them could save
+        return rows
 
-def _measure(stage: Stage, proposal: Proposal, schedules: Sequence[Schedule]) -> list[Measurement]:
-    stage.call(calls.ready, stage.state.tensors)
-    try:
-        patience = 5 if proposal.kind == "baseline" else 1
-        return stage.attempt(calls.measure, proposal, schedules, timeout=kernel_seconds() * patience)
-    except IntarsiaError as error:
-        if len(schedules) == 1:
-            return [_failure(stage, proposal, schedules[0], error)]
-    rows: list[Measurement] = []
-    for schedule in schedules:
-        rows += _measure(stage, proposal, [schedule])
-        if rows[-1].outcome == Outcome.HUNG:
-            break  # waiting out every other schedule would cost more than one of them could save
-    return rows
-
-
-def _failure(stage: Stage, proposal: Proposal, schedule: Schedule, error: IntarsiaError) -> Measurement:
-    outcome = error.outcome if isinstance(error, ChildFailedError) else outcome_of(error)
-    return stage.call(calls.failure, proposal, schedule, outcome, str(error))
+    def _failure(self, item: Implementation, schedule: Schedule, error: IntarsiaError) -> Measurement:
+        outcome = error.outcome if isinstance(error, ChildFailedError) else outcome_of(error)
+        return self.workload.open(KernelBench).describe(item, schedule, outcome, str(error))

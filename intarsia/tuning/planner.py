@@ -1,8 +1,8 @@
-"""Decides what to measure next, and which plans to race.
+"""Decides what to measure next, and which covers are worth building.
 
-Measuring every candidate would take hours. The first wave is, for each kernel backend, the cover that moves the
-fewest bytes. The second holds rivals for its dearest partitions. Later waves hold whatever the cheapest cover
-still lacks: stand-ins for candidates that failed, conversions, and merged spans of one runtime.
+Measuring every candidate would take hours. The first round is, for each kernel backend, the cover that moves the
+fewest bytes. The second holds rivals for its slowest partitions. Later rounds hold whatever the cheapest cover
+still lacks: replacements for candidates that failed, conversions, and merged spans of one runtime.
 """
 
 from __future__ import annotations
@@ -10,263 +10,281 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import cache, cached_property, lru_cache, reduce
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cache, cached_property, reduce
 from operator import or_
 
-from intarsia.backends.registry import FALLBACK, GENERATORS
-from intarsia.errors import BadInputError
-from intarsia.jobs import Outcome
+from intarsia.backends.registry import FALLBACK, get_backend
+from intarsia.errors import BadInputError, UnsupportedError
+from intarsia.jobs import Measurement, Outcome
 from intarsia.layout.order import Order
 from intarsia.measure.work import multiplies_of
 from intarsia.rules import bits_of
 from intarsia.rules.dataflow import Dataflow
 from intarsia.search import Cover, coalesce, solve
 from intarsia.search.ends import solve_with_ends
-from intarsia.tuning.catalog import Catalog, Entry, copy_estimate, is_runtime
+from intarsia.tuning.catalog import Catalog, copy_estimate, is_runtime, spec_refusal
 from intarsia.tuning.constraints import listed
-from intarsia.tuning.records import Costs, Finalist, Pick, Proposal, Wave
-from intarsia.tuning.subject import Subject
+from intarsia.tuning.kernel_bench import KernelBench
+from intarsia.tuning.records import Costs, Implementation, Partition, Partitioning, Round, at_best_schedule
+from intarsia.tuning.workload import Workload
 
+PLANNER_VERSION = 2  # of which plans a job considers, and of how it judges them; a new one discards stored verdicts
 _MOST_RIVAL_KEYS = 72
 _WORTH_SPLITTING_US = 10
 _DRIFT = 1.5  # rivals are timed later than the first covers, and a shared machine's speed wanders this much
 _LAUNCH_PENALTY_US = 0.5  # so that noise does not split a fusion
-# Surcharges for each node, in microseconds. Each outweighs any difference in the costs below it.
-_OTHER_KERNELS = 1e3
-_DISFAVOURED = 1e5
-_UNMEASURED = 1e6
-_UNINVITED = 1e7
+_RANK_STEP = 4  # each rank of `Aversion` weighs this many times the one below
+
+
+class Aversion(IntEnum):
+    """Why a search would rather not use an implementation. For a node, each outweighs those above it and any cost."""
+
+    OTHER_KERNELS = 1  # than those of the backend whose cover is wanted
+    RUNTIME = 2  # whose partitions flatter when they are timed alone
+    OTHER_RUNTIME = 3  # than the fallback
+    UNMEASURED = 4
+    UNINVITED = 5  # the fallback, in a job that did not name it
+
+
+Price = tuple[float, Sequence[Aversion]]  # microseconds, and what speaks against it
+
+
+@dataclass(frozen=True)
+class RoundPlan:
+    missing: list[Implementation]  # one for each key that has no cost
+    new_spans: list[Implementation]  # merged spans that have just joined the candidates
+    best_us: float | None  # the cheapest baseline or first cover whose costs are all known
 
 
 class Planner:
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
-        self.catalog = Catalog(
-            subject.graph,
-            subject.target,
-            subject.versions,
-            subject.competitors,
-            subject.specs,
-            subject.constraints,
-            subject.boundary,
+    """Its methods take `merged`, the spans that earlier rounds added, since a new process has not seen those."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload = work = workload
+        self._catalog = Catalog(
+            work.graph, work.target, work.versions, work.competitors, work.specs, work.constraints, work.boundary
         )
-        self.baselines = [subject.baseline(name) for name in subject.competitors if is_runtime(name)]
-        self._kernel_backends = [name for name in subject.competitors if not is_runtime(name)]
+        self._baselines = [work.baseline(name) for name in work.competitors if is_runtime(name)]
+        self._kernel_backends = [name for name in work.competitors if not is_runtime(name)]
         # A runtime gets a cover of its own only where it cannot simply take the whole model.
-        self._favourites = list(dict.fromkeys([*self._kernel_backends, *(spec.backend_name for spec in subject.specs)]))
-        if subject.constraints or subject.boundary.objection:
-            self._favourites = self._favourites or subject.competitors
+        self._favourites = list(dict.fromkeys([*self._kernel_backends, *(spec.backend_name for spec in work.specs)]))
+        if work.constraints or work.boundary.objection:
+            self._favourites = self._favourites or work.competitors
             self._require_candidates()
-        self._flow = Dataflow(subject.graph)
-        self._conversion = cache(subject.conversion)
+        self._converts = work.generator in work.versions
+        self._conversion = cache(work.conversion)
+
+    def catalog(self, merged: Iterable[Implementation]) -> Catalog:
+        for span in merged:
+            self._catalog.add(span.backend, bits_of(span.nodes), span.rule_name)
+        return self._catalog
+
+    def candidate_keys(self, merged: Sequence[Implementation]) -> list[str]:
+        """Those that a backend refused are included."""
+        catalog = self.catalog(merged)
+        invited = (item.key for item in catalog if item.backend in catalog.competitors)
+        return list({*(item.key for item in self._baselines), *invited, *catalog.refusals})
+
+    def search_keys(self, merged: Sequence[Implementation]) -> list[str]:
+        """The candidates', and those of the conversions and fallback nodes that a cover might need."""
+        return list({*self.candidate_keys(merged), *self._conversion_keys, *(item.key for item in self._catalog)})
+
+    def refusals(self, costs: Costs) -> list[Measurement]:
+        describe, refused = self._workload.open(KernelBench).describe, self._catalog.refusals.values()
+        return [describe(item, {}, Outcome.UNSUPPORTED, why) for item, why in refused if item.key not in costs]
+
+    def baselines(self) -> list[tuple[Implementation, str | None]]:
+        """Each with the reason why it may be timed but must not be the plan, if there is one."""
+        return [(baseline, self._objection(baseline.backend)) for baseline in self._baselines]
+
+    def last_resort(self) -> Implementation:
+        work = self._workload
+        if work.constraints and self._objection(FALLBACK):
+            nodes = listed(work.graph, work.constraints.nodes)
+            raise BadInputError(f"no plan that obeys the pins and exclusions on {nodes} runs and is right; relax them")
+        if objection := work.boundary.objection:
+            raise BadInputError(
+                f"no plan runs and is right, given that {objection}; drop --layout, or install a compiler"
+            )
+        return work.baseline(FALLBACK)
+
+    def next_round(self, kind: Round, merged: Sequence[Implementation], costs: Costs) -> RoundPlan:
+        spans: list[Implementation] = []
+        if kind is Round.FIRST_COVERS:
+            wanted = [*self._baselines, *_by_total(self._first_steps, lambda step: step.cost_us)]
+        elif kind is Round.RIVALS:
+            wanted = self._rivals(costs)
+        else:
+            covers = self.cheapest_covers(merged, costs, {})
+            spans = list(dict.fromkeys(span for cover in covers for span in self._merged_spans(cover)))
+            wanted = [*(step.implementation for cover in covers for step in cover.steps), *spans]
+        plans = [[item.key] for item in self._baselines] + [[s.key for s in each.steps] for each in self._first_covers]
+        timed = [plan for plan in plans if all(key in costs and costs[key].outcome == Outcome.OK for key in plan)]
+        return RoundPlan(
+            missing=[item for item in _distinct(wanted) if item.key not in costs],
+            new_spans=[span for span in spans if span not in merged],
+            best_us=min((sum(costs[key].cost_us for key in plan) for plan in timed), default=None),
+        )
+
+    def cheapest_covers(
+        self, merged: Sequence[Implementation], costs: Costs, corrections: Mapping[str, float]
+    ) -> list[Partitioning]:
+        """A conservative cover, then the cheapest. The conservative one keeps to the first covers unless a rival is
+        clearly better, and avoids runtimes.
+        """
+        if not self._favourites and self._workload.graph.nodes:
+            return []
+        catalog, first = self.catalog(merged), {step.implementation for step in self._first_steps}
+
+        def usable(item: Implementation) -> bool:
+            cost = costs.get(item.key)
+            return cost.outcome == Outcome.OK if cost else len(item.nodes) == 1 or item in first
+
+        def price(item: Implementation, conservative: bool) -> Price:
+            aversions = [Aversion.RUNTIME] * (conservative and is_runtime(item.backend))
+            aversions += [Aversion.UNINVITED] * (item.backend not in catalog.competitors)
+            if item.key not in costs:
+                return catalog.choices[item].cost, [*aversions, Aversion.UNMEASURED]
+            doubt = _DRIFT if conservative and item not in first else 1
+            return corrections.get(item.key, costs[item.key].cost_us) * doubt, aversions
+
+        found: list[Partitioning] = []
+        for conservative in (True, False):
+            cover = self.cheapest({item: price(item, conservative) for item in filter(usable, catalog)}, costs)
+            if cover and not any(map(cover.same_as, found)):
+                found.append(cover)
+        return found
+
+    def cheapest(self, prices: Mapping[Implementation, Price], costs: Costs) -> Partitioning | None:
+        graph, boundary, estimates = self._workload.graph, self._workload.boundary, self._catalog.choices
+
+        def conversion(tensor: str, source: Hashable, target: Hashable) -> Partition | None:
+            estimate = copy_estimate(2 * graph.types[tensor].nbytes)
+            return (
+                at_best_schedule(self._conversion(tensor, source, target), costs, estimate) if self._converts else None
+            )
+
+        def conversion_cost(tensor: str, source: Hashable, target: Hashable) -> float | None:
+            step = conversion(tensor, source, target)
+            return step.cost_us if step else None
+
+        items, unit = list(prices), max((cost for cost, _ in prices.values()), default=0) + _LAUNCH_PENALTY_US
+        choices = [
+            replace(
+                estimates[item],
+                cost=cost + _LAUNCH_PENALTY_US + unit * len(item.nodes) * sum(_RANK_STEP**rank for rank in aversions),
+            )
+            for item, (cost, aversions) in prices.items()
+        ]
+        if not (solution := solve_with_ends(graph, choices, conversion_cost, boundary.allowed)):
+            return None
+        cover, ends = solution
+        partitions = [at_best_schedule(items[i], costs, estimates[items[i]].cost) for i in cover.chosen]
+        conversions = [conversion(each.tensor, each.source, each.target) for each in cover.conversions]
+        return Partitioning(
+            tuple(filter(None, partitions)), tuple(filter(None, conversions)), boundary.by_position(ends)
+        )
 
     def _require_candidates(self) -> None:
-        graph = self._subject.graph
-        cover = solve(graph, [entry.choice(entry.estimate_us) for entry in self.catalog], lambda *_: 0.0)
+        graph = self._workload.graph
+        cover = solve(graph, list(self._catalog.choices.values()), lambda *_: 0.0)
         if not isinstance(cover, Cover):
             bare = cover.uncovered
-            reasons = (f"{p.backend}: {why}" for p, why in self.catalog.rejected if p.nodes == (bare[0],))
+            reasons = (f"{item.backend}: {why}" for item, why in self._catalog.rejected if item.nodes == (bare[0],))
             raise BadInputError(
                 f"no backend is left for {listed(graph, bits_of(bare))} ({'; '.join(reasons)}); "
                 "relax the pins or exclusions"
             )
 
-    def keys(self) -> list[str]:
-        """Of all candidates, those that a backend refused included."""
-        invited = (entry.proposal.key for entry in self.catalog if entry.proposal.backend in self.catalog.competitors)
-        return list(dict.fromkeys([*(item.key for item in self.baselines), *invited, *self.catalog.refusals]))
-
-    def related_keys(self) -> list[str]:
-        """Of the conversions and the fallback nodes that a cover might need."""
-        orders: dict[str, set[Order | None]] = defaultdict(lambda: {None})
-        for entry in self.catalog:
-            for tensor, order in entry.layouts.items():
-                orders[tensor].add(order)
-        for tensor, allowed in self._subject.boundary.allowed.items():
-            orders[tensor].update(allowed)
-        conversions = (
-            self._conversion(tensor, *pair).key
-            for tensor in orders
-            for pair in itertools.permutations(orders[tensor], 2)
-            if self._converts
-        )
-        return list({*conversions, *(entry.proposal.key for entry in self.catalog)})
-
-    def restore(self, merged: Iterable[Proposal]) -> None:
-        for proposal in merged:
-            self.catalog.add(proposal.backend, bits_of(proposal.nodes), proposal.rule_name)
-
-    @property
-    def _converts(self) -> bool:
-        return GENERATORS[self._subject.target.device.kind] in self._subject.versions
+    def _objection(self, backend: str) -> str | None:
+        work, everything = self._workload, (1 << len(self._workload.graph.nodes)) - 1
+        if objection := (
+            work.constraints.objection(backend, everything)
+            or spec_refusal(work.specs, work.graph, backend, everything)
+            or work.boundary.objection
+        ):
+            return objection
+        try:
+            get_backend(backend).layouts(work.graph, [{}], work.target)
+        except UnsupportedError as error:
+            return str(error)
+        return None
 
     @cached_property
-    def first_covers(self) -> list[Finalist]:
-        def price(favourite: str) -> Callable[[Entry], float]:
-            def priced(entry: Entry) -> float:
-                backend, count = entry.proposal.backend, len(entry.proposal.nodes)
-                surcharge = (
-                    _OTHER_KERNELS if backend in self._kernel_backends else _DISFAVOURED * (1 + (backend != FALLBACK))
-                )
-                return entry.estimate_us + count * (0 if backend == favourite else surcharge)
+    def _conversion_keys(self) -> set[str]:
+        orders: dict[str, set[Order | None]] = defaultdict(lambda: {None})
+        for choice in self._catalog.choices.values():
+            for tensor, order in choice.layouts.items():
+                orders[tensor].add(order)  # type: ignore[arg-type]
+        for tensor, allowed in self._workload.boundary.allowed.items():
+            orders[tensor].update(allowed)
+        pairs = ((tensor, *pair) for tensor in orders for pair in itertools.permutations(orders[tensor], 2))
+        return {self._conversion(*pair).key for pair in pairs} if self._converts else set()
 
-            return priced
+    @cached_property
+    def _first_covers(self) -> list[Partitioning]:
+        def aversions(backend: str, favourite: str) -> list[Aversion]:
+            if backend in (favourite, *self._kernel_backends):
+                return [Aversion.OTHER_KERNELS] * (backend != favourite)
+            return [Aversion.RUNTIME if backend == FALLBACK else Aversion.OTHER_RUNTIME]
 
-        covers = [self._cheapest(list(self.catalog), price(name), {}) for name in self._favourites]
+        choices = self._catalog.choices.items()
+        covers = (
+            self.cheapest({item: (choice.cost, aversions(item.backend, name)) for item, choice in choices}, {})
+            for name in self._favourites
+        )
         return [cover for cover in covers if cover]
 
     @property
-    def _first_picks(self) -> list[Pick]:
-        return [pick for cover in self.first_covers for pick in cover.picks]
+    def _first_steps(self) -> list[Partition]:
+        return [step for cover in self._first_covers for step in cover.steps]
 
-    def first_wave(self, costs: Costs) -> Wave:
-        picks = _by_total(self._first_picks, lambda pick: pick.cost_us)
-        return self._wave([*self.baselines, *(pick.proposal for pick in picks)], costs)
-
-    def rival_wave(self, costs: Costs) -> Wave:
+    def _rivals(self, costs: Costs) -> list[Implementation]:
         """Other layouts and backends for the same nodes come first, then a fusion's pieces, then its single nodes."""
-        timed = [pick for pick in self._first_picks if pick.proposal.kind == "partition" and pick.proposal.key in costs]
-        dearest = [pick.proposal for pick in _by_total(timed, lambda pick: costs[pick.proposal.key].cost_us)]
-        rivals = [
-            entry.proposal
-            for proposal in dearest
-            for backend in self.catalog.competitors
-            for entry in self.catalog.at(backend, bits_of(proposal.nodes))
+        catalog, flow = self._catalog, Dataflow(self._workload.graph)
+        timed = [step for step in self._first_steps if step.implementation.kind == "partition" and step.key in costs]
+        slowest = _by_total(timed, lambda step: costs[step.key].cost_us)
+        divisible = [item for item in slowest if costs[item.key].cost_us >= _WORTH_SPLITTING_US]
+        places = [(backend, bits_of(item.nodes)) for item in slowest for backend in catalog.competitors]
+        places += [(item.backend, bits) for item in divisible for bits in self._pieces(item, flow)]
+        places += [(item.backend, 1 << node) for item in divisible for node in item.nodes]
+        first = {step.key for step in self._first_steps}
+        return _distinct(item for place in places for item in catalog.at(*place) if item.key not in first)[
+            :_MOST_RIVAL_KEYS
         ]
-        divisible = [proposal for proposal in dearest if costs[proposal.key].cost_us >= _WORTH_SPLITTING_US]
-        rivals += [e.proposal for p in divisible for bits in self._pieces(p) for e in self.catalog.at(p.backend, bits)]
-        rivals += [e.proposal for p in divisible for node in p.nodes for e in self.catalog.at(p.backend, 1 << node)]
-        first = {pick.proposal.key for pick in self._first_picks}
-        distinct = {proposal.key: proposal for proposal in reversed(rivals) if proposal.key not in first}
-        ranked = [distinct[key] for key in dict.fromkeys(item.key for item in rivals) if key in distinct]
-        return self._wave(ranked[:_MOST_RIVAL_KEYS], costs)
 
-    def _pieces(self, proposal: Proposal) -> list[int]:
+    def _pieces(self, item: Implementation, flow: Dataflow) -> list[int]:
         """Each product with what follows it, and then what is left: a merge undone, or a prologue set apart."""
-        graph, nodes = self._subject.graph, bits_of(proposal.nodes)
-        anchors = [index for index in proposal.nodes if multiplies_of(graph, graph.nodes[index])]
-        pieces = [1 << index | self._flow.descendants[index] & nodes for index in anchors]
+        graph, nodes = self._workload.graph, bits_of(item.nodes)
+        anchors = [index for index in item.nodes if multiplies_of(graph, graph.nodes[index])]
+        pieces = [1 << index | flow.descendants[index] & nodes for index in anchors]
         return [*pieces, nodes & ~reduce(or_, pieces, 0)]
 
-    def closing_wave(self, costs: Costs) -> tuple[Wave, list[Proposal]]:
-        """What the best covers still lack, and the merged spans that were added to the catalog."""
-        finalists = self.finalists(costs)
-        merged = [proposal for finalist in finalists for proposal in self._merged(finalist)]
-        return self._wave([*(pick.proposal for item in finalists for pick in item.picks), *merged], costs), merged
+    def _merged_spans(self, cover: Partitioning) -> list[Implementation]:
+        graph, catalog = self._workload.graph, self._catalog
 
-    def _merged(self, finalist: Finalist) -> list[Proposal]:
-        graph = self._subject.graph
+        def group(part: Partition) -> str | None:
+            lone = any(graph.nodes[index].random for index in part.nodes)
+            return part.backend if is_runtime(part.backend) and not lone else None
 
-        def group(proposal: Proposal) -> str | None:
-            lone = any(graph.nodes[index].random for index in proposal.nodes)
-            return proposal.backend if is_runtime(proposal.backend) and not lone else None
-
-        before = [(bits_of(pick.proposal.nodes), group(pick.proposal)) for pick in finalist.partitions]
-        spans = [
-            (bits, str(name))
-            for bits, name in coalesce(graph, before, self.catalog.may_merge)
-            if (bits, name) not in before
-        ]
-        return [entry.proposal for bits, name in spans for entry in self.catalog.add(name, bits, f"{name}.merged")]
-
-    def _wave(self, proposals: Iterable[Proposal], costs: Costs) -> Wave:
-        missing: dict[str, Proposal] = {}
-        for proposal in proposals:
-            if proposal.key not in costs:
-                missing.setdefault(proposal.key, proposal)
-        tensors = [item.tensor for item in missing.values() if item.kind == "conversion"]
-        for proposal in (item for item in missing.values() if item.kind == "partition"):
-            tensors += [name for side in self._subject.graph.boundary(proposal.nodes) for name in side]
-        plans = [[item] for item in self.baselines] + [[p.proposal for p in cover.picks] for cover in self.first_covers]
-        known = [[costs.get(item.key) for item in plan] for plan in plans]
-        totals = [
-            sum(k.cost_us for k in plan if k) for plan in known if all(k and k.outcome == Outcome.OK for k in plan)
-        ]
-        return Wave(
-            proposals=list(missing.values()), tensors=list(dict.fromkeys(tensors)), best_us=min(totals, default=None)
-        )
-
-    def finalists(self, costs: Costs, corrections: Mapping[str, float] | None = None) -> list[Finalist]:
-        """A cautious cover, then the cheapest. The cautious one keeps to the first covers unless a rival is clearly
-        better, and avoids runtimes, whose partitions flatter when timed alone.
-        """
-        if not self._favourites and self._subject.graph.nodes:
-            return []
-        stand_ins = {pick.proposal for pick in self._first_picks}
-        usable = [
-            entry
-            for entry in self.catalog
-            if (
-                costs[entry.proposal.key].outcome == Outcome.OK
-                if entry.proposal.key in costs
-                else len(entry.proposal.nodes) == 1 or entry.proposal in stand_ins
-            )
-        ]
-
-        def price(cautious: bool) -> Callable[[Entry], float]:
-            def priced(entry: Entry) -> float:
-                proposal = entry.proposal
-                surcharge = _DISFAVOURED * (cautious and is_runtime(proposal.backend))
-                surcharge += _UNINVITED * (proposal.backend not in self.catalog.competitors)
-                if proposal.key not in costs:
-                    return entry.estimate_us + (surcharge + _UNMEASURED) * len(proposal.nodes)
-                cost = (corrections or {}).get(proposal.key, costs[proposal.key].cost_us)
-                doubt = _DRIFT if cautious and proposal not in stand_ins else 1
-                return cost * doubt + surcharge * len(proposal.nodes)
-
-            return priced
-
-        found: list[Finalist] = []
-        for cautious in (True, False):
-            finalist = self._cheapest(usable, price(cautious), costs)
-            if finalist and not any(map(finalist.same_as, found)):
-                found.append(finalist)
-        return found
-
-    def _cheapest(self, entries: Sequence[Entry], price: Callable[[Entry], float], costs: Costs) -> Finalist | None:
-        graph = self._subject.graph
-
-        def conversion(tensor: str, source: Hashable, target: Hashable) -> Pick | None:
-            estimate = copy_estimate(2 * graph.types[tensor].nbytes)
-            return pick_for(self._conversion(tensor, source, target), costs, estimate) if self._converts else None
-
-        def conversion_cost(tensor: str, source: Hashable, target: Hashable) -> float | None:
-            pick = conversion(tensor, source, target)
-            return pick.cost_us if pick else None
-
-        boundary, choices = self._subject.boundary, [e.choice(price(e) + _LAUNCH_PENALTY_US) for e in entries]
-        if not (solution := solve_with_ends(graph, choices, conversion_cost, boundary.allowed)):
-            return None
-        cover, ends = solution
-        partitions = [pick_for(entries[i].proposal, costs, entries[i].estimate_us) for i in cover.chosen]
-        conversions = [conversion(item.tensor, item.source, item.target) for item in cover.conversions]
-        return Finalist(
-            partitions=tuple(filter(None, partitions)),
-            conversions=tuple(filter(None, conversions)),
-            orders=boundary.by_position(ends),
-        )
+        before = [(bits_of(part.nodes), group(part)) for part in cover.partitions]
+        spans = [span for span in coalesce(graph, before, catalog.may_merge) if span not in before]
+        return [item for bits, name in spans for item in catalog.add(str(name), bits, f"{name}.merged")]
 
 
-def pick_for(proposal: Proposal, costs: Costs, estimate_us: float) -> Pick | None:
-    """The proposal at its best schedule, or None if it is known to fail."""
-    known = costs.get(proposal.key)
-    if known is None:
-        return Pick(proposal=proposal, schedule=None, cost_us=estimate_us, measured=False)
-    if known.outcome != Outcome.OK:
-        return None
-    return Pick(proposal=proposal, schedule=dict(known.schedule or {}), cost_us=known.cost_us, measured=True)
+def _distinct(items: Iterable[Implementation]) -> list[Implementation]:
+    """The first with each key."""
+    first: dict[str, Implementation] = {}
+    for item in items:
+        first.setdefault(item.key, item)
+    return list(first.values())
 
 
-def _by_total(picks: Sequence[Pick], cost: Callable[[Pick], float]) -> list[Pick]:
-    """The first pick with each key, in order of what all that key's picks cost together."""
+def _by_total(steps: Sequence[Partition], cost: Callable[[Partition], float]) -> list[Implementation]:
+    """The first with each key, in order of what all that key's steps cost together."""
     totals: dict[str, float] = defaultdict(float)
-    first: dict[str, Pick] = {}
-    for pick in picks:
-        totals[pick.proposal.key] += cost(pick)
-        first.setdefault(pick.proposal.key, pick)
-    return sorted(first.values(), key=lambda pick: -totals[pick.proposal.key])
-
-
-@lru_cache(maxsize=1)
-def planner_of(subject: Subject) -> Planner:
-    return Planner(subject)
+    for step in steps:
+        totals[step.key] += cost(step)
+    return sorted(_distinct(step.implementation for step in steps), key=lambda item: -totals[item.key])

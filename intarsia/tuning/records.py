@@ -1,38 +1,144 @@
-"""What passes between a job's tasks and its child process. Nothing here holds a tensor, and all of it is JSON."""
+"""The values that a tuner passes around and stores. None holds a tensor, and all can be written as JSON."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from intarsia.devices.device import Device, Target
-from intarsia.jobs import JobOptions, Measurement, Outcome
+from intarsia.devices.device import Target
+from intarsia.jobs import JobResult, Measurement, Outcome, TensorLayout
 from intarsia.measure.timing import Timing
-from intarsia.tuning.contract import JobFiles
 
 _NEAR_TIE = 1.005  # closer schedules are taken in a fixed order, so that noise does not choose among them
 DISTURBED = "timed while other work used the device"
 
-
-@dataclass(frozen=True)
-class Job:
-    id: str
-    options: JobOptions
-    device: Device
-    files: JobFiles
-    variant: int = 0  # which of the options' combinations of sizes
+Json = Mapping[str, Any]
+Orders = tuple[tuple[int, ...] | None, ...]  # None is row-major
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Survey(Record):
-    """What import found out."""
+@dataclass(frozen=True)
+class Implementation:
+    """Whatever has a cost key: a candidate in one backend and layout, a conversion, or a whole-model baseline."""
+
+    kind: Literal["partition", "conversion", "baseline"]
+    backend: str
+    rule_name: str
+    nodes: tuple[int, ...]
+    layouts: Orders  # of its inputs and then its outputs
+    key: str
+    tensor: str = ""  # the one that a conversion copies
+
+
+@dataclass(frozen=True)
+class Partition:
+    """An implementation that a search chose, at its best schedule."""
+
+    implementation: Implementation
+    schedule: dict[str, Any] | None = None  # None: the default
+    cost_us: float = 0.0
+    measured: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.implementation.key
+
+    @property
+    def backend(self) -> str:
+        return self.implementation.backend
+
+    @property
+    def nodes(self) -> tuple[int, ...]:
+        return self.implementation.nodes
+
+
+@dataclass(frozen=True)
+class Partitioning:
+    """A plan before it is compiled, in terms that hold for any copy of the model."""
+
+    partitions: tuple[Partition, ...]  # in an order in which they can run
+    conversions: tuple[Partition, ...] = ()
+    orders: Orders = ()  # of the graph's inputs and outputs; empty if all are row-major
+    in_place: bool = False  # whether Concats are written in place
+    side_by_side: bool = False  # whether an accelerator runs independent steps at once
+
+    @property
+    def steps(self) -> tuple[Partition, ...]:
+        return self.partitions + self.conversions
+
+    @property
+    def baseline(self) -> str | None:
+        """The runtime's name, if that runs the whole model."""
+        first = self.partitions[0].implementation if self.partitions else None
+        return first.backend if first and first.kind == "baseline" else None
+
+    def same_as(self, other: Partitioning) -> bool:
+        return {part.implementation for part in self.partitions} == {part.implementation for part in other.partitions}
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What the measurements of one key come to."""
+
+    outcome: Outcome
+    cost_us: float = 0.0
+    schedule: Json | None = None
+    detail: str = ""
+
+    @staticmethod
+    def of(rows: Sequence[Measurement]) -> Cost:
+        wrong = {row.schedule for row in rows if row.outcome == Outcome.WRONG}
+        good = [row for row in rows if row.outcome == Outcome.OK and row.schedule not in wrong]
+        if not good:
+            failure = next((row for row in rows if row.outcome == Outcome.WRONG), rows[0])
+            return Cost(failure.outcome, detail=failure.detail)
+        least = min(row.cost_us or 0.0 for row in good)
+        best = min((row for row in good if (row.cost_us or 0.0) <= least * _NEAR_TIE), key=lambda row: row.schedule)
+        return Cost(Outcome.OK, least, json.loads(best.schedule), best.detail)
+
+
+Costs = Mapping[str, Cost]
+
+
+def at_best_schedule(implementation: Implementation, costs: Costs, estimate_us: float = 0) -> Partition | None:
+    """None if it is known to fail."""
+    cost = costs.get(implementation.key)
+    if cost is None:
+        return Partition(implementation, cost_us=estimate_us)
+    if cost.outcome != Outcome.OK:
+        return None
+    return Partition(implementation, dict(cost.schedule or {}), cost.cost_us, measured=True)
+
+
+class Round(StrEnum):
+    """A round of measuring, by what its progress calls it."""
+
+    SHARDS = "ops at their shard shapes"
+    FIRST_COVERS = "baselines and fused kernels"
+    RIVALS = "rivals"
+    GAPS = "merged spans and conversions"
+
+
+class Batch(Record):
+    """A part of a round, which any worker with the device can measure."""
+
+    round: Round
+    implementations: list[Implementation]
+    round_keys: list[str]
+    tensors: list[str] | None  # whose reference values the whole round needs; None for only the batch's own
+
+
+class Summary(Record):
+    """What importing a model and running its reference found out."""
 
     target: Target
     dims: dict[str, int]
@@ -43,65 +149,24 @@ class Survey(Record):
     notes: list[str]
 
 
-class Proposal(Record):
-    """Something with a cost key: a candidate in one backend and layout, a conversion, or a whole-model baseline."""
-
-    kind: Literal["partition", "conversion", "baseline"]
-    backend: str
-    rule_name: str
-    nodes: tuple[int, ...]
-    layouts: tuple[tuple[int, ...] | None, ...]  # of its inputs and then its outputs; None is row-major
-    key: str
-    tensor: str = ""  # the one that a conversion copies
-
-
-class Pick(Record):
-    proposal: Proposal
-    schedule: dict[str, Any] | None  # None: the default
-    cost_us: float
-    measured: bool
-
-
-class Finalist(Record):
-    """A plan, in terms that hold for any copy of the model."""
-
-    partitions: tuple[Pick, ...]  # in an order in which they can run
-    conversions: tuple[Pick, ...] = ()
-    orders: tuple[tuple[int, ...] | None, ...] = ()  # of the graph's inputs and outputs; empty if all are row-major
-    in_place: bool = False  # whether Concats are written in place
-    side_by_side: bool = False  # as in a route
-
-    @property
-    def picks(self) -> tuple[Pick, ...]:
-        return self.partitions + self.conversions
-
-    @property
-    def baseline(self) -> str | None:
-        first = self.partitions[0].proposal if self.partitions else None
-        return first.backend if first and first.kind == "baseline" else None
-
-    def same_as(self, other: Finalist) -> bool:
-        return {pick.proposal for pick in self.partitions} == {pick.proposal for pick in other.partitions}
-
-
 class Verdict(Record):
     """What a race decided. Only its notes hold names, so the rest is good for any copy of the model."""
 
-    winner: Finalist
+    winner: Partitioning
     timing: Timing
-    in_context_us: dict[str, float]  # by key, as seen inside the winner between the race's turns
+    in_plan_us: dict[str, float]  # by key, as timed inside the winner between the race's turns
     baselines: dict[str, Timing | None]
     candidates: int
     outcomes: dict[Outcome, int]
-    merged: list[Proposal]
+    merged: list[Implementation]
     graph_id: str
     notes: list[str]
 
 
-class Settled(Record):
-    """One combination of sizes, with its plan checked."""
+class Tuned(Record):
+    """A model at one combination of sizes, with a winner that has been checked on its own weights."""
 
-    survey: Survey
+    summary: Summary
     verdict: Verdict
     error: float
     measured: int
@@ -109,37 +174,20 @@ class Settled(Record):
     budget_exhausted: bool
 
 
-class Wave(Record):
-    """Proposals to measure, one for each key."""
-
-    proposals: list[Proposal]
-    tensors: list[str]  # whose reference values they need
-    best_us: float | None  # the cheapest baseline or first cover whose costs are all known
+@dataclass(frozen=True)
+class JobFiles:
+    model: Path  # with its weight files beside it, as ordinary files
+    inputs: Path | None
+    scratch: Path  # this worker's folder for the job; it may be empty again at the next task
 
 
 @dataclass(frozen=True)
-class Known:
-    """What the rows of one key come to."""
-
-    outcome: Outcome
-    cost_us: float = 0.0
-    schedule: Mapping[str, Any] | None = None
-    detail: str = ""
-
-    @staticmethod
-    def of(rows: Sequence[Measurement]) -> Known:
-        wrong = {row.schedule for row in rows if row.outcome == Outcome.WRONG}
-        good = [row for row in rows if row.outcome == Outcome.OK and row.schedule not in wrong]
-        if not good:
-            failure = next((row for row in rows if row.outcome == Outcome.WRONG), rows[0])
-            return Known(failure.outcome, detail=failure.detail)
-        least = min(row.cost_us or 0.0 for row in good)
-        best = min((row for row in good if (row.cost_us or 0.0) <= least * _NEAR_TIE), key=lambda row: row.schedule)
-        return Known(Outcome.OK, least, json.loads(best.schedule), best.detail)
+class SavedPlan:
+    result: JobResult
+    plan: Path
+    explanation: Path  # an `Explanation`, as JSON
+    layouts: Sequence[TensorLayout]
 
 
-Costs = Mapping[str, Known]
-
-
-def schedule_text(schedule: Mapping[str, Any]) -> str:
+def schedule_text(schedule: Json) -> str:
     return json.dumps(schedule, sort_keys=True, separators=(",", ":"))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from pydantic import BaseModel
 
@@ -16,11 +18,10 @@ from intarsia.frontend.importer import import_model
 from intarsia.frontend.precision import with_precision
 from intarsia.graph.ir import Graph
 from intarsia.graph.structure import structure_digest
+from intarsia.layout.order import Layouts
 from intarsia.search import Cover, solve
 from intarsia.tuning.assembly import conversion_region
 from intarsia.tuning.catalog import Catalog, copy_estimate
-
-_FALLBACK_SURCHARGE = 1e7
 
 
 class KernelFile(BaseModel):
@@ -56,18 +57,20 @@ def kernel_sources(graph: Graph, device: DeviceKind) -> tuple[dict[str, list[str
     """The text of each distinct kernel with the nodes that it runs, and the nodes that are left to the fallback."""
     target = Target(device=REFERENCE_GPU if device == "cuda" else cpu_device(), threads=cpu_device().cores)
     backend = get_backend(GENERATORS[device])
-    entries = list(Catalog(graph, target, {backend.name: "", FALLBACK: ""}, [backend.name]))
-    choices = [e.choice(e.estimate_us + _FALLBACK_SURCHARGE * (e.proposal.backend == FALLBACK)) for e in entries]
+    catalog = Catalog(graph, target, {backend.name: "", FALLBACK: ""}, [backend.name])
+    items, total = list(catalog), sum(choice.cost for choice in catalog.choices.values())
+    # The fallback costs more than all else together, so it gets only the nodes that no kernel takes.
+    choices = [replace(c, cost=c.cost + total * (item.backend == FALLBACK)) for item, c in catalog.choices.items()]
     cover = solve(graph, choices, lambda tensor, *_: copy_estimate(2 * graph.types[tensor].nbytes))
     assert isinstance(cover, Cover), "the fallback takes any node"
     work, unsupported = [], []
-    for entry in (entries[index] for index in cover.chosen):
-        region = graph.extract(entry.proposal.nodes)
+    for index in cover.chosen:
+        region = graph.extract(items[index].nodes)
         names = [node.name for node in region.nodes]
-        if entry.proposal.backend == FALLBACK:
+        if items[index].backend == FALLBACK:
             unsupported += names
         else:
-            work.append((region, entry.layouts, names))
+            work.append((region, cast(Layouts, choices[index].layouts), names))
     work += [(*conversion_region(graph, item.tensor, item.source, item.target), []) for item in cover.conversions]
     texts: dict[object, str] = {}  # by structure, since layers repeat
     sources: dict[str, list[str]] = {}

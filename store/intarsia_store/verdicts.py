@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlalchemy import Connection, delete, select
 
-from intarsia.tuning.contract import Json
+from intarsia.tuning.records import Json
 from intarsia_store.costs.withdrawal import remember_withdrawal
 from intarsia_store.database import Database, Now, upsert
 from intarsia_store.tables.records import verdicts

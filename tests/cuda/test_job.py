@@ -5,7 +5,6 @@ from contextlib import closing
 from intarsia.jobs import JobOptions, Outcome
 from tests.cuda.simulated.worker import SimulatedWorker
 from tests.support.graphs import model_of, saved, weights
-from tests.support.jobs import run_job
 
 BRANCHES = """g (float[1,8,4,4] x) => (float[1,8,4,4] y) {
     left = Conv<pads=[1,1,1,1]>(x, w)
@@ -18,7 +17,7 @@ def test_a_job_stores_an_illegal_access_and_a_full_card_and_carries_on(tmp_path)
     model = saved(model_of(BRANCHES, w=weights(8, 8, 3, 3)), tmp_path)
     options = JobOptions(precision="fp16", backends=["cupy", "cublas", "cudnn"])
     with closing(SimulatedWorker(model, tmp_path, options)) as worker:
-        result = run_job(worker).result
+        result = worker.run_job().result
     assert 0 < result.max_error < 5e-3
     assert any("No GPU runtime was raced" in note for note in result.notes)
 

@@ -16,7 +16,7 @@ from intarsia.kernels.cuda.nvrtc import compile_cuda, run_nvrtc
 from intarsia.kernels.cuda.schedule import CudaSchedule
 from intarsia.kernels.lowering import LOWERERS
 from intarsia.kernels.printer import C_TYPES
-from intarsia.measure.reference import trace
+from intarsia.measure.values import trace
 from intarsia.rules import enumerate_candidates, members, parse_spec
 from tests.cuda.cases import GENERATED, case, ints
 from tests.cuda.emulated import Variant, check, emulate

@@ -14,7 +14,7 @@ from intarsia.isolation.child import Child, ChildFailedError
 from intarsia.jobs import Outcome
 from intarsia.runtime.cuda.engine import CudaEngine
 from intarsia.runtime.engine import Seat
-from intarsia.tuning.finals import check
+from intarsia.tuning.plan_bench import PlanBench
 from tests.cuda import cases
 from tests.cuda.cases import ERF_GELU, GENERATED, case
 from tests.cuda.library_cases import ATTENTIONS, FOLDED, PACKED, POINTWISE
@@ -148,7 +148,8 @@ def test_a_callers_strided_array_is_read_after_the_work_on_its_stream(engine):
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("model", [small_cnn, small_transformer])
 def test_a_whole_plan_with_concats_in_place_and_branches_side_by_side(target, tmp_path, model, precision):
-    found = check(*planned(model(), precision, tmp_path, target.device), profile=True)
+    workload, cover = planned(model(), precision, tmp_path, target.device)
+    found = workload.open(PlanBench).check(cover, profile=True)
     assert found.passed, found.detail
 
 

@@ -1,6 +1,7 @@
 """Whole GPU plans, as the planner finds them and a plan file stores them, on a simulated card."""
 
 from collections import Counter
+from dataclasses import replace
 
 import cupy
 import numpy as np
@@ -14,9 +15,9 @@ from intarsia.errors import BadInputError
 from intarsia.frontend.precision import with_precision
 from intarsia.runtime.file import write_plan
 from intarsia.search import solve
-from intarsia.tuning.building import build, parts_of, plan_data
+from intarsia.tuning.building import PlanBuilder
 from intarsia.tuning.catalog import Catalog
-from intarsia.tuning.finals import check
+from intarsia.tuning.plan_bench import PlanBench
 from tests.cuda.models import small_cnn, small_transformer
 from tests.cuda.planning import planned, price
 from tests.cuda.simulated import card
@@ -41,14 +42,14 @@ pytestmark = [
     ],
 )
 def test_a_plan_runs_as_one_graph_on_host_and_device_arrays(simulated, tmp_path, model, precision, steps):
-    subject, finalist = planned(model(), precision, tmp_path)
-    route = build(subject, finalist).route
+    workload, cover = planned(model(), precision, tmp_path)
+    route = workload.open(PlanBuilder).build(cover).route
     backends = Counter(step.backend for step in route.steps)
     assert backends == steps if steps else backends.keys() == {"cublas", "cupy"}
-    write_plan(plan_data(subject, finalist, route), tmp_path / "model.plan")
+    write_plan(workload.open(PlanBuilder).plan_data(cover, route), tmp_path / "model.plan")
     plan = intarsia.load_plan(tmp_path / "model.plan")
 
-    (first, first_expected), (second, second_expected) = subject.answers.cases
+    (first, first_expected), (second, second_expected) = workload.reference.cases
     on_device = {name: cupy.empty(value.shape, value.dtype) for name, value in second.items()}
     for name, array in on_device.items():
         card.contents(array)[...] = second[name]
@@ -56,7 +57,7 @@ def test_a_plan_runs_as_one_graph_on_host_and_device_arrays(simulated, tmp_path,
     replayed = {name: card.fetched(array) for name, array in plan.run(on_device).items()}
     allowed = {"fp16": 5e-3, "bf16": 4e-2}.get(precision, 1e-5)
     for outputs, expected in ((direct, first_expected), (replayed, second_expected)):
-        assert subject.answers.compare(outputs, expected).error < allowed
+        assert workload.reference.compare(outputs, expected).error < allowed
     assert simulated.captures == 1
     if "tokens" in first and precision == "fp16":
         with pytest.raises(BadInputError, match="'tokens'"):
@@ -79,10 +80,10 @@ def test_the_libraries_convolve_into_a_concat_where_it_is_aligned(simulated, tmp
     """A call with a residual never does."""
     shapes = [(8, 8, 3, 3), (first, 8, 3, 3), (second, 8, 1, 1), (8, 8, 3, 3), (8, first + second + 8, 3, 3)]
     model = model_of(JOINED, **{f"w{n}": weights(*shape, seed=n) for n, shape in enumerate(shapes)})
-    subject, finalist = planned(model, "fp32", tmp_path)
-    nodes = [node for part in parts_of(subject, finalist) for node in part.region.nodes]
+    workload, cover = planned(model, "fp32", tmp_path)
+    nodes = [node for part in workload.open(PlanBuilder).regions(cover) for node in part.region.nodes]
     assert sum(len(node.reads) for node in nodes if node.op in ("Identity", "Concat")) == copied
-    assert check(subject, finalist, profile=False).error < 1e-5
+    assert workload.open(PlanBench).check(cover).error < 1e-5
 
 
 # The library calls or layers of each shortened architecture, and the steps round them, with Concats still copied.
@@ -102,13 +103,16 @@ SUITE_STEPS = {
 def test_the_libraries_take_every_product_of_the_suite_and_cudnn_plans_each_convolution(name):
     graph, target = with_precision(weightless(name), "fp16"), TARGET.model_copy(update={"precision": "fp16"})
     backends = ["cublas", "cudnn", "cupy"]
-    entries = list(Catalog(graph, target, dict.fromkeys([*backends, "onnxruntime"], ""), backends))
-    cover = solve(graph, [entry.choice(price(graph, entry.proposal)) for entry in entries], lambda *_: 1.0)
+    catalog = Catalog(graph, target, dict.fromkeys([*backends, "onnxruntime"], ""), backends)
+    entries = list(catalog)
+    cover = solve(
+        graph, [replace(catalog.choices[entry], cost=price(graph, entry)) for entry in entries], lambda *_: 1.0
+    )
     chosen = [entries[number] for number in cover.chosen]
-    assert max(price(graph, entry.proposal) for entry in chosen) < 2
+    assert max(price(graph, entry) for entry in chosen) < 2
     assert len(chosen) + len(cover.conversions) == SUITE_STEPS[name]
 
-    picked = {entry.bits for entry in chosen}
-    rivals = [entry for entry in entries if entry.bits in picked and entry.proposal.backend == "cudnn"]
-    problems = {match_call(graph.extract(e.proposal.nodes), e.layouts, target)[0].problem for e in rivals}
+    picked = {entry.nodes for entry in chosen}
+    rivals = [entry for entry in entries if entry.nodes in picked and entry.backend == "cudnn"]
+    problems = {match_call(graph.extract(e.nodes), catalog.choices[e].layouts, target)[0].problem for e in rivals}
     assert problems and all(_planner(problem, 0).positions for problem in problems)

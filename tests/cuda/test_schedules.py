@@ -21,7 +21,7 @@ from intarsia.kernels.cuda import nvrtc
 from intarsia.kernels.cuda.schedule import CudaSchedule
 from intarsia.kernels.lowering.movement import PLACE
 from intarsia.runtime.cuda.engine import CudaEngine
-from intarsia.tuning.trials import compile_all
+from intarsia.tuning.kernel_bench import KernelBench
 from tests.cuda.cases import GENERATED, case
 from tests.cuda.emulated import Variant, check, emulate
 from tests.cuda.support import TARGET, assert_matches, feeds_for, images_last, retyped, run_on_engine, whole
@@ -86,12 +86,13 @@ def test_schedules_compile_side_by_side_on_the_hosts_cores(simulated, monkeypatc
     meeting, run = threading.Barrier(2, timeout=60), nvrtc.run_nvrtc
     monkeypatch.setattr(nvrtc, "run_nvrtc", lambda *arguments: (meeting.wait(), run(*arguments))[1])
     region = case("float[64,64] x", "y = Exp(x)")()
-    subject = SimpleNamespace(
-        job=SimpleNamespace(device=cuda_devices()[0]),
-        compile=lambda _, schedule: BACKEND.compile(region, {}, schedule, TARGET),
+    kernels = []
+    workload = SimpleNamespace(
+        target=SimpleNamespace(device=cuda_devices()[0]),
+        compile=lambda _, schedule: kernels.append(BACKEND.compile(region, {}, schedule, TARGET)),
     )
-    narrow, wide = compile_all(subject, [(None, {"vector": 1}), (None, {"vector": 4})])
-    assert narrow.binary != wide.binary
+    KernelBench(workload).compile_ahead([(None, {"vector": 1}), (None, {"vector": 4})])
+    assert len({kernel.binary for kernel in kernels}) == 2
 
 
 def test_wide_tiles_of_halves_and_more_operands_than_shared_memory_holds():

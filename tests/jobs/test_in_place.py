@@ -5,13 +5,11 @@ import random
 import numpy as np
 import pytest
 
-from intarsia.jobs import JobOptions
-from intarsia.tuning import building, calls, finals
-from intarsia.tuning.planner import planner_of
-from intarsia.tuning.records import Job
-from intarsia.tuning.subject import subject_of
+from intarsia.tuning.building import PlanBuilder
+from intarsia.tuning.plan_bench import PlanBench
+from intarsia.tuning.planner import Planner
 from tests.support.graphs import model_of, saved, weights
-from tests.support.jobs import LocalContext, Memory
+from tests.support.jobs import workload_of
 
 
 def dense_model(seed):
@@ -36,20 +34,18 @@ def dense_model(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_dense_blocks(tmp_path, seed):
-    options = JobOptions(backends=["c"], pins={"Conv#3": "onnxruntime"} if seed == 0 else {})
-    context = LocalContext(saved(dense_model(seed), tmp_path), tmp_path, options, Memory())
-    job = Job(context.job_id, options, context.device, context.files)
-    subject = subject_of(job)
-    singles = [entry for entry in planner_of(subject).catalog if len(entry.proposal.nodes) == 1]
-    favoured = {bool(seed % 2)}
-    copied = planner_of(subject)._cheapest(singles, lambda entry: 1e4 * (bool(entry.layouts) not in favoured), {})
-    placed = calls.in_place(job, copied)
+    pins = {"Conv#3": "onnxruntime"} if seed == 0 else {}
+    workload = workload_of(saved(dense_model(seed), tmp_path), tmp_path, backends=["c"], pins=pins)
+    planner, builder = workload.open(Planner), workload.open(PlanBuilder)
+    singles = [item for item in planner.catalog([]) if len(item.nodes) == 1]
+    copied = planner.cheapest({item: (1e4 * (any(item.layouts) != bool(seed % 2)), []) for item in singles}, {})
+    placed = builder.with_concats_in_place(copied)
 
-    def copied_bytes(finalist):
-        parts = (part for part in building.parts_of(subject, finalist) if "Concat" in part.pick.proposal.rule_name)
-        return sum(np.sum([part.region.types[name].nbytes for name in part.region.nodes[-1].reads]) for part in parts)
+    def copied_bytes(plan):
+        concats = (each.region for each in builder.regions(plan) if "Concat" in each.partition.implementation.rule_name)
+        return sum(np.sum([region.types[name].nbytes for name in region.nodes[-1].reads]) for region in concats)
 
     assert copied_bytes(placed) < copied_bytes(copied)
-    result = finals.check(subject, placed, profile=True)
+    result = workload.open(PlanBench).check(placed, profile=True)
     assert result.passed, result.detail
-    assert result.in_context_us.keys() == {pick.proposal.key for pick in placed.picks}
+    assert result.in_plan_us.keys() == {step.key for step in placed.steps}

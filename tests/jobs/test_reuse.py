@@ -7,8 +7,9 @@ import intarsia
 from intarsia.frontend.importer import import_model
 from intarsia.graph.session import evaluate
 from intarsia.measure.compare import worst_difference
+from intarsia.tuning.cost_store import MemoryStore
 from tests.support.graphs import model_of, random_feeds, saved, small_cnn, weights
-from tests.support.jobs import Memory, tune_locally, tune_remotely
+from tests.support.jobs import tune_locally, tune_remotely
 
 
 def assert_gives_own_outputs(model, plan):
@@ -74,7 +75,7 @@ def test_both_layouts_are_measured_and_the_chosen_ones_are_stored(service, first
 
 
 def test_a_spent_budget_gives_a_right_plan_and_the_next_job_carries_on(tmp_path):
-    model, memory = saved(small_cnn(), tmp_path), Memory()
+    model, memory = saved(small_cnn(), tmp_path), MemoryStore()
     for backends in ([], ["c"]):
         cut_short = tune_locally(model, tmp_path, memory, budget=0, backends=backends)
         assert cut_short.result.budget_exhausted
@@ -94,7 +95,7 @@ def test_a_similar_shape_starts_from_the_last_winner_and_tries_fewer_schedules(t
         result = tune_locally(saved(model, tmp_path), tmp_path, memory, backends=["c"], threads=1).result
         return memory.rows[result.partitions[0].cost_key]
 
-    memory = Memory()
+    memory = MemoryStore()
     cold = tried(168, memory)
     winner = min(cold, key=lambda row: row.cost_us)
     warm = tried(336, memory)

@@ -10,8 +10,9 @@ from intarsia import BadInputError, FallbackWarning, load_plan
 from intarsia.graph.session import evaluate
 from intarsia.jobs import JobOptions
 from intarsia.layout.order import laid_out
+from intarsia.tuning.cost_store import MemoryStore
 from tests.support.graphs import imported, model_of, saved, weights
-from tests.support.jobs import Memory, tune_locally
+from tests.support.jobs import tune_locally
 
 WEIGHT = weights(256, 256)
 # `steps` is folded from the shape, so it differs from size to size under one name.
@@ -34,7 +35,7 @@ def assert_sequence_is_right(plan, length):
 
 
 def test_one_plan_serves_each_size_with_one_copy_of_the_weights_and_counts_the_rest(tmp_path):
-    model, memory, options = sequence_model(tmp_path), Memory(), {"dims": {"seq": [3, 40]}, "backends": ["c"]}
+    model, memory, options = sequence_model(tmp_path), MemoryStore(), {"dims": {"seq": [3, 40]}, "backends": ["c"]}
     np.savez(tmp_path / "x.npz", x=weights(7, 256))
     finish = tune_locally(model, tmp_path, memory, tmp_path / "x.npz", layouts={"y": "{0,1}"}, **options)
     assert [size.dims for size in finish.result.sizes] == [{"seq": 3}, {"seq": 40}]

@@ -9,10 +9,11 @@ from intarsia.frontend.importer import import_model
 from intarsia.graph.session import evaluate
 from intarsia.jobs.explanation import Explanation
 from intarsia.measure.compare import worst_difference
+from intarsia.tuning.cost_store import MemoryStore
 from tests.cli.commands import error_of
 from tests.cli.commands import intarsia as command
 from tests.support.graphs import model_of, random_feeds, saved, weights
-from tests.support.jobs import Memory, tune_locally
+from tests.support.jobs import tune_locally
 
 TEXT = """g (float[4,16] x) => (float[4,16] y) {
     ["a/dense"] p = MatMul(x, w)  ["a/act"] r = Relu(p)  ["b/dense"] q = MatMul(r, w)  ["b/act"] t = Tanh(q)
@@ -26,7 +27,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tune(model):
-    memory, graph = Memory(), import_model(model, {})
+    memory, graph = MemoryStore(), import_model(model, {})
 
     def run(**options):
         finish = tune_locally(model, model.parent, memory, **options)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from intarsia.graph.session import evaluate
-from intarsia.measure import reference
+from intarsia.measure import values as reference
 from intarsia.measure.compare import difference
 from intarsia.measure.samples import first_sample, second_sample
 from intarsia.measure.timing import race, time_kernels
-from intarsia.tuning.records import Known
+from intarsia.tuning.records import Cost
 from tests.store.samples import measurement
 from tests.support.graphs import graph_of, imported, random_feeds, small_cnn, weights
 
@@ -62,12 +62,12 @@ def test_clear_losers_are_dropped_early_and_outliers_do_not_count():
 
 def test_a_race_does_not_keep_one_order():
     calls = []
-    race({name: lambda name=name: calls.append(name) for name in "abc"})
+    race([lambda name=name: calls.append(name) for name in "abc"])
     turns = [name for name, _ in itertools.groupby(calls)]
     assert len(set(itertools.pairwise(turns))) > 3
 
 
 @pytest.mark.parametrize(("costs", "tile"), [((100, 100.3), 1), ((100.3, 100), 1), ((102, 100), 2)])
 def test_a_near_tie_goes_to_the_same_schedule_whichever_was_faster(costs, tile):
-    known = Known.of([measurement(schedule=f'{{"tile":{n}}}', cost_us=cost) for n, cost in enumerate(costs, 1)])
+    known = Cost.of([measurement(schedule=f'{{"tile":{n}}}', cost_us=cost) for n, cost in enumerate(costs, 1)])
     assert (known.cost_us, known.schedule) == (100, {"tile": tile})

@@ -19,14 +19,14 @@ def retaking(monkeypatch):
 
 def test_a_take_during_which_the_reference_slowed_is_taken_again(retaking):
     references, takes = iter([10, 10, 11, 20, 21, 10, 10, 30, 11]), iter([5, 9, 6])
-    meter = NoiseMeter(lambda: next(references))
+    meter = NoiseMeter(1, lambda: next(references))
     results = [undisturbed(meter, lambda: [Timing(next(takes), 0, 1)]) for _ in range(2)]
     assert results == [[Timing(5, 0, 1)], [Timing(6, 0, 1)]]
 
 
 def test_a_machine_that_stays_busy_is_not_waited_for(retaking):
     references, takes = itertools.chain([10], itertools.repeat(20)), itertools.count(1)
-    meter = NoiseMeter(lambda: next(references))
+    meter = NoiseMeter(1, lambda: next(references))
     results = [undisturbed(meter, lambda: [Timing(next(takes), 0, 1)])[0] for _ in range(5)]
     assert [timing.median_us for timing in results] == [1, 4, 7, 10, 11]
     assert all(timing.disturbed for timing in results)

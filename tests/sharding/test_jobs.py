@@ -21,11 +21,11 @@ from intarsia.layout.order import laid_out
 from intarsia.measure.compare import worst_difference
 from intarsia.runtime.file import read_plan
 from intarsia.runtime.sharded import ranks
-from intarsia.sharding import whole
+from intarsia.tuning.cost_store import MemoryStore
 from tests.cli.commands import intarsia as command
 from tests.sharding.models import transformer_block
 from tests.support.graphs import HAZARDS, imported, model_of, random_feeds, saved, weights
-from tests.support.jobs import Memory, tune_locally, tune_remotely
+from tests.support.jobs import tune_locally, tune_remotely
 
 FAST = Link(latency_us=0, gigabytes_per_second=1000)
 MLP = """g (float[4,32] x) => (float[4,32] y) { h = Gemm(x, up, b)  r = Relu(h)  y = Gemm(r, down, c) }"""
@@ -51,7 +51,7 @@ def one_core(monkeypatch):
 def at_random(monkeypatch):
     """With no budget, ops cost what they are estimated to. This makes the search choose wildly."""
     draw = random.Random(0)
-    monkeypatch.setattr(whole, "estimate_us", lambda *_: draw.uniform(0, 1e4))
+    monkeypatch.setattr("intarsia.sharding.model.estimate_us", lambda *_: draw.uniform(0, 1e4))
 
 
 def test_a_block_that_is_short_of_memory_runs_on_two_mpi_ranks(service, tmp_path):
@@ -86,7 +86,7 @@ def test_generated_kernels_take_turns_and_a_copy_of_the_model_measures_nothing(t
     placements = {"up": "R, S[1]", "down": "R, S[0]", "x": "S[0], R", "y": "S[0], R"}
     options = {"mesh": "x=2,y=2", "placements": placements, "links": {"y": FAST}, "backends": ["c"]}
     options |= {"layouts": {"x": "{0,1}", "y": "{0,1}"}, "memory_limit": 9500}
-    memory = Memory()
+    memory = MemoryStore()
     first = tune_locally(saved(mlp(), tmp_path / "a"), tmp_path, memory, **options)
     result, report = first.result, first.result.sharding
     assert (result.latency_us, result.predicted_source, report.transport) == (None, "modelled", "turns")
@@ -110,8 +110,9 @@ def test_ranks_survive_bad_inputs_and_serve_threads(tmp_path):
     text = "g (int64[4] ids) => (float[4,8] y) { e = Gather(table, ids)  y = Softmax(e) }"
     model = model_of(text, table=weights(10, 8))
     options = {"mesh": "x=2", "placements": {"ids": "S[0]", "y": "R"}, "budget": 0, "threads": 1}
-    finish = tune_locally(saved(model, tmp_path), tmp_path, backends=["onnxruntime"], **options)
-    assert finish.result.sharding.transport == "mpi" and finish.result.budget_exhausted and finish.verdict is None
+    memory = MemoryStore()
+    finish = tune_locally(saved(model, tmp_path), tmp_path, memory, backends=["onnxruntime"], **options)
+    assert finish.result.sharding.transport == "mpi" and finish.result.budget_exhausted and not memory.verdicts
     plan = intarsia.load_plan(finish.plan)
     with pytest.raises(BadInputError, match="ids"):
         plan.run({"ids": np.array([0, 1, 2, 99])})  # one rank fails while the other waits for it
@@ -202,7 +203,7 @@ def test_a_hazard_model_is_right_however_it_is_placed(tmp_path, one_core, at_ran
     ],
 )
 def test_bad_options_are_refused_before_anything_is_measured(tmp_path, options, message):
-    memory = Memory()
+    memory = MemoryStore()
     with pytest.raises(BadInputError, match=message):
         tune_locally(saved(mlp(), tmp_path), tmp_path, memory, **options)
     assert not memory.rows

@@ -14,7 +14,7 @@ from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import PARTIAL, REPLICATED, Split
 from intarsia.sharding import search
 from intarsia.sharding.links import modelled_us
-from intarsia.sharding.problem import Problem
+from intarsia.sharding.problem import PlacementProblem
 from intarsia.sharding.search import STAGE_US, Prices, check_limit, choose, least_memory, memory_bytes
 from intarsia.sharding.staging import Staging
 from intarsia.tuning.catalog import estimate_us
@@ -25,7 +25,7 @@ LINE = Mesh.of((4,))
 
 
 def problem_of(graph, mesh=LINE, placed=None, **annotations):
-    return Problem(graph, mesh, Constraints(mesh, **annotations), placed or {})
+    return PlacementProblem(graph, mesh, Constraints(mesh, **annotations), placed or {})
 
 
 def modelled(mesh=LINE):

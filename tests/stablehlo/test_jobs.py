@@ -12,7 +12,6 @@ from intarsia import Client, load_plan
 from intarsia.frontend.annotations import read_constraints
 from intarsia.jobs import JobOptions
 from intarsia.layout.modes import LayoutMode
-from intarsia.sharding import whole
 from intarsia_cli.main import app
 from tests.stablehlo.modules import BLOCK_INPUTS, NAMES, SAMPLES, assert_close, run_in_xla, stored, transformer_block
 from tests.support.jobs import tune_locally, tune_remotely
@@ -72,7 +71,9 @@ def test_xla_runs_each_exported_module_on_eight_devices(tuned):
 
 def test_xla_runs_the_shardings_that_were_chosen_on_a_mesh(cases, tmp_path, monkeypatch):
     draw = random.Random(0)
-    monkeypatch.setattr(whole, "estimate_us", lambda *_: draw.uniform(0, 1e4))  # so that it shards wildly
+    monkeypatch.setattr(
+        "intarsia.sharding.model.estimate_us", lambda *_: draw.uniform(0, 1e4)
+    )  # so that it shards wildly
     modules = {name: tmp_path / f"{name}.mlir" for name in cases}
     for name, (model, inputs, outputs) in cases.items():
         mesh = None if name == "sharded_mlp" else "x=2,y=4"

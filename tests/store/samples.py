@@ -8,7 +8,7 @@ from intarsia.api.graphs import GraphManifest
 from intarsia.api.workers import DeviceOffer, WorkerBackend
 from intarsia.devices.device import Device
 from intarsia.jobs import JobOptions, JobResult, Measurement, Outcome, PartitionReport, TensorLayout
-from intarsia.tuning.contract import Finish
+from intarsia.tasks.contract import Finish
 from intarsia_store.queue.routing import SHARED_POOL, profile_of, queue_name
 from intarsia_store.tables.fleet import jobs, reservations, tasks
 

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import update
 
 from intarsia.api.workers import WorkerBackend
-from intarsia.tuning.contract import Advance
+from intarsia.tasks.contract import Advance
 from intarsia_store.queue import census
 from intarsia_store.queue.reservations import Reservations
 from intarsia_store.queue.routing import SHARED_POOL

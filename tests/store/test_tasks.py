@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import select, update
 
 from intarsia.jobs import JobOptions, Progress
-from intarsia.tuning.contract import Advance
+from intarsia.tasks.contract import Advance
 from intarsia_store.database import Now
 from intarsia_store.errors import ConflictError
 from intarsia_store.layouts import LayoutQuery

@@ -1,81 +1,30 @@
 """Runs jobs: through a service, or in this process with the costs in memory."""
 
 import hashlib
-import uuid
-from collections import defaultdict
 from pathlib import Path
+from tempfile import mkdtemp
 
 from intarsia import Client
 from intarsia.devices.cpu import cpu_device
 from intarsia.jobs import JobOptions
-from intarsia.tuning.contract import Finish, JobFiles
-from intarsia.tuning.tasks import run_task
+from intarsia.tasks.driver import first_request, tune_in_process
+from intarsia.tuning.cost_store import MemoryStore
+from intarsia.tuning.records import JobFiles
+from intarsia.tuning.request import WorkloadCache
 
 
-class Memory:
-    """What outlives a job."""
-
-    def __init__(self):
-        self.rows = defaultdict(list)
-        self.verdicts = {}
+def job_files(model, scratch, inputs=None):
+    return JobFiles(Path(model), inputs, Path(mkdtemp(dir=scratch)))
 
 
-class LocalContext:
-    def __init__(self, model, scratch, options, memory, inputs=None):
-        self.job_id = uuid.uuid4().hex
-        self.graph_id = hashlib.sha256(Path(model).read_bytes()).hexdigest()
-        self.options = options
-        self.device = cpu_device()
-        self.files = JobFiles(Path(model), inputs, Path(scratch) / self.job_id)
-        self.files.scratch.mkdir(parents=True)
-        self.state = {}
-        self.measuring_seconds = self.working_seconds = 0.0
-        self.memory = memory
-        self.recorded = set()
-
-    def call(self, function, *arguments, timeout):
-        return function(*arguments)
-
-    def costs(self, keys):
-        return {key: self.memory.rows[key] for key in keys if key in self.memory.rows}
-
-    def winners(self, family):
-        timed = ([row for row in rows if row.family == family and row.cost_us] for rows in self.memory.rows.values())
-        return [min(rows, key=lambda row: row.cost_us) for rows in timed if rows]
-
-    def reserve(self, key):
-        pass
-
-    def record(self, measurements):
-        for row in measurements:
-            self.memory.rows[row.key].append(row)
-            self.recorded.add(row.key)
-
-    def measured_keys(self):
-        return self.recorded
-
-    def verdict(self, key):
-        return self.memory.verdicts.get(key)
-
-    def report(self, progress):
-        pass
-
-
-def run_job(context):
-    outcome = run_task("prepare", {}, context)
-    while not isinstance(outcome, Finish):
-        context.state = outcome.state
-        context.memory.verdicts.update([outcome.verdict] if outcome.verdict else [])
-        for batch in outcome.batches:
-            run_task("measure", batch, context)
-        outcome = run_task(outcome.then, {}, context)
-    if outcome.verdict:
-        context.memory.verdicts[outcome.verdict[0]] = outcome.verdict[1]
-    return outcome
+def workload_of(model, scratch, device=None, inputs=None, **options):
+    request = first_request(job_files(model, scratch, inputs), JobOptions(**options), device or cpu_device())
+    return WorkloadCache()(request)
 
 
 def tune_locally(model, scratch, memory=None, inputs=None, **options):
-    return run_job(LocalContext(model, scratch, JobOptions(**options), memory or Memory(), inputs))
+    store = (memory or MemoryStore()).for_job(hashlib.sha256(Path(model).read_bytes()).hexdigest())
+    return tune_in_process(job_files(model, scratch, inputs), JobOptions(**options), cpu_device(), store)
 
 
 def tune_remotely(service, model, plan, **options):

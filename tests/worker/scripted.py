@@ -11,7 +11,7 @@ import time
 from intarsia.errors import BadInputError
 from intarsia.isolation.child import ChildFailedError
 from intarsia.jobs import Outcome
-from intarsia.tuning.contract import Advance
+from intarsia.tasks.contract import Advance
 from intarsia_store.settings import Settings
 from intarsia_worker.logs import log_to_stderr
 from intarsia_worker.spec import WorkerSpec

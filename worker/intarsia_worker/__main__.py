@@ -9,7 +9,7 @@ import sys
 import threading
 
 from intarsia.errors import BadInputError, IntarsiaError
-from intarsia.tuning.tasks import run_task
+from intarsia.tasks.steps import run_task
 from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_worker.logs import log_to_stderr

@@ -1,4 +1,4 @@
-"""The worker's side of `intarsia.tuning.contract.JobContext`."""
+"""The worker's side of `intarsia.tasks.contract.JobContext`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from intarsia.jobs import Measurement, Outcome, Progress
-from intarsia.tuning.contract import JobFiles, Json
+from intarsia.tasks.contract import KeyedVerdict
+from intarsia.tuning.records import JobFiles, Json
 from intarsia_store.errors import StoreUnavailableError
 from intarsia_store.queue.tasks import Claim, LeaseLost
 from intarsia_worker.interruptions import HandBack, WorkerFault
@@ -29,6 +30,7 @@ class TaskContext:
         self.files = files
         self.state = claim.checkpoint
         self.measuring_seconds = claim.measuring_seconds
+        self.new_verdict: KeyedVerdict | None = None
         self._seat = seat
         self._store = seat.store
         self._patiently = seat.patiently
@@ -91,6 +93,9 @@ class TaskContext:
             self._patiently(self._store.verdicts.forget, key)
             return None
         return self._patiently(self._store.verdicts.get, key)
+
+    def keep_verdict(self, key: str, verdict: Json) -> None:
+        self.new_verdict = key, verdict
 
     def report(self, progress: Progress) -> None:
         # Raising here could lose a measurement that the task is about to record. Its next call will stop it.

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from intarsia.errors import BadInputError, IntarsiaError
-from intarsia.tuning.contract import Advance, Finish, JobContext, Json, TaskKind
+from intarsia.tasks.contract import Advance, Finish, JobContext, TaskKind
+from intarsia.tuning.records import Json
 from intarsia_store.queue.lease import lease_ms
 from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.queue.tasks import Claim, LeaseLost

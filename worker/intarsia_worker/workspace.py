@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from intarsia.api.graphs import Graph
-from intarsia.tuning.contract import JobFiles
+from intarsia.tuning.records import JobFiles
 from intarsia_store.queue.tasks import Claim
 from intarsia_store.store import Store
 from intarsia_worker.disk_cache import cache_limits, folder_bytes, trim_folder

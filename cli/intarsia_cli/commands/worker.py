@@ -19,7 +19,7 @@ def worker(
     ] = None,
 ) -> None:
     """Run one worker for one device, until Ctrl-C or SIGTERM."""
-    from intarsia.tuning.tasks import run_task
+    from intarsia.tasks.steps import run_task
     from intarsia_store.settings import Settings
     from intarsia_worker.logs import log_to_stderr
     from intarsia_worker.spec import WorkerSpec

@@ -16,7 +16,8 @@ from sqlalchemy import ColumnElement, Connection, exists, select, update
 from intarsia.api.jobs import JobState, StateChange
 from intarsia.api.workers import DeviceOffer
 from intarsia.jobs import JobOptions, Progress
-from intarsia.tuning.contract import Advance, Finish, Json, TaskKind
+from intarsia.tasks.contract import Advance, Finish, TaskKind
+from intarsia.tuning.records import Json
 from intarsia_store.database import Database, Now
 from intarsia_store.layouts import store_layouts
 from intarsia_store.queue.broker import Broker, Message

@@ -13,7 +13,8 @@ from sqlalchemy import Connection, insert, select, update
 
 from intarsia.api.jobs import JobState, StateChange
 from intarsia.jobs import Progress
-from intarsia.tuning.contract import Json, TaskKind
+from intarsia.tasks.contract import TaskKind
+from intarsia.tuning.records import Json
 from intarsia_store.database import Now
 from intarsia_store.errors import NotFoundError
 from intarsia_store.queue.broker import Message

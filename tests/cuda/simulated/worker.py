@@ -9,17 +9,37 @@ from intarsia.backends.cuda.cublas.backend import CublasStep
 from intarsia.backends.cuda.cublas.library import Matmul
 from intarsia.devices.cuda import REFERENCE_GPU
 from intarsia.isolation.child import Child
-from intarsia.tuning import trials
+from intarsia.tasks.contract import Finish
+from intarsia.tasks.steps import run_task
+from intarsia.tuning.cost_store import MemoryStore
+from intarsia.tuning.kernel_bench import KernelBench
 from tests.cuda.simulated import card, cublas, cudnn
-from tests.support.jobs import LocalContext, Memory
+from tests.support.jobs import job_files
 
 _ILLEGAL = "bad"
 
 
-class SimulatedWorker(LocalContext):
+class SimulatedWorker:
     def __init__(self, model, scratch, options):
-        super().__init__(model, scratch, options, Memory())
-        self.device, self._child = REFERENCE_GPU, Child(memory_limit=4 << 30)
+        self.files, self.options, self.device = job_files(model, scratch), options, REFERENCE_GPU
+        self.memory, self._child = MemoryStore(), Child(memory_limit=4 << 30)
+        self.state, self.new_verdict = {}, None
+        self.measuring_seconds = self.working_seconds = 0.0
+
+    def __getattr__(self, name):
+        return getattr(self.memory, name)
+
+    def report(self, progress):
+        pass
+
+    def run_job(self):
+        outcome = run_task("prepare", {}, self)
+        while not isinstance(outcome, Finish):
+            self.state = outcome.state
+            for batch in outcome.batches:
+                run_task("measure", batch, self)
+            outcome = run_task(outcome.then, {}, self)
+        return outcome
 
     def call(self, function, *arguments, timeout):
         return self._child.call(_call_on_the_card, function, *arguments, timeout=timeout)
@@ -39,15 +59,16 @@ def _install():
     for part in (card, cublas, cudnn):
         part.install(patch)
     _offer_faulty_algorithms(patch)
-    whole_space = trials.schedule_space
+    whole_space = KernelBench.schedule_space
 
-    def shortened(subject, proposal):
-        space = whole_space(subject, proposal)
-        return replace(space, schedules=space.schedules[: 3 if proposal.backend == "cublas" else 1])
+    def shortened(bench, item):
+        space = whole_space(bench, item)
+        return replace(space, schedules=space.schedules[: 3 if item.backend == "cublas" else 1])
 
     # The emulator is slow to build and to run.
-    patch.setattr(trials, "schedule_space", shortened)
+    patch.setattr(KernelBench, "schedule_space", shortened)
     patch.setattr("intarsia.runtime.cuda.engine._SAMPLE_US", 0)
+    patch.setattr("intarsia.measure.timing._LEAST_TURN_SECONDS", 0)
     for name in ("_MOST_ROUNDS", "_RACE_ROUNDS", "_TURN_RUNS"):
         patch.setattr(f"intarsia.measure.timing.{name}", 1)
 

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from intarsia.backends.protocol import HostStep
+from intarsia.devices.device import Precision
 from intarsia.errors import BadInputError, IntarsiaError
-from intarsia.graph.ir import Array, Graph, is_float
+from intarsia.frontend.model import Model
+from intarsia.frontend.precision import own_precision
+from intarsia.graph.ir import Array, Graph, is_float, nested_nodes
 from intarsia.graph.mapped import release_pages
 from intarsia.graph.session import RuntimeRefusalError, evaluate
-from intarsia.measure.compare import Difference, difference, worst_difference
+from intarsia.measure.compare import DEFAULT_TOLERANCES, Difference, difference, worst_difference
+from intarsia.measure.samples import first_sample, second_sample
 
 Case = tuple[dict[str, Array], dict[str, Any]]  # inputs, and the reference's outputs
 
@@ -24,26 +28,65 @@ _RANDOM_DRAWS = 4
 _FEW_VALUES = 16
 
 
-class Answers:
-    """The reference runs `source`, the model as written, so that a mistake made in import shows too."""
+def loops_of(graph: Graph) -> list[str]:
+    """The nodes that might never end."""
+    return [
+        node.name
+        for node in graph.nodes
+        if node.op == "Loop" or any(inner.op_type == "Loop" for inner in nested_nodes(node.bodies))
+    ]
+
+
+class Reference:
+    """It runs the model as written, so that a mistake made in import shows too. `graph` is in the job's precision."""
 
     def __init__(
         self,
-        source: Graph,
+        model: Model,
         graph: Graph,
-        samples: list[dict[str, Array]],
-        user_samples: bool,
+        precision: Precision,
+        asked_tolerance: float | None,
         open_fallback: Callable[[bool], HostStep],
-        tolerance: float,
-        tolerance_is_fixed: bool,
     ) -> None:
         self._graph, self._open_fallback = graph, open_fallback
-        self.cases = _cases(source, samples, user_samples)
-        self.random_outputs = self._random_outputs(tolerance / 10)
-        self.tolerance = tolerance
-        if not tolerance_is_fixed and any(mark in node.op for node in graph.nodes for mark in _QUANTISED_MARKS):
+        self.sample = first_sample(graph, {**model.defaults, **model.samples})
+        # Moving a loop's inputs about might keep it from ending.
+        others = [] if loops_of(graph) else [second_sample(graph, self.sample, model.defaults)]
+        self.cases = _cases(model.sized, [self.sample, *others], bool(model.samples))
+        # A widened model's outputs still have their own narrow type.
+        usual = max(DEFAULT_TOLERANCES[precision], DEFAULT_TOLERANCES[own_precision(model.graph)])
+        self.tolerance = asked_tolerance or usual
+        self.random_outputs = self._random_outputs(self.tolerance / 10)
+        if not asked_tolerance and any(mark in node.op for node in graph.nodes for mark in _QUANTISED_MARKS):
             error = self._optimised_error
-            self.tolerance = max(tolerance, 2 * error if error < _MOST_QUANTISED_ERROR else 0)
+            self.tolerance = max(usual, 2 * error if error < _MOST_QUANTISED_ERROR else 0)
+
+    def check(self, run: Callable[[Sequence[Any]], Sequence[Any]]) -> Difference:
+        """How far a whole model is off. `run` goes by the graph's order, and is given the first sample last."""
+        graph = self._graph
+        found = [
+            self.compare(dict(zip(graph.outputs, run([sample[n] for n in graph.inputs]), strict=True)), expected)
+            for sample, expected in reversed(self.cases)
+        ]
+        return max(found, key=lambda item: item.error)
+
+    @property
+    def samples(self) -> list[dict[str, Array]]:
+        return [sample for sample, _ in self.cases]
+
+    @property
+    def notes(self) -> list[str]:
+        random = ", ".join(sorted(self.random_outputs))
+        notes = {
+            "Optimised ONNX Runtime misses the tolerance, so sizes that were not tuned run unoptimised.": (
+                not self.optimised_fallback_is_right
+            ),
+            "The plan was checked on one input only, since a second could not safely be made from it.": (
+                len(self.cases) == 1
+            ),
+            f"Random outputs were checked for shape and type only: {random}.": bool(random),
+        }
+        return [note for note, holds in notes.items() if holds]
 
     @property
     def optimised_fallback_is_right(self) -> bool:
@@ -52,8 +95,7 @@ class Answers:
     @cached_property
     def _optimised_error(self) -> float:
         try:
-            step = self._open_fallback(True)
-            return max(self.compare(self._run(step, sample), expected).error for sample, expected in self.cases)
+            return self.check(self._open_fallback(True).run).error
         except IntarsiaError:
             return math.inf
         finally:

@@ -1,0 +1,226 @@
+"""Compiles, checks and times one implementation. A kernel's time counts only after it has matched the reference."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from intarsia.backends.protocol import DeviceStep, Kernel, Schedule, ScheduleSpace
+from intarsia.backends.registry import get_backend
+from intarsia.errors import BadInputError, IntarsiaError, UnsupportedError
+from intarsia.graph.ir import Graph
+from intarsia.graph.mapped import release_pages
+from intarsia.graph.session import RuntimeRefusalError
+from intarsia.graph.structure import digest
+from intarsia.jobs import Measurement, Outcome
+from intarsia.layout.order import Layouts, order_name
+from intarsia.measure.compare import Difference, worst_difference
+from intarsia.measure.timing import Timing, time_kernels
+from intarsia.measure.values import ReferenceValues
+from intarsia.measure.work import boundary_types, flops_of, multiplies_of, shapes_of
+from intarsia.runtime.executor import Executor, load_steps
+from intarsia.tuning.assembly import single_step
+from intarsia.tuning.records import DISTURBED, Implementation, schedule_text
+from intarsia.tuning.workload import Workload
+
+_LOADED_WEIGHT_BYTES = 1 << 27  # of rival schedules, at one time
+_LONGEST_LABEL = 12
+
+
+class KernelBench:
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._compiled: dict[tuple[Implementation, str], Kernel | IntarsiaError] = {}
+
+    def tensors_of(self, items: Sequence[Implementation]) -> list[str]:
+        """Those whose reference values they need."""
+        sides = (
+            side for item in items if item.kind == "partition" for side in self._workload.graph.boundary(item.nodes)
+        )
+        return list(dict.fromkeys([*(item.tensor for item in items if item.tensor), *(n for s in sides for n in s)]))
+
+    def prepare(self, tensors: Sequence[str]) -> bool:
+        """Do whatever slow work a new child needs before it measures. False if the tensors' values cannot be had."""
+        values = self._workload.values
+        try:
+            values.ensure(tensors)
+        except RuntimeRefusalError:
+            return False
+        return True
+
+    def schedule_space(self, item: Implementation) -> ScheduleSpace:
+        if item.kind == "baseline":
+            return ScheduleSpace()
+        return get_backend(item.backend).schedules(*self._workload.region(item), self._workload.target)
+
+    def schedule_families(self, items: Sequence[Implementation]) -> list[str]:
+        """Only the generator is asked, since a library may crash while it answers."""
+        return [self.schedule_space(item).family if item.backend == self._workload.generator else "" for item in items]
+
+    def family_and_shapes(self, item: Implementation) -> tuple[str, list[list[int]]]:
+        """Regions of a family do the same main work in the same way, whatever their sizes and epilogues."""
+        region, target = self._workload.region(item)[0], self._workload.target
+        nodes = [node for node in region.nodes if multiplies_of(region, node)] or region.nodes
+        work = [[n.kind, n.attr("kernel_shape"), n.attr("strides"), n.attr("group", 1) > 1] for n in nodes]
+        backend = [item.backend, self._workload.versions[item.backend], target.threads, target.precision]
+        return digest([work, item.layouts[:1], item.layouts[-1:], backend])[:16], shapes_of(region)
+
+    def compile_ahead(self, work: Sequence[tuple[Implementation, Schedule]]) -> None:
+        """Compile on all cores now, so that no compiler runs while anything is timed."""
+
+        def compile_one(pair: tuple[Implementation, Schedule]) -> None:
+            name = pair[0], schedule_text(pair[1])
+            try:
+                self._compiled[name] = self._compiled.get(name) or self._workload.compile(*pair)
+            except IntarsiaError as error:
+                self._compiled[name] = error
+
+        with ThreadPoolExecutor(self._workload.target.device.cores) as pool:
+            list(pool.map(compile_one, work))
+
+    def measure(self, item: Implementation, schedules: Sequence[Schedule]) -> list[Measurement]:
+        self.compile_ahead([(item, schedule) for schedule in schedules])
+        work = [(schedule, self._compiled.pop((item, schedule_text(schedule)))) for schedule in schedules]
+        trial = Trial.of(self._workload, item, self._workload.values)
+        weights = sum(value.nbytes for value in trial.region.constants.values())
+        size = max(1, _LOADED_WEIGHT_BYTES // max(weights, 1))
+        rows = [row for at in range(0, len(work), size) for row in self._measure_together(trial, work[at : at + size])]
+        release_pages()
+        return rows
+
+    def _measure_together(
+        self, trial: Trial, work: Sequence[tuple[Schedule, Kernel | IntarsiaError]]
+    ) -> list[Measurement]:
+        describe = partial(self.describe, trial.implementation)
+        rows, passed, stopwatches = [], [], []
+        for schedule, kernel in work:
+            try:
+                if isinstance(kernel, IntarsiaError):
+                    raise kernel
+                executor, found, on_device = trial.load(kernel)
+            except IntarsiaError as error:
+                rows.append(describe(schedule, outcome_of(error), str(error)))
+                continue
+            if found.error <= self._workload.reference.tolerance:
+                passed.append(schedule)
+                stopwatches.append(trial.stopwatch(executor, on_device))
+            else:
+                rows.append(describe(schedule, Outcome.WRONG, found.detail))
+        timings = self._workload.timed(partial(time_kernels, stopwatches)) if stopwatches else []
+        return rows + [describe(each, Outcome.OK, timing=timing) for each, timing in zip(passed, timings, strict=True)]
+
+    def describe(
+        self, item: Implementation, schedule: Schedule, outcome: Outcome, detail: str = "", timing: Timing | None = None
+    ) -> Measurement:
+        work, target = self._workload, self._workload.target
+        (region, layouts), (family, shapes) = work.region(item), self.family_and_shapes(item)
+        ops = [node.op for node in region.nodes]
+
+        def types(names: Sequence[str]) -> str:
+            return ", ".join(f"{region.types[n]}{f' {order_name(layouts[n])}' if n in layouts else ''}" for n in names)
+
+        return Measurement(
+            key=item.key,
+            schedule=schedule_text(schedule),
+            outcome=outcome,
+            cost_us=timing.median_us if timing else None,
+            spread_us=timing.spread_us if timing else None,
+            samples=timing.samples if timing else 0,
+            detail=DISTURBED if timing and timing.disturbed else detail,
+            tolerance=work.reference.tolerance,
+            backend=item.backend,
+            backend_version=work.versions[item.backend],
+            ops="+".join(ops) if len(ops) <= _LONGEST_LABEL else f"{'+'.join(ops[:3])}+...({len(ops)} nodes)",
+            signature=f"{types(region.inputs)} -> {types(region.outputs)}",
+            family=family,
+            shapes=shapes,
+            flops=flops_of(region),
+            traffic_bytes=sum(each.nbytes for each in boundary_types(region)),
+            device_fingerprint=target.device.fingerprint,
+            threads=target.threads,
+            precision=target.precision,
+        )
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An implementation with its operands, in its own layouts, and the results that it must give."""
+
+    workload: Workload
+    implementation: Implementation
+    region: Graph
+    layouts: Layouts
+    inputs: list[Any]
+    expected: Mapping[str, Any]
+
+    @staticmethod
+    def of(workload: Workload, item: Implementation, values: ReferenceValues) -> Trial:
+        region, layouts = workload.region(item)
+        if item.kind == "baseline":
+            return Trial(workload, item, region, layouts, [workload.reference.sample[n] for n in region.inputs], {})
+
+        def arranged(name: str, value: Any) -> Any:
+            return np.ascontiguousarray(value.transpose(layouts[name])) if name in layouts else value
+
+        inputs = [arranged(name, values.operand(item.tensor or name)) for name in region.inputs]
+        results = {name: arranged(name, values[item.tensor or name]) for name in region.outputs}
+        return Trial(workload, item, region, layouts, inputs, results)
+
+    def load(self, kernel: Kernel) -> tuple[Executor, Difference, bool]:
+        """Load and run it. The last result says whether it works in the device's memory."""
+        work = self.workload
+        route = single_step(self.region, self.implementation.backend, kernel, self.layouts)
+        loaded = load_steps(route, work.constants, work.target, work.engine)
+        executor = Executor(route, loaded, work.constants, work.engine)
+        try:
+            found = self._difference(executor)
+        except BadInputError as error:
+            found = Difference(math.inf, str(error))
+        return executor, found, isinstance(loaded[0], DeviceStep)
+
+    def _difference(self, executor: Executor) -> Difference:
+        if self.implementation.kind == "baseline":
+            return self.workload.reference.check(executor.run)
+        results = dict(zip(self.region.outputs, executor.run(self.inputs), strict=True))
+        if any(node.random for node in self.region.nodes):
+            fits = all(not t.static or results[n].shape == t.dims for n in results for t in [self.region.types[n]])
+            return Difference(0) if fits else Difference(math.inf, "a random result has the wrong shape")
+        return worst_difference(results, self.expected)
+
+    def stopwatch(self, executor: Executor, on_device: bool) -> Callable[[], float]:
+        weight_bytes = sum(value.nbytes for value in self.workload.graph.constants.values())
+        sample = partial(executor.sample, self.inputs, weight_bytes)
+        if on_device or self.workload.target.device.kind == "cpu" or self.implementation.kind == "baseline":
+            return sample
+        copies = self._copy_time()
+        return lambda: sample() + copies
+
+    def _copy_time(self) -> float:
+        """What a step on the host pays to fetch its operands from an accelerator and send its results back."""
+        engine, types = self.workload.engine, self.region.types
+        operands, results = (
+            [engine.allocate(types[name].nbytes).view(0, types[name]) for name in side if types[name].static]
+            for side in (self.region.inputs, self.region.outputs)
+        )
+        arrays = [np.zeros(view.shape, view.dtype) for view in results]
+
+        def copy() -> float:
+            start = time.perf_counter()
+            for view, array in zip(results, arrays, strict=True):
+                engine.write(view, array)
+            for view in operands:
+                engine.read(view)
+            return (time.perf_counter() - start) * 1e6
+
+        return time_kernels([copy])[0].median_us
+
+
+def outcome_of(error: IntarsiaError) -> Outcome:
+    return Outcome.UNSUPPORTED if isinstance(error, UnsupportedError) else Outcome.CRASHED

@@ -1,0 +1,159 @@
+"""Checks whole plans end to end, times them, and finds the partition at fault in one that fails."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from intarsia.backends.protocol import Runtime
+from intarsia.backends.registry import get_backend
+from intarsia.errors import BadInputError, IntarsiaError
+from intarsia.graph.mapped import release_pages
+from intarsia.jobs import Measurement, Outcome
+from intarsia.layout.order import laid_out
+from intarsia.measure.timing import Timing, race
+from intarsia.runtime.engine import Accelerator
+from intarsia.runtime.lanes import spread
+from intarsia.runtime.plan import Plan
+from intarsia.tuning.building import PlanBuilder
+from intarsia.tuning.kernel_bench import KernelBench, Trial
+from intarsia.tuning.records import Partition, Partitioning
+from intarsia.tuning.workload import Workload
+
+_PROFILE_RUNS = 5
+_SETTLE_SECONDS = 0.05  # for a runtime's idle threads to stop spinning
+
+Entrant = Partitioning | str  # a plan, or the name of a runtime that runs the model alone
+
+
+@dataclass(frozen=True)
+class Check:
+    error: float
+    passed: bool
+    detail: str
+    in_plan_us: dict[str, float] = field(default_factory=dict)  # by key
+    has_branches: bool = False  # that the device could run side by side
+
+
+@dataclass(frozen=True)
+class PlanTiming:
+    timing: Timing
+    in_plan_us: dict[str, float]  # by key
+
+
+class _LoadedPlan:
+    """Loaded and called as a saved plan would be."""
+
+    def __init__(self, workload: Workload, partitioning: Partitioning) -> None:
+        builder, self._names = workload.open(PlanBuilder), workload.graph.inputs
+        built = builder.build(partitioning)
+        self._plan = Plan(builder.plan_data(partitioning, built.route), fall_back=False)
+        release_pages()
+        self._keys, self._uses = built.keys, Counter(step.key for step in partitioning.steps)
+        orders, sample = workload.boundary.by_name(partitioning.orders), workload.reference.sample
+        self._feeds = {name: laid_out(sample[name], orders.get(name)) for name in self._names}
+        self.run_sample = partial(self._plan.run, self._feeds)
+        self.has_branches = isinstance(workload.engine, Accelerator) and spread(built.route.steps).branched
+        self.profiles: list[list[float]] = []
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        return list(self._plan.run(dict(zip(self._names, inputs, strict=True))).values())
+
+    def profile(self) -> None:
+        self.profiles.append(self._plan.step_times(self._feeds))
+
+    def in_plan_us(self) -> dict[str, float]:
+        """The mean over a key's steps of their median times. A Concat written in place takes none."""
+        if not self.profiles:
+            return {}
+        costs = dict.fromkeys(self._uses, 0.0)
+        for key, median in zip(self._keys, np.median(self.profiles, axis=0), strict=True):
+            costs[key] += float(median) / self._uses[key]
+        return costs
+
+
+class PlanBench:
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+
+    def check(self, partitioning: Partitioning, profile: bool = False) -> Check:
+        _free_memory()
+        reference, plan = self._workload.reference, _LoadedPlan(self._workload, partitioning)
+        try:
+            found = reference.check(plan.run)
+        except BadInputError as error:
+            return Check(math.inf, False, str(error))
+        for _ in range(_PROFILE_RUNS * profile):
+            plan.profile()
+        return Check(
+            found.error, found.error <= reference.tolerance, found.detail, plan.in_plan_us(), plan.has_branches
+        )
+
+    def time(self, entrants: Sequence[Entrant]) -> list[PlanTiming]:
+        _free_memory()
+        plans = {n: _LoadedPlan(self._workload, each) for n, each in enumerate(entrants) if not isinstance(each, str)}
+        runners = [
+            self._alone(each) if isinstance(each, str) else plans[n].run_sample for n, each in enumerate(entrants)
+        ]
+
+        def take(between: Callable[[], None]) -> list[Timing]:
+            def after_turn(number: int) -> None:
+                if number in plans:
+                    plans[number].profile()
+                entrant = entrants[number]
+                if isinstance(entrant, str) or entrant.baseline:
+                    time.sleep(_SETTLE_SECONDS)
+                between()
+
+            for plan in plans.values():
+                plan.profiles.clear()
+            return race(runners, after_turn)
+
+        timings = enumerate(self._workload.timed(take))
+        return [PlanTiming(timing, plans[n].in_plan_us() if n in plans else {}) for n, timing in timings]
+
+    def _alone(self, name: str) -> Callable[[], object]:
+        work = self._workload
+        kernel = work.compile(work.baseline(name), {})
+        constants = [work.constants[constant] for constant in kernel.constants]
+        feeds = {tensor: work.reference.sample[tensor] for tensor in work.graph.inputs}
+        runner = cast(Runtime, get_backend(name)).plain_call(kernel, constants, work.target, feeds)
+        release_pages()
+        return runner
+
+    def blame(self, partitioning: Partitioning) -> list[Measurement]:
+        """Run each partition alone on this model's own values. If none is wrong alone, the least accurate is blamed."""
+        work, bench = self._workload, self._workload.open(KernelBench)
+        errors: list[tuple[float, str, Partition]] = []
+        for sample in work.reference.samples:
+            values = work.values_for(sample, "blame")
+            values.ensure(bench.tensors_of([part.implementation for part in partitioning.partitions]))
+            for part in partitioning.partitions:
+                try:
+                    trial = Trial.of(work, part.implementation, values)
+                    found = trial.load(work.compile(part.implementation, part.schedule))[1]
+                    errors.append((found.error, found.detail, part))
+                except IntarsiaError as error:
+                    errors.append((math.inf, str(error), part))
+        errors.sort(key=lambda item: -item[0])
+        return [
+            bench.describe(part.implementation, schedule, Outcome.WRONG, f"the plan was wrong, and here {detail}")
+            for _, detail, part in [item for item in errors if item[0] > work.reference.tolerance] or errors[:1]
+            for schedule in [part.schedule or {}, *bench.schedule_space(part.implementation).schedules]
+        ]
+
+
+def _free_memory() -> None:
+    """Whole plans are the peak of a job's memory, and glibc would keep what earlier work freed."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -1,0 +1,75 @@
+"""Says which workload is meant, in a form that can be sent to the process that opens it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from intarsia.devices.device import Device, Target
+from intarsia.errors import BadInputError
+from intarsia.frontend.files import read_arrays
+from intarsia.frontend.model import read_sized_model
+from intarsia.frontend.precision import own_precision
+from intarsia.jobs import JobOptions
+from intarsia.layout.mesh import Mesh
+from intarsia.tuning.records import JobFiles
+from intarsia.tuning.workload import Host, Workload
+
+
+class Request(Protocol):
+    @property
+    def parent(self) -> Request | None:
+        """The workload that this one is made from."""
+
+    def load(self, opened: WorkloadCache) -> Workload: ...
+
+
+Opener = Callable[[Request], Host]
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """A model's file, at one combination of the sizes that the options give."""
+
+    files: JobFiles
+    options: JobOptions
+    device: Device
+    dims: Mapping[str, int]
+    parent = None
+
+    def load(self, opened: WorkloadCache) -> Workload:
+        options, device, variants = self.options, self.device, self.options.variants
+        varying = {name for name, size in self.dims.items() if any(other[name] != size for other in variants)}
+        samples = read_arrays(self.files.inputs) if self.files.inputs else {}
+        asked_mesh = None if options.mesh is None else Mesh.parse(options.mesh)
+        self._require_one_size(asked_mesh)
+        model = read_sized_model(self.files.model, self.dims, samples, varying, asked_mesh)
+        mesh, precision = model.annotations.mesh, options.precision or own_precision(model.graph)
+        if mesh is None and (options.placements or options.links or options.memory_limit):
+            raise BadInputError("--place, --link and --memory-limit describe a mesh; add one, as in --mesh x=2")
+        self._require_one_size(mesh)
+        if precision == "tf32" and device.kind != "cuda":
+            raise BadInputError("only a CUDA device has tf32; drop --precision, or pass --device cuda")
+        ranks = mesh.size if mesh and device.kind == "cpu" else 1  # they share out the cores
+        target = Target(device=device, threads=options.threads or max(device.cores // ranks, 1), precision=precision)
+        return Workload(model, target, options, self.files.scratch)
+
+    def _require_one_size(self, mesh: Mesh | None) -> None:
+        if mesh is not None and len(self.options.variants) > 1:
+            raise BadInputError("a sharded plan is tuned for one size; give each --dim one, and tune a plan for each")
+
+
+class WorkloadCache:
+    """Keeps open the workload that was asked for last, and the one that it was made from."""
+
+    def __init__(self) -> None:
+        self._open: list[tuple[Request, Workload]] = []
+
+    def __call__(self, request: Request) -> Workload:
+        self._open = [pair for pair in self._open if pair[1].folder.exists()]  # a worker may have needed the room
+        if not any(known == request for known, _ in self._open):
+            self._open = [pair for pair in self._open if pair[0] == request.parent]
+            loaded = request.load(self)
+            self._open.append((request, loaded))
+        return next(workload for known, workload in self._open if known == request)

@@ -1,0 +1,54 @@
+"""Writes the winning plan, and the explanation that is stored beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from intarsia.jobs.explanation import Explanation
+from intarsia.layout.modes import LayoutMode
+from intarsia.runtime.file import write_plan
+from intarsia.runtime.model import PlanData
+from intarsia.tuning import reporting
+from intarsia.tuning.building import PlanBuilder
+from intarsia.tuning.explaining import baseline_rival, explain
+from intarsia.tuning.planner import Planner
+from intarsia.tuning.records import Costs, Partitioning, SavedPlan, Tuned
+from intarsia.tuning.request import Request, WorkloadCache
+from intarsia.tuning.workload import Workload
+
+
+class PlanWriter:
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+
+    def boundary_modes(self, winner: Partitioning) -> dict[str, str]:
+        """Of the inputs and outputs that were given a mode."""
+        orders = self._workload.boundary.resolved(winner.orders)
+        return {name: str(LayoutMode.of(order)) for name, order in orders.items()}
+
+    def save(self, tuned: Tuned, costs: Costs, other_sizes: Sequence[tuple[Request, Tuned]] = ()) -> SavedPlan:
+        work, verdict, winner = self._workload, tuned.verdict, tuned.verdict.winner
+        builder, planner = work.open(PlanBuilder), work.open(Planner)
+        built = builder.build(winner)
+        plan = builder.plan_data(winner, built.route)
+        for request, other in other_sizes:
+            plan = WorkloadCache()(request).open(PlanBuilder).added_to(plan, other.verdict.winner)
+        partitions = reporting.partition_reports(work.graph, winner, verdict.in_plan_us)
+        conversions = [reporting.conversion_report(work.graph, step, verdict.in_plan_us) for step in built.conversions]
+        beaten = [
+            baseline_rival(baseline, verdict, costs.get(baseline.key), objection or "")
+            for baseline, objection in planner.baselines()
+            if baseline.backend != winner.baseline
+        ]
+        sizes = [tuned, *(other for _, other in other_sizes)]
+        result = reporting.job_result(sizes, partitions, conversions, self.boundary_modes(winner))
+        path = work.scratch / "result.plan"
+        saved = SavedPlan(result, path, path.with_suffix(".json"), reporting.tensor_layouts(work, winner))
+        explanation = explain(work, planner.catalog(verdict.merged), costs, winner, partitions, conversions, beaten)
+        return write_files(saved, plan, explanation)
+
+
+def write_files(saved: SavedPlan, plan: PlanData, explanation: Explanation) -> SavedPlan:
+    write_plan(plan, saved.plan)
+    saved.explanation.write_text(explanation.model_dump_json(), encoding="utf-8")
+    return saved

@@ -1,0 +1,159 @@
+"""A workload is a model on a target, under a job's options.
+
+Whatever touches the model is a *tool* made from its workload: the planner, the benches and the plan builder. A job
+keeps those in a child process, since a kernel may crash or hang, and calls them through a `Host`.
+"""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Protocol, TypeVar, cast
+
+from intarsia.backends.protocol import HostStep, Kernel, Runtime, Schedule
+from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses, get_backend
+from intarsia.devices.device import Target
+from intarsia.errors import BadInputError, UnsupportedError
+from intarsia.frontend.model import Model
+from intarsia.frontend.precision import with_precision
+from intarsia.graph.ir import Array, Graph
+from intarsia.graph.structure import structure_digest
+from intarsia.jobs import JobOptions
+from intarsia.layout.modes import LayoutMode
+from intarsia.layout.order import Layouts
+from intarsia.measure.check import Reference
+from intarsia.measure.keys import cost_key
+from intarsia.measure.noise import NoiseMeter
+from intarsia.measure.retakes import undisturbed
+from intarsia.measure.timing import Timing
+from intarsia.measure.values import ReferenceValues
+from intarsia.rules import parse_spec
+from intarsia.runtime.cpu.engine import CpuEngine
+from intarsia.runtime.engine import Engine
+from intarsia.runtime.engines import open_engine
+from intarsia.tuning.assembly import conversion_region
+from intarsia.tuning.boundary import Boundary
+from intarsia.tuning.constraints import BackendConstraints
+from intarsia.tuning.records import Implementation
+
+T = TypeVar("T")
+
+STEP_SECONDS = 1800.0
+
+
+class Host(Protocol):
+    def open(self, tool: Callable[[Workload], T], timeout: float = STEP_SECONDS) -> T:
+        """The workload's one instance of a tool. In a child process, its methods may raise `ChildFailedError`."""
+
+
+class Workload:
+    def __init__(
+        self, model: Model, target: Target, options: JobOptions | None = None, scratch: Path | None = None
+    ) -> None:
+        """Plans are saved in `scratch`, or else in a folder that lasts as long as this object."""
+        self.model, self.target = model, target
+        self.options = options = options or JobOptions()
+        self._temporary = TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True)
+        self.folder = Path(self._temporary.name)
+        self.scratch = scratch or self.folder
+        self.graph = with_precision(model.graph, target.precision)
+        self.constants = {**model.source.constants, **self.graph.constants, **model.defaults}
+        given = [parse_spec(data) for data in options.specs if not isinstance(data, str)]
+        self.specs = [spec for spec in given if spec.device in (None, target.device.kind)]
+        self.ignored_specs = [spec for spec in given if spec not in self.specs]
+        self.generator = GENERATORS[target.device.kind]
+        self.versions = self._versions()
+        self.competitors = sorted({*(options.backends or self.versions), *(s.backend_name for s in self.specs)})
+        self.constraints = BackendConstraints(self.graph, options.pins, options.excludes, {*self.competitors, FALLBACK})
+        asked_modes = {name: LayoutMode.parse(text) for name, text in options.layouts.items()}
+        self.boundary = Boundary(self.graph, {**model.annotations.modes, **asked_modes})
+        self._tools: dict[object, Any] = {}
+
+    def open(self, tool: Callable[[Workload], T], timeout: float = STEP_SECONDS) -> T:
+        if tool not in self._tools:
+            self._tools[tool] = tool(self)
+        return cast(T, self._tools[tool])
+
+    def _versions(self) -> dict[str, str]:
+        device, options = self.target.device, self.options
+        statuses = {status.name: status for status in backend_statuses(device)}
+        wanted = [*options.backends, *(spec.backend_name for spec in self.specs)]
+        for name in [*wanted, *(name for names in options.excludes.values() for name in names)]:
+            if name not in statuses:
+                raise BadInputError(f"there is no backend {name!r}; choose from {', '.join(statuses)}")
+        for name in wanted:
+            if statuses[name].version is None:
+                raise BadInputError(f"backend {name!r} cannot run on {device.model}: {statuses[name].unavailable}")
+        return {name: status.version for name, status in statuses.items() if status.version is not None}
+
+    @cached_property
+    def structure(self) -> str:
+        return structure_digest(self.graph)
+
+    @cached_property
+    def engine(self) -> Engine:
+        return open_engine(self.target)
+
+    @cached_property
+    def _meter(self) -> NoiseMeter | None:
+        """An accelerator can say for itself when it was shared."""
+        if not isinstance(self.engine, CpuEngine):
+            return None
+        return NoiseMeter(self.target.threads, self.engine.reference_stopwatch() if "c" in self.versions else None)
+
+    def timed(self, take: Callable[[Callable[[], None]], Sequence[Timing]]) -> list[Timing]:
+        """Retakes what other work spoils. `take` is given a function to call between its samples."""
+        meter = self._meter
+        return undisturbed(meter or self.engine, lambda: take(meter.listen if meter else lambda: None))
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(self.model, self.graph, self.target.precision, self.options.tolerance, self._open_fallback)
+
+    @cached_property
+    def values(self) -> ReferenceValues:
+        return self.values_for(self.reference.sample, "values")
+
+    def values_for(self, sample: Mapping[str, Array], name: str) -> ReferenceValues:
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        return ReferenceValues(self.graph, sample, self.folder / name)
+
+    def _open_fallback(self, optimize: bool) -> HostStep:
+        kernel = self.compile(self.baseline(FALLBACK), {"optimize": optimize})
+        constants = [self.constants[name] for name in kernel.constants]
+        return cast(HostStep, get_backend(FALLBACK).load(kernel, constants, self.target, self.engine))
+
+    def baseline(self, backend: str) -> Implementation:
+        key = cost_key(self.structure, (), backend, self.versions[backend], self.target, whole=True)
+        return Implementation("baseline", backend, f"{backend}.model", tuple(range(len(self.graph.nodes))), (), key)
+
+    def conversion(self, tensor: str, source: Any, target: Any) -> Implementation:
+        structure = structure_digest(conversion_region(self.graph, tensor, source, target)[0])
+        key = cost_key(structure, (source, target), self.generator, self.versions[self.generator], self.target)
+        return Implementation("conversion", self.generator, "convert", (), (source, target), key, tensor)
+
+    def region(self, implementation: Implementation) -> tuple[Graph, Layouts]:
+        if implementation.kind == "baseline":
+            return self.graph, {}
+        if implementation.kind == "conversion":
+            return conversion_region(self.graph, implementation.tensor, *implementation.layouts)
+        region = self.graph.extract(implementation.nodes)
+        orders = zip(region.inputs + region.outputs, implementation.layouts, strict=True)
+        return region, {name: order for name, order in orders if order}
+
+    def compile(self, implementation: Implementation, schedule: Schedule | None) -> Kernel:
+        if implementation.kind != "baseline":
+            return self.compile_region(implementation.backend, *self.region(implementation), schedule)
+        backend = get_backend(implementation.backend)
+        if not isinstance(backend, Runtime):
+            raise UnsupportedError(f"{backend.name} cannot run a whole model")
+        return backend.compile_model(self.model.sized, self.graph, schedule or {}, self.target)
+
+    def compile_region(self, name: str, region: Graph, layouts: Layouts, schedule: Schedule | None) -> Kernel:
+        backend = get_backend(name)
+        if schedule is None:
+            schedule = backend.schedules(region, layouts, self.target).schedules[0]
+        return backend.compile(region, layouts, schedule, self.target)
