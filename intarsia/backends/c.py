@@ -27,7 +27,7 @@ from intarsia.runtime.engine import Engine, aligned
 if TYPE_CHECKING:
     from intarsia.kernels.c.emitter import CSource
     from intarsia.kernels.expr import Buffer
-    from intarsia.kernels.nest import Program
+    from intarsia.kernels.nest import LoopProgram
 
 # None of these changes a result beyond fusing multiplies with adds: NaNs, infinities and the order of sums stay.
 _FLAGS = ("-O2", "-ftree-vectorize", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast")
@@ -126,7 +126,7 @@ def _version() -> str:
     return f"{generator_version('c')}+{digest([compiler_version(), _FLAGS])[:8]}"
 
 
-def _program(region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Program:
+def _program(region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> LoopProgram:
     from intarsia.kernels.c.builder import CpuBuilder
     from intarsia.kernels.c.schedules import CSchedule
     from intarsia.kernels.lowering import lower
@@ -135,7 +135,7 @@ def _program(region: Graph, layouts: Layouts, schedule: Schedule, target: Target
     return lower(region, layouts, partial(CpuBuilder, tiling))
 
 
-def _emit(program: Program, schedule: Schedule, target: Target) -> CSource:
+def _emit(program: LoopProgram, schedule: Schedule, target: Target) -> CSource:
     from intarsia.kernels.c.emitter import emit
     from intarsia.kernels.c.schedules import CSchedule
 

@@ -75,7 +75,7 @@ class Expr(Term):
 
     def to(self, dtype: DType) -> Expr:
         dtype = compute_type(dtype)
-        return self if dtype == self.dtype else Op(dtype, "cast", (self,))
+        return self if dtype == self.dtype else Operation(dtype, "cast", (self,))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +110,7 @@ def load(buffer: Buffer, offset: Index) -> Load:
 
 
 @dataclass(frozen=True, eq=False)
-class Op(Expr):
+class Operation(Expr):
     """An operation whose operands are all evaluated. `printer.py` lists the names."""
 
     name: str
@@ -121,16 +121,16 @@ class Op(Expr):
         return self.operands
 
     def rebuild(self, children: tuple[Any, ...]) -> Term:
-        return Op(self.dtype, self.name, children)
+        return Operation(self.dtype, self.name, children)
 
 
 def apply(name: str, first: Expr, *others: Expr | float) -> Expr:
     dtype = BOOL if name in ("lt", "le", "eq") else first.dtype
-    return Op(dtype, name, (first, *(first.like(other) for other in others)))
+    return Operation(dtype, name, (first, *(first.like(other) for other in others)))
 
 
 def where(condition: Expr, if_true: Expr, if_false: Expr | float) -> Expr:
-    return Op(if_true.dtype, "where", (condition, if_true, if_true.like(if_false)))
+    return Operation(if_true.dtype, "where", (condition, if_true, if_true.like(if_false)))
 
 
 @dataclass(frozen=True, eq=False)

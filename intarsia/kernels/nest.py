@@ -67,7 +67,7 @@ class Nest:
 
 
 @dataclass(frozen=True)
-class Program:
+class LoopProgram:
     inputs: tuple[Buffer, ...]  # in the region's order, used or not
     outputs: tuple[Buffer, ...]
     setup: tuple[Nest, ...]  # run once at load time, from constants into prepared buffers

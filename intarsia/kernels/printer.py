@@ -26,7 +26,7 @@ from intarsia.kernels.expr import (
     Expr,
     Load,
     Lookup,
-    Op,
+    Operation,
     Reduce,
     Within,
     identity,
@@ -234,7 +234,7 @@ class Printer:
         c_type = C_TYPES[expr.dtype]
         if isinstance(expr, Load):
             return self.declare(c_type, widened(self.element(expr.buffer, expr.offset), expr.buffer.dtype))
-        if isinstance(expr, Op):
+        if isinstance(expr, Operation):
             return self.declare(c_type, self._operation(expr))
         if isinstance(expr, Checked):
             valid, value, substitute = self.value(expr.valid), self.value(expr.value), self.value(expr.substitute)
@@ -266,7 +266,7 @@ class Printer:
                     loops.enter_context(self.block(f"if ({self.condition(ready)})"))
             yield
 
-    def _operation(self, op: Op) -> str:
+    def _operation(self, op: Operation) -> str:
         operands = [self.value(operand) for operand in op.operands]
         if op.name == "cast":
             return f"{operands[0]} != 0" if op.dtype == BOOL else f"({C_TYPES[op.dtype]}){operands[0]}"

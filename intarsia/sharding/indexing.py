@@ -17,10 +17,10 @@ from onnx import helper
 from intarsia.errors import BadInputError, UnsupportedError
 from intarsia.frontend.importer import specialize
 from intarsia.graph.ir import Graph, Shape, ValueType
-from intarsia.kernels.expr import Const, Expr, Op, Reduce, compute_type, reduce
+from intarsia.kernels.expr import Const, Expr, Operation, Reduce, compute_type, reduce
 from intarsia.kernels.index import Axis, flatten, indices_of, new_axes, new_axis
 from intarsia.kernels.lowering import LOWERERS
-from intarsia.kernels.lowering.builder import Builder, Point, Tensor
+from intarsia.kernels.lowering.builder import LazyTensor, Point, ProgramBuilder
 from intarsia.kernels.terms import Term, find, rewrite, substitute
 from intarsia.layout.placement import PARTIAL, REPLICATED, Entry, Split
 
@@ -46,16 +46,16 @@ class _Read(Expr):
         return _Read(self.dtype, self.tensor, children)
 
 
-class _Tracer(Builder):
+class _Tracer(ProgramBuilder):
     """Stores nothing, and keeps the coordinates of every read apart."""
 
-    def tensor(self, name: str) -> Tensor:
+    def tensor(self, name: str) -> LazyTensor:
         known = self.region.types[name]
         if name in self.region.constants and not known.dims:
             return super().tensor(name)
-        return Tensor(known.dims, known.element, lambda point: _Read(compute_type(known.element), name, point))
+        return LazyTensor(known.dims, known.element, lambda point: _Read(compute_type(known.element), name, point))
 
-    def store(self, tensor: Tensor) -> Tensor:
+    def store(self, tensor: LazyTensor) -> LazyTensor:
         return tensor
 
 
@@ -75,16 +75,16 @@ def cuts(single: Graph, count: int) -> Iterator[Cut]:
     yield from filter(None, found)
 
 
-def _results(single: Graph) -> list[Tensor]:
+def _results(single: Graph) -> list[LazyTensor]:
     (node,) = single.nodes
     lowered = LOWERERS[node.kind](_Tracer(single, {}, False), node)
-    by_name = dict(zip(node.outputs, [lowered] if isinstance(lowered, Tensor) else lowered, strict=False))
+    by_name = dict(zip(node.outputs, [lowered] if isinstance(lowered, LazyTensor) else lowered, strict=False))
     if not by_name.keys() >= set(single.outputs):
         raise UnsupportedError(f"the optional results of {node.kind} have no loops")
     return [by_name[name] for name in single.outputs]
 
 
-def _cut_result(single: Graph, results: Sequence[Tensor], axis: int, count: int) -> Cut | None:
+def _cut_result(single: Graph, results: Sequence[LazyTensor], axis: int, count: int) -> Cut | None:
     if any(len(result.shape) <= axis or result.shape[axis] % count for result in results):
         return None
     device = new_axis(count)
@@ -96,7 +96,7 @@ def _cut_result(single: Graph, results: Sequence[Tensor], axis: int, count: int)
     return _proven(single, values, points, device, dict.fromkeys(single.outputs, Split(axis)))
 
 
-def _cut_sum(single: Graph, result: Tensor, count: int) -> list[Cut | None]:
+def _cut_sum(single: Graph, result: LazyTensor, count: int) -> list[Cut | None]:
     point = indices_of(new_axes(result.shape))
     value = result.at(*point)
     terms = list(_terms(value))
@@ -119,10 +119,10 @@ def _cut_sum(single: Graph, result: Tensor, count: int) -> list[Cut | None]:
 
 def _terms(value: Expr) -> Iterator[Expr]:
     """What is left of a linear combination without its constant factors."""
-    if isinstance(value, Op) and value.name == "add":
+    if isinstance(value, Operation) and value.name == "add":
         for operand in value.operands:
             yield from _terms(operand)
-    elif isinstance(value, Op) and value.name == "mul" and isinstance(value.operands[1], Const):
+    elif isinstance(value, Operation) and value.name == "mul" and isinstance(value.operands[1], Const):
         yield from _terms(value.operands[0])
     else:
         yield value

@@ -14,7 +14,7 @@ from intarsia.graph.ir import Graph, Node, Shape
 from intarsia.kernels.expr import Buffer, Load
 from intarsia.kernels.index import indices_of, new_axes
 from intarsia.kernels.lowering import movement
-from intarsia.kernels.lowering.builder import Builder, Tensor, stored_tensor
+from intarsia.kernels.lowering.builder import LazyTensor, ProgramBuilder, stored_tensor
 from intarsia.layout.order import Layouts, order_of
 
 VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
@@ -26,18 +26,18 @@ class Source:
     """A tensor is `factor` times this view of the operand."""
 
     operand: Operand
-    view: Tensor
+    view: LazyTensor
     factor: float = 1.0
 
 
-class _OneOperand(Builder):
+class _OneOperand(ProgramBuilder):
     """Lowers a view of a given tensor."""
 
-    def __init__(self, region: Graph, operand: Tensor) -> None:
+    def __init__(self, region: Graph, operand: LazyTensor) -> None:
         super().__init__(region, {}, staged=False)
         self._operand = operand
 
-    def tensor(self, name: str) -> Tensor:
+    def tensor(self, name: str) -> LazyTensor:
         return self._operand
 
 
@@ -70,7 +70,7 @@ class Views:
                 return node.inputs[1 - position], float(value) if node.kind == "Mul" else 1 / float(value)
         return None
 
-    def stored(self, name: str) -> Tensor:
+    def stored(self, name: str) -> LazyTensor:
         value_type = self._region.types[name]
         buffer = Buffer("input", value_type.element, math.prod(value_type.dims))
         return stored_tensor(buffer, value_type.dims, order_of(self._layouts, name, len(value_type.dims)))
@@ -85,10 +85,10 @@ class Views:
             self.absorbed.add(node)
             found = self.source(node.inputs[0], kinds)
             views = movement.LOWERERS[node.kind](_OneOperand(self._region, found.view), node)
-            return replace(found, view=views if isinstance(views, Tensor) else views[node.outputs.index(name)])
+            return replace(found, view=views if isinstance(views, LazyTensor) else views[node.outputs.index(name)])
         return Source(operand_of(self._region, name, self._constants), self.stored(name))
 
-    def undo(self, views: Sequence[Node], tensor: Tensor) -> Tensor:
+    def undo(self, views: Sequence[Node], tensor: LazyTensor) -> LazyTensor:
         """A tensor of the shape that these views end in, seen in the shape that they start from."""
         for node in reversed(views):
             if node.kind == "Transpose":
@@ -99,11 +99,11 @@ class Views:
         return tensor
 
 
-def broadcast(tensor: Tensor, shape: Shape) -> Tensor:
-    return Tensor(shape, tensor.dtype, tensor.broadcast)
+def broadcast(tensor: LazyTensor, shape: Shape) -> LazyTensor:
+    return LazyTensor(shape, tensor.dtype, tensor.broadcast)
 
 
-def addressing(view: Tensor, refusal: str) -> tuple[Shape, int]:
+def addressing(view: LazyTensor, refusal: str) -> tuple[Shape, int]:
     """Each axis's stride and the first element's place. The stride is 0 along an axis of extent 1."""
     axes = new_axes(view.shape)
     element = view.at(*indices_of(axes))

@@ -21,9 +21,9 @@ from intarsia.kernels.c.transform import Transform
 from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Fold, Load, Within, branch, compute_type, literal, load
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.index import Axis, Index, constant, dot, flatten, indices_of, new_axes, new_axis
-from intarsia.kernels.lowering.builder import Builder, Lowerer, Point, Tensor, stored_tensor
+from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, Point, ProgramBuilder, stored_tensor
 from intarsia.kernels.lowering.reductions import combine
-from intarsia.kernels.nest import Program, next_reshaping
+from intarsia.kernels.nest import LoopProgram, next_reshaping
 from intarsia.kernels.terms import substitute
 from intarsia.layout.order import Layouts, Order, channels_last, row_major, strides
 
@@ -31,20 +31,20 @@ _MIN_GROUP_OUTPUTS = 4  # with fewer, a tile's columns are mostly empty, and a l
 _WIDEST_STENCIL = 11  # a row of its filter must fit in registers
 
 
-class CpuBuilder(Builder):
+class CpuBuilder(ProgramBuilder):
     cut_lanes = True
 
     def __init__(self, tiling: Tiling, region: Graph, layouts: Layouts, staged: bool) -> None:
         super().__init__(region, layouts, staged)
         self.tiling = tiling
 
-    def build(self, lowerers: Mapping[str, Lowerer]) -> Program:
+    def build(self, lowerers: Mapping[str, Lowerer]) -> LoopProgram:
         program = super().build(lowerers)
         return replace(
             program, stages=tuple(bundle_products(form_pipeline(fuse_epilogues(program.stages), self.tiling.strip)))
         )
 
-    def matrix_product(self, left: Tensor, right: Tensor) -> Tensor:
+    def matrix_product(self, left: LazyTensor, right: LazyTensor) -> LazyTensor:
         if not _tileable(left, right):
             return super().matrix_product(left, right)
         if not _strided(left.at(*indices_of(new_axes(left.shape)))):
@@ -54,7 +54,7 @@ class CpuBuilder(Builder):
         sums = [self._partial_product(left, right, start, stop) for start, stop in itertools.pairwise(edges)]
         return functools.reduce(functools.partial(combine, operator.add), sums)
 
-    def _partial_product(self, left: Tensor, right: Tensor, start: int, stop: int) -> Tensor:
+    def _partial_product(self, left: LazyTensor, right: LazyTensor, start: int, stop: int) -> LazyTensor:
         *batch, row, depth, column = new_axes((*left.shape[:-1], stop - start, right.shape[-1]))
         items, shape = indices_of(batch), (*left.shape[:-1], column.extent)
         target = self._product(
@@ -67,7 +67,7 @@ class CpuBuilder(Builder):
         )
         return stored_tensor(target, shape, row_major(len(shape)))
 
-    def convolution(self, image: Tensor, filters: Tensor, window: Window, groups: int) -> Tensor:
+    def convolution(self, image: LazyTensor, filters: LazyTensor, window: Window, groups: int) -> LazyTensor:
         rank, (outputs, depth) = len(image.shape), filters.shape[:2]
         order = self._image_order(image)
         if not _tileable(image, filters) or 0 in window.result:
@@ -103,10 +103,10 @@ class CpuBuilder(Builder):
         )
         return stored_tensor(target, shape, channels_last(rank))
 
-    def pool(self, fold: Fold, image: Tensor, window: Window) -> Tensor:
+    def pool(self, fold: Fold, image: LazyTensor, window: Window) -> LazyTensor:
         return self._stencil(fold, image, None, window) or super().pool(fold, image, window)
 
-    def _stencil(self, fold: Fold, image: Tensor, filters: Tensor | None, window: Window) -> Tensor | None:
+    def _stencil(self, fold: Fold, image: LazyTensor, filters: LazyTensor | None, window: Window) -> LazyTensor | None:
         span, lanes, shape = self.tiling.span, self.tiling.lanes, (*image.shape[:2], *window.result)
         if not span or shape[1] < lanes or window.kernel[-1] > _WIDEST_STENCIL or 0 in shape + image.shape:
             return None
@@ -139,7 +139,9 @@ class CpuBuilder(Builder):
         )
         return stored_tensor(target, shape, order)
 
-    def _winograd(self, variant: winograd.Winograd, image: Tensor, filters: Tensor, window: Window) -> Tensor:
+    def _winograd(
+        self, variant: winograd.Winograd, image: LazyTensor, filters: LazyTensor, window: Window
+    ) -> LazyTensor:
         side, step = variant.side, variant.outputs
         grid = new_axes((image.shape[0], *(-(-extent // step) for extent in window.result)))
         item, down, across = indices_of(grid)
@@ -180,24 +182,24 @@ class CpuBuilder(Builder):
         self.stages.append(Transform(total, target, offset, total, (*grid, column), results, slot, tests))
         return stored_tensor(target, shape, channels_last(4))
 
-    def _image_order(self, image: Tensor) -> Order:
+    def _image_order(self, image: LazyTensor) -> Order:
         """The order in which the image already lies, so that copying it transposes nothing."""
         axes = new_axes(image.shape)
         value = image.at(*indices_of(axes))
         planar = isinstance(value, Load) and axes[1].extent > 1 and value.offset.stride(axes[1]) != 1
         return row_major(len(axes)) if planar else channels_last(len(axes))
 
-    def _copy(self, tensor: Tensor, order: Order) -> Tensor:
+    def _copy(self, tensor: LazyTensor, order: Order) -> LazyTensor:
         return stored_tensor(self.buffer_for(tensor, order), tensor.shape, order)
 
-    def _blocked_copy(self, image: Tensor, block: int) -> Tensor:
+    def _blocked_copy(self, image: LazyTensor, block: int) -> LazyTensor:
         batch, channels, *space = image.shape
         shape = (batch, channels // block, *space, block)
-        cut = Tensor(shape, image.dtype, lambda at: image.at(at[0], at[1] * block + at[-1], *at[2:-1]))
+        cut = LazyTensor(shape, image.dtype, lambda at: image.at(at[0], at[1] * block + at[-1], *at[2:-1]))
         copy = self._copy(cut, row_major(len(shape)))
-        return Tensor(image.shape, copy.dtype, lambda at: copy.at(at[0], at[1] // block, *at[2:], at[1] % block))
+        return LazyTensor(image.shape, copy.dtype, lambda at: copy.at(at[0], at[1] // block, *at[2:], at[1] % block))
 
-    def _padded(self, image: Tensor, position: Sequence[Index], order: Order, block: int = 0) -> Tensor:
+    def _padded(self, image: LazyTensor, position: Sequence[Index], order: Order, block: int = 0) -> LazyTensor:
         """A copy that holds every position that is read, addressed by the image's own coordinates."""
         first = [0, 0, *(index.bounds[0] for index in position)]
         shape = (*image.shape[:2], *(index.bounds[1] - index.bounds[0] + 1 for index in position))
@@ -207,9 +209,9 @@ class CpuBuilder(Builder):
             tests = [Within(index, 0, extent) for index, extent in zip(source, image.shape, strict=True)]
             return branch(tests, image.at(*source), literal(0, image.dtype))
 
-        padded = Tensor(shape, image.dtype, element)
+        padded = LazyTensor(shape, image.dtype, element)
         copy = self._blocked_copy(padded, block) if block else self._copy(padded, order)
-        return Tensor(shape, copy.dtype, lambda point: copy.at(*(i - n for i, n in zip(point, first, strict=True))))
+        return LazyTensor(shape, copy.dtype, lambda point: copy.at(*(i - n for i, n in zip(point, first, strict=True))))
 
     def _product(
         self, outer: Sequence[Axis], depth: Sequence[Axis], column: Axis, left: Expr, right: Expr, offset: Index
@@ -243,7 +245,7 @@ class CpuBuilder(Builder):
             value = substitute(right, {**dict(zip(axes, point, strict=False)), column: number})
             return branch([Within(number, 0, column.extent)], value, literal(0, FLOAT32))
 
-        packed = Tensor((*(axis.extent for axis in axes), width), FLOAT32, element)
+        packed = LazyTensor((*(axis.extent for axis in axes), width), FLOAT32, element)
         if isinstance(right, Load) and _strided(right) and not self.is_fixed(packed):
             whole_vectors = column.extent % self.tiling.lanes == 0
             if whole_vectors and right.offset.stride(column) == 1:
@@ -252,7 +254,7 @@ class CpuBuilder(Builder):
         return load(buffer, flatten((*indices_of(axes), constant(0)), packed.shape))
 
 
-def _tileable(left: Tensor, right: Tensor) -> bool:
+def _tileable(left: LazyTensor, right: LazyTensor) -> bool:
     return compute_type(left.dtype) == FLOAT32 and 0 not in left.shape + right.shape
 
 

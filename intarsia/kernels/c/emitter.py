@@ -14,7 +14,7 @@ from intarsia.kernels.c.stencil import Stencil, emit_stencil
 from intarsia.kernels.c.tiles import Grid, emit_product
 from intarsia.kernels.c.transform import Transform, emit_transform
 from intarsia.kernels.expr import Buffer
-from intarsia.kernels.nest import Nest, Program, Stage
+from intarsia.kernels.nest import LoopProgram, Nest, Stage
 from intarsia.kernels.printer import C_TYPES, Dialect, Printer
 
 _DIALECT = Dialect(index_type="long", double_prefix="__builtin_", infinity="__builtin_inff()", nan='__builtin_nanf("")')
@@ -28,13 +28,13 @@ class CSource:
     stage_tasks: list[int]  # for `stage0` and so on
 
 
-def arguments(program: Program) -> list[Buffer]:
+def arguments(program: LoopProgram) -> list[Buffer]:
     """What `args` holds, after the status word. Setup uses only those that come before the inputs."""
     fixed = [*program.buffers("constant"), *program.buffers("prepared")]
     return [*fixed, *program.inputs, *program.outputs, *program.buffers("scratch")]
 
 
-def emit(program: Program, schedule: LoopSchedule, lanes: int, threads: int) -> CSource:
+def emit(program: LoopProgram, schedule: LoopSchedule, lanes: int, threads: int) -> CSource:
     slots = {buffer: slot for slot, buffer in enumerate(arguments(program), 1)}
     parts = [_prelude(), f"typedef float ix_vector __attribute__((vector_size({lanes * 4}), aligned(4), may_alias));"]
 

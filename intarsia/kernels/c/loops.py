@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 
-from intarsia.kernels.expr import Branch, Expr, Load, Op, Reduce, identity
+from intarsia.kernels.expr import Branch, Expr, Load, Operation, Reduce, identity
 from intarsia.kernels.index import Axis, flatten, indices_of, new_axis
 from intarsia.kernels.nest import Nest
 from intarsia.kernels.printer import C_TYPES, FUNCTIONS, Printer
@@ -219,13 +219,13 @@ def _worth_keeping(body: Expr, later: Sequence[Expr], inner: Sequence[Axis], kep
             term = pending.pop()
             if isinstance(term, Expr) and term not in found and term not in kept and not term.free.isdisjoint(inner):
                 found.add(term)
-                pending += term.operands if isinstance(term, Op) else ()
+                pending += term.operands if isinstance(term, Operation) else ()
         return found
 
     def costly(term: Term) -> bool:
         parts = computed(term)
-        return sum(not isinstance(part, Op) for part in parts) > 1 or any(
-            isinstance(part, Op) and part.name in (*FUNCTIONS, "div") for part in parts
+        return sum(not isinstance(part, Operation) for part in parts) > 1 or any(
+            isinstance(part, Operation) and part.name in (*FUNCTIONS, "div") for part in parts
         )
 
     shared = computed(body) & computed(*later)

@@ -16,7 +16,7 @@ from intarsia.kernels.c.stencil import Stencil
 from intarsia.kernels.c.tiles import prefetches
 from intarsia.kernels.c.transform import Transform
 from intarsia.kernels.index import new_axis
-from intarsia.kernels.nest import Nest, Program
+from intarsia.kernels.nest import LoopProgram, Nest
 
 Options = dict[str, Any]
 
@@ -61,7 +61,9 @@ def _most_rows(isa: InstructionSet, vectors: int) -> int:
     return min((isa.registers - vectors - 1) // vectors, _MAX_ROWS)
 
 
-def schedule_space(lower: Callable[[Options], Program], isa: InstructionSet, threads: int) -> tuple[list[Options], str]:
+def schedule_space(
+    lower: Callable[[Options], LoopProgram], isa: InstructionSet, threads: int
+) -> tuple[list[Options], str]:
     """The schedules of the region that `lower` gives, and a name for the regions that share them."""
     program = lower({})
     if products := _products(program):
@@ -81,7 +83,7 @@ def schedule_space(lower: Callable[[Options], Program], isa: InstructionSet, thr
     return spans + [{"tile": vectors * isa.lanes} for vectors in ((4,) if spans else (2, 4, 1))], ""
 
 
-def _stencil_schedules(lower: Callable[[Options], Program], isa: InstructionSet) -> list[Options]:
+def _stencil_schedules(lower: Callable[[Options], LoopProgram], isa: InstructionSet) -> list[Options]:
     """Beside its totals, a span holds one row of the filter and a pixel."""
     stencil = next((stage for stage in lower({"span": 1}).stages if isinstance(stage, Stencil)), None)
     if stencil is None:
@@ -90,11 +92,11 @@ def _stencil_schedules(lower: Callable[[Options], Program], isa: InstructionSet)
     return [{"span": span} for span in dict.fromkeys((most, min(most, _MAX_ROWS // 2)))]
 
 
-def _products(program: Program) -> list[Product]:
+def _products(program: LoopProgram) -> list[Product]:
     return [product for stage in program.stages for product in products_of(stage)]
 
 
-def _variants(lower: Callable[[Options], Program], product: Product, favourite: Options) -> list[Options]:
+def _variants(lower: Callable[[Options], LoopProgram], product: Product, favourite: Options) -> list[Options]:
     """The favourite tile without prefetch, and over a blocked image if it reads a window."""
     variants = [{**favourite, "prefetch": False}] * prefetches(product)
     if len(product.depth) > 1 and len(_products(lower({"blocked": True}))[-1].depth) > len(product.depth):
@@ -110,7 +112,7 @@ def _strips(chain: list[Link], product: Product, isa: InstructionSet, threads: i
 
 
 def _pipeline_schedules(
-    lower: Callable[[Options], Program], program: Program, isa: InstructionSet, threads: int
+    lower: Callable[[Options], LoopProgram], program: LoopProgram, isa: InstructionSet, threads: int
 ) -> list[Options]:
     strips = _strips(chain_of(program.stages), _products(program)[-1], isa, threads)
     if strips and not isinstance(lower(strips[0]).stages[-1], Pipeline):
@@ -118,7 +120,9 @@ def _pipeline_schedules(
     return [{**schedule, "tile": isa.lanes} for schedule in strips]
 
 
-def _parted_schedules(lower: Callable[[Options], Program], whole: list[Product], isa: InstructionSet) -> list[Options]:
+def _parted_schedules(
+    lower: Callable[[Options], LoopProgram], whole: list[Product], isa: InstructionSet
+) -> list[Options]:
     _, rows, depth, _ = whole[-1].sizes
     parts = depth // _PART_DEPTH
     if not 1 < parts <= _MOST_PARTS or rows * depth * 4 <= _L2_BLOCK_KB << 10:
@@ -130,7 +134,7 @@ def _parted_schedules(lower: Callable[[Options], Program], whole: list[Product],
 
 
 def _winograd_schedules(
-    lower: Callable[[Options], Program], direct: Product, isa: InstructionSet, threads: int
+    lower: Callable[[Options], LoopProgram], direct: Product, isa: InstructionSet, threads: int
 ) -> list[Options]:
     _, pixels, depth, columns = direct.sizes
     if depth % 9 or min(depth // 9, columns) < _MIN_WINOGRAD_CHANNELS or not direct.right.buffer.fixed:

@@ -9,25 +9,25 @@ from intarsia.kernels.expr import Buffer, Expr, Load, branch, literal, reduce
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.index import dot, indices_of, new_axes, new_axis
 from intarsia.kernels.lowering import lower
-from intarsia.kernels.lowering.builder import Builder, Point, Tensor, stored_tensor
-from intarsia.kernels.nest import Program
+from intarsia.kernels.lowering.builder import LazyTensor, Point, ProgramBuilder, stored_tensor
+from intarsia.kernels.nest import LoopProgram
 from intarsia.layout.order import Layouts, Order, strides
 
 _FEW_ROWS = 32
 
 
-def lower_for_gpu(region: Graph, layouts: Layouts) -> Program:
+def lower_for_gpu(region: Graph, layouts: Layouts) -> LoopProgram:
     return lower(region, layouts, _GpuBuilder)
 
 
-class _GpuBuilder(Builder):
-    def matrix_product(self, left: Tensor, right: Tensor) -> Tensor:
+class _GpuBuilder(ProgramBuilder):
+    def matrix_product(self, left: LazyTensor, right: LazyTensor) -> LazyTensor:
         """Few rows give too few results to fill a GPU, so threads share each sum and read along it."""
         *batch, depth, column = range(len(right.shape))
         order = (*batch, column, depth) if math.prod(left.shape[:-1]) <= _FEW_ROWS else (*batch, depth, column)
         return super().matrix_product(left, self._packed(right, order))
 
-    def convolution(self, image: Tensor, filters: Tensor, window: Window, groups: int) -> Tensor:
+    def convolution(self, image: LazyTensor, filters: LazyTensor, window: Window, groups: int) -> LazyTensor:
         """Padding guards a pixel and not its product, so that neighbouring windows share their pixels."""
         outputs, depth = filters.shape[:2]
         packed = self._packed(filters, (*range(2, len(filters.shape)), 1, 0))
@@ -40,9 +40,9 @@ class _GpuBuilder(Builder):
             padded = branch(window.inside(position), pixel, literal(0, image.dtype))
             return reduce("add", [*taps, channel], padded * packed.at(output, channel.index, *indices_of(taps)))
 
-        return self.reduction(Tensor((image.shape[0], outputs, *window.result), image.dtype, element))
+        return self.reduction(LazyTensor((image.shape[0], outputs, *window.result), image.dtype, element))
 
-    def _packed(self, tensor: Tensor, order: Order) -> Tensor:
+    def _packed(self, tensor: LazyTensor, order: Order) -> LazyTensor:
         """Weights in this order and in their own type. Any other tensor is left as it is."""
         axes = new_axes(tensor.shape)
         value = tensor.at(*indices_of(axes))
@@ -52,5 +52,5 @@ class _GpuBuilder(Builder):
         if value.offset is dot([axis.index * (axis in value.free) for axis in axes], strides(shape, order)):
             return tensor
         buffer = Buffer("prepared", value.buffer.dtype, math.prod(shape))
-        self.write(Tensor(shape, buffer.dtype, tensor.element), buffer, order)
-        return Tensor(tensor.shape, tensor.dtype, stored_tensor(buffer, shape, order).broadcast)
+        self.write(LazyTensor(shape, buffer.dtype, tensor.element), buffer, order)
+        return LazyTensor(tensor.shape, tensor.dtype, stored_tensor(buffer, shape, order).broadcast)

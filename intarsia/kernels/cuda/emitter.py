@@ -12,7 +12,7 @@ from intarsia.kernels.cuda.prelude import prelude
 from intarsia.kernels.cuda.schedule import CudaSchedule, Tiling, tiling
 from intarsia.kernels.cuda.sweep import Sweep, sweeps_of
 from intarsia.kernels.expr import Buffer, Role
-from intarsia.kernels.nest import Program
+from intarsia.kernels.nest import LoopProgram
 from intarsia.runtime.engine import aligned
 
 Argument = tuple[Role | Literal["status"], int]
@@ -42,7 +42,7 @@ class CudaFile:
     workspace_bytes: int
 
 
-def emit(program: Program, schedule: CudaSchedule) -> CudaFile:
+def emit(program: LoopProgram, schedule: CudaSchedule) -> CudaFile:
     constants, prepared = program.buffers("constant"), program.buffers("prepared")
     places: dict[Buffer, int] = {}
     for buffers in (program.inputs, program.outputs, constants, prepared):

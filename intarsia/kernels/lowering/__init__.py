@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from intarsia.graph.ir import Graph
 from intarsia.kernels.lowering import elementwise, movement, normalization, products, reductions, windows
-from intarsia.kernels.lowering.builder import Builder, Lowerer
-from intarsia.kernels.nest import Program, TangledError
+from intarsia.kernels.lowering.builder import Lowerer, ProgramBuilder
+from intarsia.kernels.nest import LoopProgram, TangledError
 from intarsia.layout.order import Layouts
 
 LOWERERS: dict[str, Lowerer] = {
@@ -21,7 +21,9 @@ LOWERERS: dict[str, Lowerer] = {
 _WITH_PLACE = {**LOWERERS, movement.PLACE: movement.place}
 
 
-def lower(region: Graph, layouts: Layouts, builder: Callable[[Graph, Layouts, bool], Builder] = Builder) -> Program:
+def lower(
+    region: Graph, layouts: Layouts, builder: Callable[[Graph, Layouts, bool], ProgramBuilder] = ProgramBuilder
+) -> LoopProgram:
     """Raises `UnsupportedError`. With the default builder, every stage is a `Nest`."""
     try:
         return builder(region, layouts, False).build(_WITH_PLACE)

@@ -26,7 +26,7 @@ from intarsia.kernels.expr import (
 )
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.index import Index, constant, dot, indices_of, new_axes, new_axis
-from intarsia.kernels.nest import Nest, Program, Stage, arrange
+from intarsia.kernels.nest import LoopProgram, Nest, Stage, arrange
 from intarsia.kernels.printer import C_TYPES
 from intarsia.kernels.terms import find
 from intarsia.layout.order import Layouts, Order, order_of, row_major, strides
@@ -35,7 +35,7 @@ Point = tuple[Index, ...]
 
 
 @dataclass
-class Tensor:
+class LazyTensor:
     shape: Shape
     dtype: DType
     element: Callable[[Point], Expr]
@@ -58,19 +58,19 @@ class Tensor:
         own = point[len(point) - len(self.shape) :]
         return self.at(*(constant(0) if extent == 1 else index for index, extent in zip(own, self.shape, strict=True)))
 
-    def map(self, function: Callable[[Expr], Expr]) -> Tensor:
-        return Tensor(self.shape, self.dtype, lambda point: function(self.at(*point)))
+    def map(self, function: Callable[[Expr], Expr]) -> LazyTensor:
+        return LazyTensor(self.shape, self.dtype, lambda point: function(self.at(*point)))
 
 
-def stored_tensor(buffer: Buffer, shape: Shape, order: Order) -> Tensor:
+def stored_tensor(buffer: Buffer, shape: Shape, order: Order) -> LazyTensor:
     steps = strides(shape, order)
-    return Tensor(shape, buffer.dtype, lambda point: load(buffer, dot(point, steps)))
+    return LazyTensor(shape, buffer.dtype, lambda point: load(buffer, dot(point, steps)))
 
 
-Lowerer = Callable[["Builder", Node], Tensor | Sequence[Tensor]]
+Lowerer = Callable[["ProgramBuilder", Node], LazyTensor | Sequence[LazyTensor]]
 
 
-class Builder:
+class ProgramBuilder:
     """With `staged`, each reduction is stored by a nest of its own. A subclass may supply better products."""
 
     cut_lanes = False
@@ -82,9 +82,9 @@ class Builder:
         self.setup: list[Nest] = []
         self.stages: list[Stage] = []
         self._faults: list[str] = []
-        self._tensors: dict[str, Tensor] = {}
+        self._tensors: dict[str, LazyTensor] = {}
 
-    def build(self, lowerers: Mapping[str, Lowerer]) -> Program:
+    def build(self, lowerers: Mapping[str, Lowerer]) -> LoopProgram:
         region = self.region
         for node in region.nodes:
             if node.kind not in lowerers:
@@ -99,7 +99,7 @@ class Builder:
             for name in node.writes:
                 self._extent(name)
             results = lowerers[node.kind](self, node)
-            results = [results] if isinstance(results, Tensor) else results
+            results = [results] if isinstance(results, LazyTensor) else results
             for name in node.outputs[len(results) :]:
                 if name in region.outputs or name in region.consumers:
                     raise UnsupportedError(f"no generated kernel for the optional results of {node.kind}")
@@ -107,7 +107,7 @@ class Builder:
         for buffer in outputs:
             tensor = self._tensors[buffer.tensor]
             self.write(tensor, buffer, order_of(self.layouts, buffer.tensor, len(tensor.shape)))
-        return Program(inputs, outputs, tuple(self.setup), tuple(self.stages), tuple(self._faults))
+        return LoopProgram(inputs, outputs, tuple(self.setup), tuple(self.stages), tuple(self._faults))
 
     def _extent(self, name: str) -> tuple[DType, int]:
         value_type = self.region.types[name]
@@ -115,11 +115,11 @@ class Builder:
             raise UnsupportedError(f"no generated kernel for {value_type.dtype} tensors")
         return value_type.element, math.prod(value_type.dims)
 
-    def _boundary_tensor(self, buffer: Buffer) -> Tensor:
+    def _boundary_tensor(self, buffer: Buffer) -> LazyTensor:
         shape = self.region.types[buffer.tensor].dims
         return stored_tensor(buffer, shape, order_of(self.layouts, buffer.tensor, len(shape)))
 
-    def tensor(self, name: str) -> Tensor:
+    def tensor(self, name: str) -> LazyTensor:
         if name not in self._tensors:
             dtype, size = self._extent(name)
             value = self.region.constants[name]
@@ -127,14 +127,14 @@ class Builder:
             self._tensors[name] = (
                 self._boundary_tensor(Buffer("constant", dtype, size, name))
                 if value.ndim
-                else Tensor((), dtype, lambda _: literal(value, dtype))
+                else LazyTensor((), dtype, lambda _: literal(value, dtype))
             )
         return self._tensors[name]
 
-    def operands(self, node: Node) -> list[Tensor]:
+    def operands(self, node: Node) -> list[LazyTensor]:
         return [self.tensor(name) for name in node.inputs if name]
 
-    def optional(self, node: Node, position: int) -> Tensor | None:
+    def optional(self, node: Node, position: int) -> LazyTensor | None:
         return self.tensor(node.operand(position)) if node.operand(position) else None
 
     def parameter(self, node: Node, position: int, attribute: str = "", default: Any = None) -> Any:
@@ -147,9 +147,9 @@ class Builder:
             raise UnsupportedError(f"operand {position} of {node.kind} is known only at run time")
         return value.tolist()
 
-    def result(self, node: Node, element: Callable[[Point], Expr], position: int = 0) -> Tensor:
+    def result(self, node: Node, element: Callable[[Point], Expr], position: int = 0) -> LazyTensor:
         value_type = self.region.types[node.outputs[position]]
-        return Tensor(value_type.dims, value_type.element, element)
+        return LazyTensor(value_type.dims, value_type.element, element)
 
     def result_shape(self, node: Node) -> Shape:
         return self.region.types[node.outputs[0]].dims
@@ -163,7 +163,7 @@ class Builder:
         """The order in which tensors of this rank cross the region's boundary."""
         return next((order for order in self.layouts.values() if len(order) == rank), row_major(rank))
 
-    def write(self, tensor: Tensor, target: Buffer, order: Order) -> None:
+    def write(self, tensor: LazyTensor, target: Buffer, order: Order) -> None:
         if target.size == 0:
             return
         axes = new_axes(tensor.shape)
@@ -175,29 +175,29 @@ class Builder:
         nests = arrange(nest, strict=not self.staged, cut_lanes=self.cut_lanes)
         (self.setup if target.role == "prepared" else self.stages).extend(nests)
 
-    def is_fixed(self, tensor: Tensor) -> bool:
+    def is_fixed(self, tensor: LazyTensor) -> bool:
         """Whether it is the same in every run."""
         value = tensor.at(*indices_of(new_axes(tensor.shape)))
         return all(item.buffer.fixed for item in find(Load, value)) and not find(Checked, value)
 
-    def buffer_for(self, tensor: Tensor, order: Order) -> Buffer:
+    def buffer_for(self, tensor: LazyTensor, order: Order) -> Buffer:
         """Compute it into memory: once if it is fixed, and otherwise in each run."""
         role = "prepared" if self.is_fixed(tensor) else "scratch"
         buffer = Buffer(role, compute_type(tensor.dtype), math.prod(tensor.shape))  # type: ignore[arg-type]
         self.write(tensor, buffer, order)
         return buffer
 
-    def store(self, tensor: Tensor) -> Tensor:
+    def store(self, tensor: LazyTensor) -> LazyTensor:
         if isinstance(tensor.at(*indices_of(new_axes(tensor.shape))), Const):
             return tensor
         order = self.natural_order(len(tensor.shape))
         return stored_tensor(self.buffer_for(tensor, order), tensor.shape, order)
 
-    def reduction(self, tensor: Tensor) -> Tensor:
+    def reduction(self, tensor: LazyTensor) -> LazyTensor:
         """Every tensor whose elements are reductions passes through here."""
         return self.store(tensor) if self.staged else tensor
 
-    def fold(self, fold: Fold, tensor: Tensor, axes: Sequence[int]) -> Tensor:
+    def fold(self, fold: Fold, tensor: LazyTensor, axes: Sequence[int]) -> LazyTensor:
         """Reduce over some axes, which remain with extent 1."""
         ordered = [axis for axis in self.natural_order(len(tensor.shape)) if axis in axes]
 
@@ -209,9 +209,9 @@ class Builder:
             return reduce(fold, list(loops.values()), tensor.at(*source))
 
         shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(tensor.shape))
-        return self.reduction(Tensor(shape, tensor.dtype, element))
+        return self.reduction(LazyTensor(shape, tensor.dtype, element))
 
-    def matrix_product(self, left: Tensor, right: Tensor) -> Tensor:
+    def matrix_product(self, left: LazyTensor, right: LazyTensor) -> LazyTensor:
         """[..., M, K] times [..., K, N], with equal leading axes."""
 
         def element(point: Point) -> Expr:
@@ -221,17 +221,17 @@ class Builder:
             depth = new_axis(left.shape[-1])
             return reduce("add", [depth], left.at(*batch, row, depth.index) * right.at(*batch, depth.index, column))
 
-        return self.reduction(Tensor((*left.shape[:-1], right.shape[-1]), left.dtype, element))
+        return self.reduction(LazyTensor((*left.shape[:-1], right.shape[-1]), left.dtype, element))
 
-    def pool(self, fold: Fold, image: Tensor, window: Window) -> Tensor:
+    def pool(self, fold: Fold, image: LazyTensor, window: Window) -> LazyTensor:
         def element(point: Point) -> Expr:
             taps = new_axes(window.kernel)
             position = window.position(point[2:], indices_of(taps))
             return reduce(fold, taps, image.at(*point[:2], *position), window.inside(position))
 
-        return self.reduction(Tensor((*image.shape[:2], *window.result), image.dtype, element))
+        return self.reduction(LazyTensor((*image.shape[:2], *window.result), image.dtype, element))
 
-    def convolution(self, image: Tensor, filters: Tensor, window: Window, groups: int) -> Tensor:
+    def convolution(self, image: LazyTensor, filters: LazyTensor, window: Window, groups: int) -> LazyTensor:
         outputs, depth = filters.shape[:2]
 
         def element(point: Point) -> Expr:
@@ -242,4 +242,4 @@ class Builder:
             weight = filters.at(output, channel.index, *indices_of(taps))
             return reduce("add", [*taps, channel], pixel * weight, window.inside(position))
 
-        return self.reduction(Tensor((image.shape[0], outputs, *window.result), image.dtype, element))
+        return self.reduction(LazyTensor((image.shape[0], outputs, *window.result), image.dtype, element))

@@ -10,8 +10,8 @@ import numpy as np
 
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node
-from intarsia.kernels.expr import BOOL, FLOAT32, FLOAT64, Const, Expr, Op, apply, literal, where
-from intarsia.kernels.lowering.builder import Builder, Lowerer, Point, Tensor
+from intarsia.kernels.expr import BOOL, FLOAT32, FLOAT64, Const, Expr, Operation, apply, literal, where
+from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, Point, ProgramBuilder
 from intarsia.kernels.printer import ROUNDINGS
 
 _MAX_UNROLLED_POWER = 8
@@ -20,7 +20,7 @@ _MAX_UNROLLED_POWER = 8
 def _pointwise(function: Callable[..., Expr]) -> Lowerer:
     """`function` takes the node, then one value for each operand."""
 
-    def lowerer(builder: Builder, node: Node) -> Tensor:
+    def lowerer(builder: ProgramBuilder, node: Node) -> LazyTensor:
         operands = builder.operands(node)
         if "broadcast" in node.attributes:
             raise UnsupportedError("broadcasting by attribute predates opset 7")
@@ -69,7 +69,7 @@ def _softplus(x: Expr) -> Expr:
 
 def _erf(x: Expr) -> Expr:
     # GELU divides by a constant first. Erf is smooth, so a multiplication's last bit cannot matter.
-    if isinstance(x, Op) and x.name == "div" and isinstance(divisor := x.operands[1], Const) and divisor.value:
+    if isinstance(x, Operation) and x.name == "div" and isinstance(divisor := x.operands[1], Const) and divisor.value:
         x = x.operands[0] * (1 / divisor.value)
     return apply("erf", x)
 
@@ -100,7 +100,7 @@ def power(base: Expr, exponent: Expr) -> Expr:
     return apply("pow", base.to(FLOAT64), exponent.to(FLOAT64)).to(base.dtype)
 
 
-def _divide(builder: Builder, node: Node) -> Tensor:
+def _divide(builder: ProgramBuilder, node: Node) -> LazyTensor:
     """Div and Mod. The processor traps on an integer divided by 0, and on the least one divided by -1."""
     message = f"node {node.name!r} divides by zero: tensor {node.inputs[1]!r} holds a 0"
 
@@ -126,15 +126,15 @@ def _divide(builder: Builder, node: Node) -> Tensor:
         return where(wrong_sign, result + y, result)
 
     lowered = _pointwise(element)(builder, node)
-    assert isinstance(lowered, Tensor)
+    assert isinstance(lowered, LazyTensor)
     return lowered
 
 
-def _lower_clip(builder: Builder, node: Node) -> Tensor:
+def _lower_clip(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source = builder.tensor(node.inputs[0])
     low, high = builder.optional(node, 1), builder.optional(node, 2)
 
-    def bound(tensor: Tensor | None, attribute: str, sign: int) -> Expr | float | None:
+    def bound(tensor: LazyTensor | None, attribute: str, sign: int) -> Expr | float | None:
         if tensor is not None:
             return tensor.first
         if source.dtype.kind != "f" or source.dtype.itemsize < 4:
@@ -144,7 +144,7 @@ def _lower_clip(builder: Builder, node: Node) -> Tensor:
     return builder.result(node, lambda point: _clip(source.at(*point), bound(low, "min", -1), bound(high, "max", 1)))
 
 
-def _cast(builder: Builder, node: Node) -> Tensor:
+def _cast(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source = builder.tensor(node.inputs[0])
     dtype = builder.region.types[node.outputs[0]].element
     rounding = ROUNDINGS.get(dtype) if node.op == "Cast" else None
@@ -156,7 +156,7 @@ def _cast(builder: Builder, node: Node) -> Tensor:
     return builder.result(node, element)
 
 
-def _dropout(builder: Builder, node: Node) -> Tensor:
+def _dropout(builder: ProgramBuilder, node: Node) -> LazyTensor:
     if builder.parameter(node, 2, default=False):
         raise UnsupportedError("Dropout is in training mode")
     return builder.tensor(node.inputs[0])

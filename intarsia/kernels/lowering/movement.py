@@ -10,12 +10,12 @@ from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node, Shape
 from intarsia.kernels.expr import INT64, Const, Expr, Lookup, Within, apply, branch, literal, where
 from intarsia.kernels.index import Index, constant, flatten, unflatten
-from intarsia.kernels.lowering.builder import Builder, Lowerer, Point, Tensor
+from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, Point, ProgramBuilder
 
 PLACE = "intarsia.Place"  # no model holds this op
 
 
-def reshape(source: Tensor, shape: Shape) -> Tensor:
+def reshape(source: LazyTensor, shape: Shape) -> LazyTensor:
     """Axes that the two shapes share are passed straight through, which keeps divisions few."""
 
     def element(point: Point) -> Expr:
@@ -24,7 +24,7 @@ def reshape(source: Tensor, shape: Shape) -> Tensor:
             coordinates += unflatten(flatten(point[new], shape[new]), source.shape[old])
         return source.at(*coordinates)
 
-    return Tensor(shape, source.dtype, element)
+    return LazyTensor(shape, source.dtype, element)
 
 
 def _matching_runs(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
@@ -35,38 +35,38 @@ def _matching_runs(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
     return [(slice(a, c), slice(b, d)) for (a, b), (c, d) in itertools.pairwise(cuts)]
 
 
-def transpose(source: Tensor, permutation: Sequence[int]) -> Tensor:
+def transpose(source: LazyTensor, permutation: Sequence[int]) -> LazyTensor:
     shape = tuple(source.shape[axis] for axis in permutation)
     places = [list(permutation).index(axis) for axis in range(len(shape))]
-    return Tensor(shape, source.dtype, lambda point: source.at(*(point[place] for place in places)))
+    return LazyTensor(shape, source.dtype, lambda point: source.at(*(point[place] for place in places)))
 
 
 def _with(point: Point, axis: int, index: Index) -> Point:
     return (*point[:axis], index, *point[axis + 1 :])
 
 
-def _reshape(builder: Builder, node: Node) -> Tensor:
+def _reshape(builder: ProgramBuilder, node: Node) -> LazyTensor:
     builder.parameter(node, 1)
     return reshape(builder.tensor(node.inputs[0]), builder.result_shape(node))
 
 
-def _transpose(builder: Builder, node: Node) -> Tensor:
+def _transpose(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source = builder.tensor(node.inputs[0])
     return transpose(source, node.attr("perm", range(len(source.shape))[::-1]))
 
 
-def _expand(builder: Builder, node: Node) -> Tensor:
+def _expand(builder: ProgramBuilder, node: Node) -> LazyTensor:
     builder.parameter(node, 1)
     return builder.result(node, builder.tensor(node.inputs[0]).broadcast)
 
 
-def _tile(builder: Builder, node: Node) -> Tensor:
+def _tile(builder: ProgramBuilder, node: Node) -> LazyTensor:
     builder.parameter(node, 1)
     source = builder.tensor(node.inputs[0])
     return builder.result(node, lambda point: source.at(*(i % n for i, n in zip(point, source.shape, strict=True))))
 
 
-def _concat(builder: Builder, node: Node) -> Tensor:
+def _concat(builder: ProgramBuilder, node: Node) -> LazyTensor:
     axis = node.attr("axis") % len(builder.result_shape(node))
     parts = [part for part in builder.operands(node) if 0 not in part.shape]
     starts = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
@@ -81,13 +81,13 @@ def _concat(builder: Builder, node: Node) -> Tensor:
     return builder.result(node, lambda point: among(point, 0, len(parts)))
 
 
-def place(builder: Builder, node: Node) -> Tensor:
+def place(builder: ProgramBuilder, node: Node) -> LazyTensor:
     """Writes its operand into part of a region's output, and leaves the rest as it is."""
     source = builder.tensor(node.inputs[0])
     return replace(source, window=(builder.result_shape(node), tuple(node.attr("starts"))))
 
 
-def _split(builder: Builder, node: Node) -> list[Tensor]:
+def _split(builder: ProgramBuilder, node: Node) -> list[LazyTensor]:
     builder.parameter(node, 1)
     source = builder.tensor(node.inputs[0])
     axis = node.attr("axis", 0) % len(source.shape)
@@ -95,13 +95,13 @@ def _split(builder: Builder, node: Node) -> list[Tensor]:
         raise UnsupportedError("Split omits a result")
     starts = itertools.accumulate((builder.region.types[name].dims[axis] for name in node.outputs[:-1]), initial=0)
 
-    def part(position: int, start: int) -> Tensor:
+    def part(position: int, start: int) -> LazyTensor:
         return builder.result(node, lambda point: source.at(*_with(point, axis, point[axis] + start)), position)
 
     return [part(position, start) for position, start in enumerate(starts)]
 
 
-def _slice(builder: Builder, node: Node) -> Tensor:
+def _slice(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source = builder.tensor(node.inputs[0])
     rank = len(source.shape)
     starts = builder.parameter(node, 1, "starts")
@@ -116,7 +116,7 @@ def _slice(builder: Builder, node: Node) -> Tensor:
     return builder.result(node, lambda point: source.at(*(point[i] * stride[i] + origin[i] for i in range(rank))))
 
 
-def _pad(builder: Builder, node: Node) -> Tensor:
+def _pad(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source = builder.tensor(node.inputs[0])
     rank = len(source.shape)
     pads = builder.parameter(node, 1, "pads")
@@ -145,7 +145,7 @@ def _pad(builder: Builder, node: Node) -> Tensor:
     return builder.result(node, element)
 
 
-def _lookup(builder: Builder, node: Node, value: Expr, extent: int) -> Index:
+def _lookup(builder: ProgramBuilder, node: Node, value: Expr, extent: int) -> Index:
     """An index read from a tensor. A negative one counts from the end, and one out of range is a fault."""
     if extent == 0:
         raise UnsupportedError(f"{node.kind} reads from an empty axis")
@@ -160,7 +160,7 @@ def _lookup(builder: Builder, node: Node, value: Expr, extent: int) -> Index:
     return Lookup(builder.checked(valid, where(value < 0, value + extent, value), 0, message), extent).index
 
 
-def _gather(builder: Builder, node: Node) -> Tensor:
+def _gather(builder: ProgramBuilder, node: Node) -> LazyTensor:
     table, indices = builder.operands(node)
     axis = node.attr("axis", 0) % len(table.shape)
     end = axis + len(indices.shape)
@@ -172,7 +172,7 @@ def _gather(builder: Builder, node: Node) -> Tensor:
     return builder.result(node, element)
 
 
-def _gather_elements(builder: Builder, node: Node) -> Tensor:
+def _gather_elements(builder: ProgramBuilder, node: Node) -> LazyTensor:
     table, indices = builder.operands(node)
     axis = node.attr("axis", 0) % len(table.shape)
     if any(n > m for i, (n, m) in enumerate(zip(indices.shape, table.shape, strict=True)) if i != axis):
@@ -182,7 +182,7 @@ def _gather_elements(builder: Builder, node: Node) -> Tensor:
     )
 
 
-def _gather_nd(builder: Builder, node: Node) -> Tensor:
+def _gather_nd(builder: ProgramBuilder, node: Node) -> LazyTensor:
     table, indices = builder.operands(node)
     batch, outer = node.attr("batch_dims", 0), len(indices.shape) - 1
     if table.shape[:batch] != indices.shape[:batch]:
@@ -198,7 +198,7 @@ def _gather_nd(builder: Builder, node: Node) -> Tensor:
     return builder.result(node, element)
 
 
-def _depth_to_space(builder: Builder, node: Node) -> Tensor:
+def _depth_to_space(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source, block = builder.tensor(node.inputs[0]), node.attr("blocksize")
     items, channels, height, width = source.shape
     depth = channels // block**2
@@ -209,7 +209,7 @@ def _depth_to_space(builder: Builder, node: Node) -> Tensor:
     return reshape(moved, builder.result_shape(node))
 
 
-def _space_to_depth(builder: Builder, node: Node) -> Tensor:
+def _space_to_depth(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source, block = builder.tensor(node.inputs[0]), node.attr("blocksize")
     items, channels, height, width = source.shape
     tiles = reshape(source, (items, channels, height // block, block, width // block, block))
@@ -217,7 +217,7 @@ def _space_to_depth(builder: Builder, node: Node) -> Tensor:
     return reshape(transpose(tiles, permutation), builder.result_shape(node))
 
 
-def _triangle(builder: Builder, node: Node) -> Tensor:
+def _triangle(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source = builder.tensor(node.inputs[0])
     diagonal, reach = builder.parameter(node, 1, default=0), sum(source.shape[-2:])
     diagonal = min(max(diagonal, -reach), reach)

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node
 from intarsia.kernels.expr import Expr, apply, where
-from intarsia.kernels.lowering.builder import Builder, Lowerer, Tensor
+from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, ProgramBuilder
 from intarsia.kernels.lowering.movement import reshape
 from intarsia.kernels.lowering.reductions import combine, mean
 
 
-def _softmax(builder: Builder, node: Node) -> Tensor:
+def _softmax(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source = builder.tensor(node.inputs[0])
     rank = len(source.shape)
     # Before opset 13, the axis and all after it form one row.
@@ -31,7 +31,9 @@ def _inverse_root(value: Expr, node: Node) -> Expr:
     return value.like(1) / apply("sqrt", value + node.attr("epsilon", 1e-5))
 
 
-def _standardize(builder: Builder, node: Node, source: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+def _standardize(
+    builder: ProgramBuilder, node: Node, source: LazyTensor, axes: Sequence[int]
+) -> tuple[LazyTensor, LazyTensor, LazyTensor]:
     """The tensor at zero mean and unit variance, its mean, and its inverse deviation."""
     centre = mean(builder, source, axes)
     centred = combine(lambda x, middle: x - middle, source, centre)
@@ -39,32 +41,32 @@ def _standardize(builder: Builder, node: Node, source: Tensor, axes: Sequence[in
     return combine(lambda x, scale: x * scale, centred, inverse), centre, inverse
 
 
-def _affine(source: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
+def _affine(source: LazyTensor, scale: LazyTensor, bias: LazyTensor | None) -> LazyTensor:
     scaled = combine(lambda x, factor: x * factor.to(x.dtype), source, scale)
     return scaled if bias is None else combine(lambda x, shift: x + shift.to(x.dtype), scaled, bias)
 
 
-def per_channel(vector: Tensor, rank: int) -> Tensor:
+def per_channel(vector: LazyTensor, rank: int) -> LazyTensor:
     return reshape(vector, (*vector.shape, *[1] * (rank - 1 - len(vector.shape))))
 
 
-def _trailing_axes(node: Node, source: Tensor) -> range:
+def _trailing_axes(node: Node, source: LazyTensor) -> range:
     return range(node.attr("axis", -1) % len(source.shape), len(source.shape))
 
 
-def _layer_normalization(builder: Builder, node: Node) -> list[Tensor]:
+def _layer_normalization(builder: ProgramBuilder, node: Node) -> list[LazyTensor]:
     source = builder.tensor(node.inputs[0])
     standard, centre, inverse = _standardize(builder, node, source, _trailing_axes(node, source))
     return [_affine(standard, builder.tensor(node.inputs[1]), builder.optional(node, 2)), centre, inverse]
 
 
-def _rms_normalization(builder: Builder, node: Node) -> Tensor:
+def _rms_normalization(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source, scale = builder.operands(node)
     squares = mean(builder, source.map(lambda x: x * x), _trailing_axes(node, source))
     return _affine(combine(lambda x, square: x * _inverse_root(square, node), source, squares), scale, None)
 
 
-def _group_normalization(builder: Builder, node: Node) -> Tensor:
+def _group_normalization(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source, scale, bias = builder.operands(node)
     items, channels, *space = source.shape
     groups = node.attr("num_groups", channels)
@@ -78,7 +80,7 @@ def _group_normalization(builder: Builder, node: Node) -> Tensor:
     return _affine(standard, per_channel(scale, len(source.shape)), per_channel(bias, len(source.shape)))
 
 
-def _batch_normalization(builder: Builder, node: Node) -> Tensor:
+def _batch_normalization(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source, scale, bias, centre, variance = builder.operands(node)
     if node.attr("training_mode", 0) or len(node.writes) > 1:
         raise UnsupportedError("BatchNormalization is in training mode")

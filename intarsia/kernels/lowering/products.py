@@ -9,24 +9,24 @@ import numpy as np
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node, is_float
 from intarsia.kernels.geometry import Window
-from intarsia.kernels.lowering.builder import Builder, Lowerer, Tensor
+from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, ProgramBuilder
 from intarsia.kernels.lowering.movement import reshape, transpose
 from intarsia.kernels.lowering.normalization import per_channel
 from intarsia.kernels.lowering.reductions import combine
 
 
-def _matmul(builder: Builder, node: Node) -> Tensor:
+def _matmul(builder: ProgramBuilder, node: Node) -> LazyTensor:
     left, right = builder.operands(node)
     if len(left.shape) == 1:
         left = reshape(left, (1, *left.shape))
     if len(right.shape) == 1:
         right = reshape(right, (*right.shape, 1))
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    left, right = (Tensor((*batch, *side.shape[-2:]), side.dtype, side.broadcast) for side in (left, right))
+    left, right = (LazyTensor((*batch, *side.shape[-2:]), side.dtype, side.broadcast) for side in (left, right))
     return reshape(builder.matrix_product(left, right), builder.result_shape(node))
 
 
-def _gemm(builder: Builder, node: Node) -> Tensor:
+def _gemm(builder: ProgramBuilder, node: Node) -> LazyTensor:
     left, right = builder.operands(node)[:2]
     if node.attr("transA", 0):
         if len(left.shape) != 2:
@@ -44,7 +44,7 @@ def _gemm(builder: Builder, node: Node) -> Tensor:
     return product if addend is None or beta == 0 else combine(lambda x, c: x + c * beta, product, addend)
 
 
-def _conv(builder: Builder, node: Node) -> Tensor:
+def _conv(builder: ProgramBuilder, node: Node) -> LazyTensor:
     image, filters = builder.operands(node)[:2]
     groups = node.attr("group", 1)
     if 0 in filters.shape or image.shape[1] != filters.shape[1] * groups or filters.shape[0] % groups:

@@ -8,28 +8,28 @@ from collections.abc import Callable, Sequence
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node, is_float
 from intarsia.kernels.expr import Expr, Fold, apply, where
-from intarsia.kernels.lowering.builder import Builder, Lowerer, Tensor
+from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, ProgramBuilder
 from intarsia.kernels.lowering.elementwise import absolute
 from intarsia.kernels.lowering.movement import reshape
 
-Reducer = Callable[[Builder, Tensor, Sequence[int]], Tensor]
+Reducer = Callable[[ProgramBuilder, LazyTensor, Sequence[int]], LazyTensor]
 
 
-def combine(function: Callable[..., Expr], first: Tensor, *others: Tensor) -> Tensor:
+def combine(function: Callable[..., Expr], first: LazyTensor, *others: LazyTensor) -> LazyTensor:
     """A pointwise function of a tensor and of others that broadcast to it."""
-    return Tensor(
+    return LazyTensor(
         first.shape, first.dtype, lambda point: function(first.at(*point), *(item.broadcast(point) for item in others))
     )
 
 
-def mean(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
+def mean(builder: ProgramBuilder, source: LazyTensor, axes: Sequence[int]) -> LazyTensor:
     count = math.prod(source.shape[axis] for axis in axes)
     if count == 0:
         raise UnsupportedError("the mean of nothing is not defined")
     return builder.fold("add", source, axes).map(lambda total: total / count)
 
 
-def _log_sum_exp(builder: Builder, source: Tensor, axes: Sequence[int]) -> Tensor:
+def _log_sum_exp(builder: ProgramBuilder, source: LazyTensor, axes: Sequence[int]) -> LazyTensor:
     shift = builder.fold("larger", source, axes).map(lambda peak: where(absolute(peak) < math.inf, peak, 0))
     total = builder.fold("add", combine(lambda x, peak: apply("exp", x - peak), source, shift), axes)
     return combine(lambda value, peak: apply("log", value) + peak, total, shift)
@@ -42,7 +42,7 @@ def _plain(
 
 
 def _reduce_op(reducer: Reducer, floats_only: bool = False) -> Lowerer:
-    def lowerer(builder: Builder, node: Node) -> Tensor:
+    def lowerer(builder: ProgramBuilder, node: Node) -> LazyTensor:
         source = builder.tensor(node.inputs[0])
         if floats_only and not is_float(source.dtype):
             raise UnsupportedError(f"no generated kernel for {node.kind} on integers")
@@ -56,7 +56,7 @@ def _reduce_op(reducer: Reducer, floats_only: bool = False) -> Lowerer:
 
 
 def _global_pool(reducer: Reducer) -> Lowerer:
-    def lowerer(builder: Builder, node: Node) -> Tensor:
+    def lowerer(builder: ProgramBuilder, node: Node) -> LazyTensor:
         source = builder.tensor(node.inputs[0])
         return reducer(builder, source, range(2, len(source.shape)))
 

@@ -7,18 +7,18 @@ from intarsia.graph.ir import Node
 from intarsia.kernels.expr import Expr, Fold, Within, apply, literal, reduce
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.index import indices_of, new_axes, new_axis
-from intarsia.kernels.lowering.builder import Builder, Lowerer, Point, Tensor
+from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, Point, ProgramBuilder
 from intarsia.kernels.lowering.elementwise import power
 from intarsia.kernels.lowering.reductions import combine
 
 
-def _pool(builder: Builder, node: Node, fold: Fold) -> tuple[Tensor, Window]:
+def _pool(builder: ProgramBuilder, node: Node, fold: Fold) -> tuple[LazyTensor, Window]:
     source = builder.tensor(node.inputs[0])
     window = Window.of(node, source.shape[2:], builder.result_shape(node)[2:], node.attr("kernel_shape"))
     return builder.pool(fold, source, window), window
 
 
-def _average_pool(builder: Builder, node: Node) -> Tensor:
+def _average_pool(builder: ProgramBuilder, node: Node) -> LazyTensor:
     totals, window = _pool(builder, node, "add")
     if node.attr("count_include_pad", 0) and node.attr("ceil_mode", 0) and max(window.dilations) > 1:
         raise UnsupportedError("ONNX's text and its test cases disagree on how a dilated, overhanging window counts")
@@ -34,11 +34,11 @@ def _average_pool(builder: Builder, node: Node) -> Tensor:
             ]
         return reduce("add", taps, literal(1, totals.dtype), tests)
 
-    counts = builder.store(Tensor(window.result, totals.dtype, count))
+    counts = builder.store(LazyTensor(window.result, totals.dtype, count))
     return combine(lambda total, cells: total * (cells.like(1) / cells), totals, counts)
 
 
-def _local_response_normalization(builder: Builder, node: Node) -> Tensor:
+def _local_response_normalization(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source, size = builder.tensor(node.inputs[0]), node.attr("size")
     beta = node.attr("beta", 0.75)
 

@@ -20,7 +20,7 @@ from intarsia.backends.cuda.weights import Fold, Weights
 from intarsia.devices.device import Precision
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import DType, Graph, Node, Shape
-from intarsia.kernels.lowering.builder import Tensor
+from intarsia.kernels.lowering.builder import LazyTensor
 from intarsia.kernels.lowering.movement import reshape, transpose
 from intarsia.layout.order import Layouts
 
@@ -102,7 +102,7 @@ class _Reader:
         weights = Weights(constant=operands.pop("right")[1], channel_axis=axis, folds=folds)
         return Call(product=product, operands=operands, weights=(weights,))
 
-    def _factor(self, side: int) -> tuple[Operand, Tensor]:
+    def _factor(self, side: int) -> tuple[Operand, LazyTensor]:
         """The left or right operand, as matrices."""
         source = self._views.source(self._anchor.inputs[side])
         operand, tensor = source.operand, source.view
@@ -146,7 +146,7 @@ class _Reader:
         view = self._as_product(broadcast(self._views.stored(name), shape))
         self._addends.append(_Addend(operand, Strided.of(view, "addend"), factor))
 
-    def _as_product(self, tensor: Tensor) -> Tensor:
+    def _as_product(self, tensor: LazyTensor) -> LazyTensor:
         """Undo the views met so far after the product."""
         return reshape(self._views.undo(self._later_views, tensor), self._shape)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from intarsia.backends.cuda.cublas.product import Matrix
 from intarsia.backends.cuda.views import addressing
 from intarsia.errors import UnsupportedError
-from intarsia.kernels.lowering.builder import Tensor
+from intarsia.kernels.lowering.builder import LazyTensor
 
 _INT_MAX = 2**31 - 1
 
@@ -24,7 +24,7 @@ class Strided:
     columns: tuple[int, int]
 
     @staticmethod
-    def of(view: Tensor, role: str) -> Strided:
+    def of(view: LazyTensor, role: str) -> Strided:
         strides, _ = addressing(view, f"cuBLASLt cannot address the {role}")
         *batch, rows, columns = zip(view.shape, strides, strict=True)
         return Strided(tuple(batch), rows, columns)

@@ -13,7 +13,7 @@ from intarsia.backends.cuda.support import Operand, library_anchor
 from intarsia.backends.cuda.views import PARTS, VIEWS, Source, Views, addressing, broadcast
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import HALF_TYPES, Graph, Node, Shape, is_float
-from intarsia.kernels.lowering.builder import Tensor
+from intarsia.kernels.lowering.builder import LazyTensor
 from intarsia.kernels.lowering.movement import reshape, transpose
 from intarsia.layout.order import Layouts
 
@@ -162,7 +162,7 @@ class _Reader:
         views.absorbed.add(node)
         return node
 
-    def _result(self, name: str) -> Tensor:
+    def _result(self, name: str) -> LazyTensor:
         views, later = self._views, []
         while (node := views.sole_reader(name)) and views.is_view(node):
             later.append(node)
@@ -171,11 +171,11 @@ class _Reader:
         return views.undo(later, views.stored(name))
 
 
-def _four_axes(view: Tensor) -> Tensor:
+def _four_axes(view: LazyTensor) -> LazyTensor:
     return reshape(view, (*(1,) * (4 - len(view.shape)), *view.shape))
 
 
-def _addressed(view: Tensor, role: str) -> Heads:
+def _addressed(view: LazyTensor, role: str) -> Heads:
     refusal = f"cuDNN's attention cannot address the {role}"
     strides, start = addressing(view, refusal)
     if (strides[-1] != 1 and view.shape[-1] > 1) or min(strides) < 0 or start % _ALIGNED_ELEMENTS:
@@ -186,15 +186,15 @@ def _addressed(view: Tensor, role: str) -> Heads:
     return Heads(shape=view.shape, strides=(*outer, 1), start=start)
 
 
-def _heads(view: Tensor, role: str) -> Heads:
+def _heads(view: LazyTensor, role: str) -> Heads:
     heads = _addressed(view, role)
     if any(n % _ALIGNED_ELEMENTS for n in (heads.shape[-1], *heads.strides[:-1])):
         raise UnsupportedError(f"cuDNN's attention needs heads of a multiple of {_ALIGNED_ELEMENTS} aligned elements")
     return heads
 
 
-def _mask(view: Tensor) -> Heads:
+def _mask(view: LazyTensor) -> Heads:
     """cuDNN broadcasts over the batch and the heads. A row that all queries share has stride 0, as PyTorch gives it."""
     strides = addressing(view, "cuDNN's attention cannot address the mask")[0]
     batch, heads = (extent if stride else 1 for extent, stride in zip(view.shape[:2], strides, strict=False))
-    return _addressed(Tensor((batch, heads, *view.shape[2:]), view.dtype, view.element), "mask")
+    return _addressed(LazyTensor((batch, heads, *view.shape[2:]), view.dtype, view.element), "mask")
