@@ -13,6 +13,9 @@ from intarsia_cli.embedded import private_service
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 from tests.store.servers import Postgres, Redis
+from tests.support.programs import hide_programs, refuse_undeclared_programs
+
+sys.addaudithook(refuse_undeclared_programs)
 
 _COUNT_CARDS = "import sys; from intarsia.backends.discovery import discover; sys.exit(len(discover().devices) < 2)"
 
@@ -54,6 +57,7 @@ def _session_environment(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("INTARSIA_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("INTARSIA_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        patch.setenv("PATH", hide_programs(tmp_path_factory.mktemp("path")))
         patch.setenv("INTARSIA_RETAKES", "0")  # tests disturb one another
         yield
 

@@ -19,6 +19,7 @@ from tests.cli.commands import error_of
 from tests.cli.commands import intarsia as command
 from tests.packaging.checkout import ROOT
 from tests.support.graphs import model_of, weights
+from tests.support.programs import path_with
 
 WEIGHTS = weights(320, 352)  # dear enough that a job also times the two nodes apart
 
@@ -31,6 +32,8 @@ def dense(folder, rows):
 
 def example(name, *arguments, **environment):
     program = [sys.executable] if name.endswith(".py") else []
+    if name.endswith("curl.sh"):
+        environment["PATH"] = path_with("curl")
     line = [*program, ROOT / "examples" / name, *arguments]
     return subprocess.run(line, capture_output=True, text=True, env=os.environ | environment)
 

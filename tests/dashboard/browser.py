@@ -1,12 +1,11 @@
 """Chromium, watched for anything that a page must never do."""
 
-import shutil
 from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.store.waiting import PATIENCE_SECONDS
+from tests.support.programs import program
 
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
@@ -23,10 +22,9 @@ QUIET_FLAGS = [
 
 @contextmanager
 def chromium():
-    if not shutil.which("chromium"):
-        pytest.skip("needs Chromium")
+    executable = program("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET_FLAGS)
+        yield playwright.chromium.launch(executable_path=executable, args=QUIET_FLAGS)
 
 
 @contextmanager

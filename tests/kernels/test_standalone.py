@@ -12,6 +12,7 @@ from intarsia.graph.session import evaluate
 from intarsia.kernels.c.emitter import arguments
 from intarsia.measure.compare import worst_difference
 from tests.kernels.families import FAMILIES
+from tests.support import programs
 from tests.support.graphs import imported, random_feeds
 from tests.support.kernels import cpu_target, whole_region
 from tests.support.random_graphs import random_model
@@ -31,8 +32,11 @@ int main(void) {{
 """
 
 
-def assert_program_is_right(folder, region, layouts, schedule, isa, compiler, runner=()):
-    """Each buffer is an allocation of its exact size, and those that are not given start as NaNs."""
+def assert_program_is_right(folder, region, layouts, schedule, isa, compiler, runner=(), portable=False):
+    """Each buffer is an allocation of its exact size, and those that are not given start as NaNs.
+
+    A `portable` program keeps the vector width of `isa`, but is built from instructions that any CPU has.
+    """
     target, feeds = cpu_target(isa=isa), random_feeds(region)
     program = c._program(region, layouts, schedule, target)
     source, buffers = c._emit(program, schedule, target), arguments(program)
@@ -42,10 +46,9 @@ def assert_program_is_right(folder, region, layouts, schedule, isa, compiler, ru
         for number, tasks in enumerate(counts)
     ]
     text = source.text + DRIVER.format(sizes=", ".join(str(item.nbytes) for item in buffers), calls="\n".join(calls))
-    command = [*compiler, *c._FLAGS, *INSTRUCTION_SETS[isa].flags, "-xc", "-", "-o", folder / "kernel", "-lm"]
+    flags = () if portable else INSTRUCTION_SETS[isa].flags
+    command = [*compiler, *c._FLAGS, *flags, "-xc", "-", "-o", folder / "kernel", "-lm"]
     subprocess.run(command, input=text.encode(), check=True)
-    if runner is None:
-        return
 
     def order(name):
         return layouts.get(name, range(len(region.types[name].dims)))
@@ -83,16 +86,15 @@ def case_of(name, isa):
 @pytest.mark.parametrize("name", [*FAMILIES, 100, 101, 102, 103])
 def test_no_kernel_reaches_outside_its_buffers(tmp_path, name):
     isa = cpu_target().device.isa
-    assert_program_is_right(tmp_path, *case_of(name, isa), isa, ["gcc", "-fsanitize=address"])
+    assert_program_is_right(tmp_path, *case_of(name, isa), isa, [programs.program("gcc"), "-fsanitize=address"])
 
 
 @pytest.mark.parametrize("name", ["winograd", "attention", "depthwise"])
 @pytest.mark.parametrize("isa", ["avx512", "avx2", "neon"])
 def test_each_instruction_set(tmp_path, isa, name):
-    """NEON is emulated on x86. An x86 set that this CPU lacks is only compiled."""
-    machine = "aarch64" if isa == "neon" else "x86_64"
-    if machine == platform.machine():
-        compiler, runner = ["gcc"], () if supports(isa) else None
+    """NEON is emulated on x86. No emulator has AVX-512, so an x86 set that this CPU lacks runs in portable form."""
+    if isa == "neon" and platform.machine() != "aarch64":
+        compiler, runner = [programs.program("aarch64-linux-gnu-gcc"), "-static"], [programs.program("qemu-aarch64")]
+        assert_program_is_right(tmp_path, *case_of(name, isa), isa, compiler, runner)
     else:
-        compiler, runner = [f"{machine}-linux-gnu-gcc", "-static"], ["qemu-aarch64"] if isa == "neon" else None
-    assert_program_is_right(tmp_path, *case_of(name, isa), isa, compiler, runner)
+        assert_program_is_right(tmp_path, *case_of(name, isa), isa, ["cc"], portable=not supports(isa))

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -21,6 +20,7 @@ from tests.cli.commands import intarsia, read_until, started
 from tests.packaging.checkout import DOCKERFILE, IMAGE_SOURCES, PACKAGES, PROJECT, ROOT, parse_command
 from tests.service.models import dense_model
 from tests.store.waiting import PATIENCE_SECONDS
+from tests.support.programs import program
 
 STAGES = dict(re.findall(r"^FROM \S+ AS (\w+)\n(.*?)(?=^FROM|\Z)", DOCKERFILE, re.MULTILINE | re.DOTALL))
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
@@ -67,12 +67,11 @@ def test_the_compose_file_is_valid_and_publishes_only_on_loopback():
 @pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.name)
 def test_a_systemd_unit_is_valid(unit, tmp_path):
     text = unit.read_text()
-    program, *arguments = shlex.split(re.search("^ExecStart=(.+)", text, re.MULTILINE)[1].replace("%i", "cuda:0"))
+    executable, *arguments = shlex.split(re.search("^ExecStart=(.+)", text, re.MULTILINE)[1].replace("%i", "cuda:0"))
     parse_command(arguments)
     copy = tmp_path / unit.name.replace("@", "@cpu")
-    copy.write_text(text.replace(program, sys.executable))
-    analyze = shutil.which("systemd-analyze") or pytest.skip("systemd is not installed")
-    result = subprocess.run([analyze, "verify", copy], capture_output=True, text=True)
+    copy.write_text(text.replace(executable, sys.executable))
+    result = subprocess.run([program("systemd-analyze"), "verify", copy], capture_output=True, text=True)
     assert (result.returncode, copy.name in result.stderr) == (0, False), result.stderr
 
 

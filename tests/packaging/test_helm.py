@@ -1,7 +1,6 @@
 """The chart, rendered by Helm and checked against Kubernetes's schemas. No cluster is involved."""
 
 import os
-import shutil
 import subprocess
 
 import kubernetes_validate
@@ -11,6 +10,7 @@ from kubernetes_validate.utils import latest_version
 
 from tests.cli.commands import read_until, started
 from tests.packaging.checkout import PROJECT, ROOT, parse_command
+from tests.support.programs import program
 
 CHART = ROOT / "deploy/helm/intarsia"
 LEAST = {"settingsSecret": "urls", "images": {"cpu": "example/intarsia:1"}}
@@ -26,8 +26,7 @@ MOST = {
 
 
 def helm(*arguments, values):
-    program = shutil.which("helm") or pytest.skip("helm is not installed")
-    command = [program, *arguments, CHART, "--values", "-"]
+    command = [program("helm"), *arguments, CHART, "--values", "-"]
     return subprocess.run(command, input=yaml.safe_dump(values), capture_output=True, text=True)
 
 

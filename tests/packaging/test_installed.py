@@ -12,6 +12,7 @@ import pytest
 
 from tests.packaging.checkout import IMAGE_SOURCES, ROOT
 from tests.service.models import dense_model
+from tests.support.programs import path_with, program
 
 
 def run(*command, cwd):
@@ -24,14 +25,15 @@ def run(*command, cwd):
 def repository(tmp_path_factory):
     """What a clone would hold if the work in hand were committed."""
     folder = tmp_path_factory.mktemp("repository")
-    for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0"):
+    listed = run(program("git"), "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listed.split("\0"):
         if (ROOT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
-    run("git", "init", cwd=folder)
-    run("git", "add", ".", cwd=folder)
+    run(program("git"), "init", cwd=folder)
+    run(program("git"), "add", ".", cwd=folder)
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
-    run("git", *identity, "commit", "--no-verify", "-m", "Copy", cwd=folder)
+    run(program("git"), *identity, "commit", "--no-verify", "-m", "Copy", cwd=folder)
     return folder
 
 
@@ -51,6 +53,7 @@ def git_url(repository, folder):
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_tune_works_from_an_installation(source, repository, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setenv("PATH", path_with("git"))  # for pip
     environment = tmp_path / "environment"
     venv.create(environment, symlinks=True)
     python = environment / "bin/python"

@@ -8,23 +8,17 @@ import subprocess
 import tempfile
 import uuid
 from contextlib import contextmanager
-from pathlib import Path
 
 import psycopg
-import pytest
 import redis
 
 from tests.store.waiting import wait_until
+from tests.support.programs import program
 
 
 def _free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
-
-
-def _program(name):
-    debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))  # Debian keeps these off PATH
-    return shutil.which(name) or (debian[-1] if debian else pytest.skip(f"{name} is not installed"))
 
 
 class Postgres:
@@ -40,7 +34,7 @@ class Postgres:
                 shutil.chown(folder, user)
             options = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
             setup = ["--username=intarsia", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync", "data"]
-            subprocess.run([_program("initdb"), *setup], check=True, **options)
+            subprocess.run([program("initdb"), *setup], check=True, **options)
             self._options = options
             try:
                 self.start()
@@ -51,7 +45,7 @@ class Postgres:
     def start(self):
         address = ["-h", "127.0.0.1", "-p", self._server.rpartition(":")[2], "-k", ""]
         self._process = subprocess.Popen(
-            [_program("postgres"), "-D", "data", "-F", "-c", "log_min_messages=panic", *address], **self._options
+            [program("postgres"), "-D", "data", "-F", "-c", "log_min_messages=panic", *address], **self._options
         )
         wait_until(self._answers, "PostgreSQL to start")
 
@@ -83,7 +77,7 @@ class Redis:
         self.url = f"redis://127.0.0.1:{self._port}/0"
 
     def start(self):
-        command = [_program("redis-server"), "--bind", "127.0.0.1", "--port", str(self._port), "--save", ""]
+        command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(self._port), "--save", ""]
         self._process = subprocess.Popen(command, cwd=self._folder, stdout=subprocess.DEVNULL)
         wait_until(self._answers, "Redis to start")
 

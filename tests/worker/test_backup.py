@@ -10,13 +10,14 @@ from intarsia_store.store import open_store
 from tests.docs.pages import code
 from tests.packaging.checkout import ROOT
 from tests.store.samples import make_overdue
+from tests.support.programs import path_with
 from tests.worker.fleet import Fleet, only_on_servers
 
 
 def run_block(first_word, settings, folder):
     (block,) = (each for each in code(ROOT / "docs/deployment.md", "sh") if each.startswith(first_word))
     script = block.replace("/var/lib/intarsia", '"$INTARSIA_HOME"')
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    path = os.pathsep.join([str(Path(sys.executable).parent), path_with(first_word)])
     environment = os.environ | settings.as_environment() | {"PATH": path}
     subprocess.run(["sh", "-ec", script], cwd=folder, env=environment, check=True)
 

@@ -1,6 +1,5 @@
 """Runs CUDA C on the CPU, under AddressSanitizer and UndefinedBehaviorSanitizer. It checks results, never speed."""
 
-import os
 import re
 import struct
 import subprocess
@@ -9,9 +8,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from tests.support.programs import program
+
 _HERE = Path(__file__).parent
-_COMPILE = [
-    os.environ.get("CXX", "g++"),
+_FLAGS = [
     *("-std=c++17", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-strict-aliasing"),
     f"-I{_HERE}",
 ]
@@ -32,7 +32,7 @@ class Launch:
 
 
 def _compile(*arguments):
-    done = subprocess.run([*_COMPILE, *arguments], capture_output=True, text=True)
+    done = subprocess.run([program("g++"), *_FLAGS, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 

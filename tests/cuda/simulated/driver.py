@@ -32,7 +32,7 @@ def build_driver(folder):
     names = {name for name in re.findall(r"\bcu[A-Z]\w+", header) if not name.startswith(_LEFT_OUT)}
     source = "\n".join(f"int {name}{_ANSWERS.get(name, '() { return 0; }')}" for name in sorted(names))
     subprocess.run(
-        ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libcuda.so.1"], input=source.encode(), check=True
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libcuda.so.1"], input=source.encode(), check=True
     )
 
 
