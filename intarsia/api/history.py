@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from intarsia.devices.device import Device, Precision
+from intarsia.jobs import SizeReport
 
 JobSort = Literal["created", "model", "latency", "speedup"]
 MoveKind = Literal["backend", "fusion", "kernel", "cost", "added", "removed"]
@@ -20,6 +21,7 @@ class Setup(BaseModel):
     threads: int
     precision: Precision
     dims: dict[str, int] = {}
+    sizes: list[SizeReport] = []
     backend_versions: dict[str, str] = {}
 
 
@@ -30,12 +32,17 @@ class Change(BaseModel):
 
 
 class LatencyPoint(BaseModel):
+    """One job at one of its sizes."""
+
     job_id: str
+    size: int = Field(description="Its place among the job's `sizes`")
+    dims: dict[str, int]
+    band: dict[str, tuple[int, int]]
     finished_at: datetime
     latency_us: float
     spread_us: float
     series: str = Field(description="Shared by jobs that asked for the same on the same model of device")
-    changes: list[Change] = Field(description="Of drivers and backends, since the series' previous point")
+    changes: list[Change] = Field(description="Of drivers and of the backends in use, since the series' previous point")
     regression: bool = Field(description="Whether it is slower than that point, beyond noise, after such a change")
 
 
@@ -53,6 +60,7 @@ class Move(BaseModel):
     kind: MoveKind = Field(
         description="`kernel` is another schedule, layout, size or version; `cost` is the same kernel, timed again"
     )
+    nodes: list[str] = Field(description="With the kind `backend`, only those whose backend changed")
     before: list[MovedPartition]
     after: list[MovedPartition]
     change_us: float

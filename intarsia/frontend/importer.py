@@ -36,7 +36,7 @@ def specialize(graph: Graph) -> Graph:
     types, constants = dict(graph.types), dict(graph.constants)
     nodes = []
     for name in graph.inputs:
-        _check_size(name, types[name])
+        check_size(name, types[name])
     for node in graph.nodes:
         if node.kind == "Dropout" and not any(
             name in graph.consumers or name in graph.outputs for name in node.outputs[1:]
@@ -54,7 +54,7 @@ def specialize(graph: Graph) -> Graph:
         if folded is None:
             nodes.append(node)
             for name in node.writes:
-                _check_size(name, types[name])
+                check_size(name, types[name])
         else:
             constants.update(folded)
             types.update({name: ValueType.of(value) for name, value in folded.items()})
@@ -65,7 +65,7 @@ def specialize(graph: Graph) -> Graph:
     return replace(live, constants={**live.constants, **spill(made)})
 
 
-def _check_size(name: str, value_type: ValueType) -> None:
+def check_size(name: str, value_type: ValueType) -> None:
     if value_type.static and value_type.nbytes > MAX_TENSOR_BYTES:
         raise BadInputError(
             f"tensor {name!r} would be {value_type}, over the limit of {MAX_TENSOR_BYTES >> 30} GiB; use smaller sizes"

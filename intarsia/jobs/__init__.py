@@ -191,9 +191,12 @@ class SizeReport(BaseModel):
     """One combination of the sizes that a plan was tuned for."""
 
     dims: dict[str, int]
+    band: dict[str, tuple[int, int]] = {}  # the sizes that these kernels serve, ends included
     latency_us: float
+    spread_us: float | None = None
     predicted_us: float
     baselines: dict[str, float | None]
+    baseline_spreads_us: dict[str, float] = {}
     max_error: float
 
 

@@ -59,6 +59,7 @@ class Explanation(PlanGraph):
     format: Literal[1] = 1
     partitions: list[PartitionExplanation]
     sources: dict[str, str] = Field(default={}, description="Of the generated kernels, by cost key")
+    other_sizes: list[Explanation] = Field(default=[], description="For the job's `sizes` after the first")
 
     def about(self, node: str | None) -> list[PartitionExplanation]:
         if node is None:

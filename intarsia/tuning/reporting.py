@@ -61,8 +61,10 @@ def _size_report(size: Tuned) -> SizeReport:
     return SizeReport(
         dims=size.summary.dims,
         latency_us=verdict.timing.median_us,
+        spread_us=verdict.timing.spread_us,
         predicted_us=sum(verdict.in_plan_us.get(step.key, step.cost_us) for step in verdict.winner.steps),
         baselines={name: timing.median_us if timing else None for name, timing in verdict.baselines.items()},
+        baseline_spreads_us={name: timing.spread_us for name, timing in verdict.baselines.items() if timing},
         max_error=size.error,
     )
 
@@ -85,15 +87,15 @@ def job_result(
     modes: dict[str, str],
 ) -> JobResult:
     reports = list(map(_size_report, sizes))
-    verdict, summary = sizes[0].verdict, sizes[0].summary
+    summary = sizes[0].summary
     outcomes = sum((Counter(size.verdict.outcomes) for size in sizes), Counter[Outcome]())
     candidates, measured = sum(size.verdict.candidates for size in sizes), sum(size.measured for size in sizes)
     return JobResult(
         latency_us=reports[0].latency_us,
-        spread_us=verdict.timing.spread_us,
+        spread_us=reports[0].spread_us,
         predicted_us=sum(item.cost_us for item in partitions) + sum(item.cost_us for item in conversions),
         baselines=reports[0].baselines,
-        baseline_spreads_us={name: timing.spread_us for name, timing in verdict.baselines.items() if timing},
+        baseline_spreads_us=reports[0].baseline_spreads_us,
         max_error=max(size.error for size in sizes),
         tolerance=max(size.summary.tolerance for size in sizes),
         candidates=candidates,

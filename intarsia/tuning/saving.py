@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from intarsia.jobs import ConversionReport, PartitionReport
 from intarsia.jobs.explanation import Explanation
 from intarsia.layout.modes import LayoutMode
 from intarsia.runtime.file import write_plan
 from intarsia.runtime.model import PlanData
 from intarsia.tuning import reporting
-from intarsia.tuning.building import PlanBuilder
+from intarsia.tuning.building import BuiltRoute, PlanBuilder
 from intarsia.tuning.explaining import baseline_rival, explain
 from intarsia.tuning.planner import Planner
-from intarsia.tuning.records import Costs, Partitioning, SavedPlan, Tuned
+from intarsia.tuning.records import Costs, Partitioning, SavedPlan, Tuned, Verdict
 from intarsia.tuning.request import Request, WorkloadCache
 from intarsia.tuning.workload import Workload
 
@@ -27,12 +28,30 @@ class PlanWriter:
         return {name: str(LayoutMode.of(order)) for name, order in orders.items()}
 
     def save(self, tuned: Tuned, costs: Costs, other_sizes: Sequence[tuple[Request, Tuned]] = ()) -> SavedPlan:
-        work, verdict, winner = self._workload, tuned.verdict, tuned.verdict.winner
-        builder, planner = work.open(PlanBuilder), work.open(Planner)
+        """`costs` are those of all the sizes."""
+        work, winner = self._workload, tuned.verdict.winner
+        builder = work.open(PlanBuilder)
         built = builder.build(winner)
         plan = builder.plan_data(winner, built.route)
+        partitions, conversions, explanation = self._describe(tuned.verdict, built, costs)
         for request, other in other_sizes:
-            plan = WorkloadCache()(request).open(PlanBuilder).added_to(plan, other.verdict.winner)
+            plan, described = WorkloadCache()(request).open(PlanWriter)._added_to(plan, other.verdict, costs)
+            explanation.other_sizes.append(described)
+        sizes = [tuned, *(other for _, other in other_sizes)]
+        result = reporting.job_result(sizes, partitions, conversions, self.boundary_modes(winner))
+        path = work.scratch / "result.plan"
+        saved = SavedPlan(result, path, path.with_suffix(".json"), reporting.tensor_layouts(work, winner))
+        return write_files(saved, plan, explanation)
+
+    def _added_to(self, plan: PlanData, verdict: Verdict, costs: Costs) -> tuple[PlanData, Explanation]:
+        builder = self._workload.open(PlanBuilder)
+        *_, explanation = self._describe(verdict, builder.build(verdict.winner), costs)
+        return builder.added_to(plan, verdict.winner), explanation
+
+    def _describe(
+        self, verdict: Verdict, built: BuiltRoute, costs: Costs
+    ) -> tuple[list[PartitionReport], list[ConversionReport], Explanation]:
+        work, winner, planner = self._workload, verdict.winner, self._workload.open(Planner)
         partitions = reporting.partition_reports(work.graph, winner, verdict.in_plan_us)
         conversions = [reporting.conversion_report(work.graph, step, verdict.in_plan_us) for step in built.conversions]
         beaten = [
@@ -40,12 +59,8 @@ class PlanWriter:
             for baseline, objection in planner.baselines()
             if baseline.backend != winner.baseline
         ]
-        sizes = [tuned, *(other for _, other in other_sizes)]
-        result = reporting.job_result(sizes, partitions, conversions, self.boundary_modes(winner))
-        path = work.scratch / "result.plan"
-        saved = SavedPlan(result, path, path.with_suffix(".json"), reporting.tensor_layouts(work, winner))
         explanation = explain(work, planner.catalog(verdict.merged), costs, winner, partitions, conversions, beaten)
-        return write_files(saved, plan, explanation)
+        return partitions, conversions, explanation
 
 
 def write_files(saved: SavedPlan, plan: PlanData, explanation: Explanation) -> SavedPlan:

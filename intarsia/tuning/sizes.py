@@ -7,7 +7,7 @@ from dataclasses import replace
 from pydantic import BaseModel, Field
 
 from intarsia.tuning.cost_store import CostStore
-from intarsia.tuning.records import Batch, SavedPlan, Tuned
+from intarsia.tuning.records import Batch, Cost, SavedPlan, Tuned
 from intarsia.tuning.request import ModelRequest, Opener
 from intarsia.tuning.saving import PlanWriter
 from intarsia.tuning.scheduler import Scheduler
@@ -18,6 +18,7 @@ class SizesState(BaseModel):
     """Sizes are tuned from the last to the first, so that the one which the result describes is at hand at the end."""
 
     tuned: list[Tuned] = []  # of the last sizes, in their own order
+    costs: dict[str, Cost] = {}  # of those sizes, to explain them by
     layouts: dict[str, str] = {}  # as the first size that was tuned chose them, for all to keep
     current: TunerState = Field(default_factory=TunerState)
 
@@ -32,12 +33,14 @@ class SizesTuner:
     def tune(self) -> SavedPlan:
         state = self._state
         while self._position:
-            tuned = self._tuner().tune()
+            tuner = self._tuner()
+            tuned = tuner.tune()
+            state.costs |= tuner.costs()
             state.layouts = state.layouts or self._writer().boundary_modes(tuned.verdict.winner)
             state.tuned, state.current = [tuned, *state.tuned], TunerState()
             self._scheduler.checkpoint("prepare")
         tuner, others = self._tuner(), [(self._at(n), tuned) for n, tuned in enumerate(state.tuned, 1)]
-        return self._writer().save(tuner.tune(), tuner.costs(), others)
+        return self._writer().save(tuner.tune(), {**state.costs, **tuner.costs()}, others)
 
     def measure_batch(self, batch: Batch) -> None:
         self._tuner().measure_batch(batch)

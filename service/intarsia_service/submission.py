@@ -40,6 +40,8 @@ def submit(service: ServiceState, request: JobRequest, idempotency_key: str | No
     if jobs.count_unfinished(service.pool) >= MAX_QUEUED_JOBS:
         raise BusyError(f"{MAX_QUEUED_JOBS} jobs are queued or running, which is the limit; wait, or cancel some")
     kind, model = _placement(service, options)
+    if options.precision == "tf32" and kind == "cpu":
+        raise BadInputError("precision: only a CUDA device has tf32; drop --precision, or pass --device cuda")
     job = jobs.submit(request.graph_id, options, service.pool, kind, idempotency_key, model)
     _log.info("accepted a job", extra={"job_id": job.id, "graph_id": job.graph_id})
     return job

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any, Literal
 
-from pydantic import Field
-from sqlalchemy import Connection, Row, Select, func, select
+from pydantic import ConfigDict, Field
+from sqlalchemy import ColumnElement, Connection, Row, Select, func
 
-from intarsia.api.common import Page
+from intarsia.api.common import MAX_NAME_LENGTH, Page
 from intarsia.api.history import JobSort
 from intarsia.api.jobs import Job, JobState
 from intarsia_store.paging import PageQuery, equal_where_given, newest_first
-from intarsia_store.tables.fleet import devices, graphs, jobs
+from intarsia_store.tables.fleet import graphs, jobs
 
 _SORTED_BY = {
     "created": jobs.c.number,
@@ -23,10 +25,20 @@ _SORTED_BY = {
 
 
 class JobQuery(PageQuery):
+    model_config = ConfigDict(str_strip_whitespace=True)
+
     state: JobState | None = None
     graph_id: str | None = Field(default=None, description="Only the jobs of this graph")
-    model: str | None = Field(default=None, description="Part of the model's name, in either case")
-    device: str | None = Field(default=None, description="`cpu`, `cuda`, a fingerprint, or part of the device's name")
+    model: str | None = Field(
+        default=None,
+        max_length=MAX_NAME_LENGTH,
+        description="Part of the model's name, in either case, or the start of the job's or the graph's id",
+    )
+    device: str | None = Field(
+        default=None,
+        max_length=MAX_NAME_LENGTH,
+        description="`cpu`, `cuda`, a fingerprint, or part of the device's name",
+    )
     sort: JobSort = "created"
     order: Literal["asc", "desc"] = Field(default="desc", description="Jobs with no such figure come last either way")
 
@@ -40,12 +52,9 @@ def search_jobs(
     """`summaries` selects from the jobs joined to their graphs."""
     filters = equal_where_given((jobs.c.state, query.state), (jobs.c.graph_id, query.graph_id))
     if query.model is not None:
-        filters.append(graphs.c.name.icontains(query.model, autoescape=True))
-    if query.device in ("cpu", "cuda"):
-        filters.append(jobs.c.device_kind == query.device)
-    elif query.device is not None:
-        named = (devices.c.fingerprint == query.device) | devices.c.model.icontains(query.device, autoescape=True)
-        filters.append(jobs.c.device_fingerprint.in_(select(devices.c.fingerprint).where(named).correlate(None)))
+        filters.append(_of_model(query.model))
+    if query.device is not None:
+        filters.append(ran_on(query.device))
     rows = summaries.where(*filters)
     if (query.sort, query.order) == ("created", "desc"):
         return newest_first(connection, rows, jobs.c.number, query, convert)
@@ -57,3 +66,27 @@ def search_jobs(
     ).all()
     next_cursor = str(skipped + query.limit) if len(found) > query.limit else None
     return Page(items=[convert(row) for row in found[: query.limit]], next_cursor=next_cursor)
+
+
+def ran_on(device: str) -> ColumnElement[bool]:
+    if device.lower() in ("cpu", "cuda"):
+        return jobs.c.device_kind == device.lower()
+    return (jobs.c.device_fingerprint == device) | _contains(jobs.c.device_model, device)
+
+
+def _of_model(text: str) -> ColumnElement[bool]:
+    named = _contains(graphs.c.name, text)
+    if not re.fullmatch("[0-9a-f]{6,}", start := text.lower()):  # a shorter one would match ids by chance
+        return named
+    return named | jobs.c.id.startswith(start) | jobs.c.graph_id.startswith(start)
+
+
+def _contains(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
+    """The databases know the cases of ASCII letters only, and macOS writes an accent apart from its letter."""
+
+    def spellings(letter: str) -> str:
+        cases = (letter, letter.lower(), letter.upper())
+        forms = {unicodedata.normalize(form, case) for case in cases for form in ("NFC", "NFD")}
+        return f"(?:{'|'.join(map(re.escape, sorted(forms)))})"
+
+    return column.regexp_match("".join(map(spellings, unicodedata.normalize("NFC", text))))

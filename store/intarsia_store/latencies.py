@@ -10,6 +10,7 @@ from sqlalchemy import select
 from intarsia.api.history import Setup
 from intarsia.jobs import JobOptions
 from intarsia_store.database import Database, as_datetime
+from intarsia_store.job_search import ran_on
 from intarsia_store.tables.fleet import jobs
 
 
@@ -23,7 +24,7 @@ class Finished:
     setup: Setup
 
 
-def latest_finished(database: Database, graph_id: str, limit: int) -> list[Finished]:
+def latest_finished(database: Database, graph_id: str, limit: int, device: str | None = None) -> list[Finished]:
     """Oldest first."""
     query = (
         select(jobs.c.id, jobs.c.number, jobs.c.finished_ms, jobs.c.latency_ns, jobs.c.options, jobs.c.setup)
@@ -31,6 +32,8 @@ def latest_finished(database: Database, graph_id: str, limit: int) -> list[Finis
         .order_by(jobs.c.number.desc())
         .limit(limit)
     )
+    if device is not None:
+        query = query.where(ran_on(device))
     with database.read() as connection:
         rows = connection.execute(query).all()
     return [

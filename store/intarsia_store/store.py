@@ -9,6 +9,7 @@ from intarsia.jobs.explanation import Explanation
 from intarsia_store.blobs import Blobs
 from intarsia_store.costs import Costs
 from intarsia_store.database import Database
+from intarsia_store.explanations import read_explanation
 from intarsia_store.graphs import Graphs
 from intarsia_store.jobs import Jobs
 from intarsia_store.layouts import Layouts
@@ -38,8 +39,8 @@ class Store:
         self.tokens = Tokens(database)
         self.workers = Workers(database)
 
-    def explanation(self, job_id: str) -> Explanation:
-        return Explanation.model_validate_json(b"".join(self.blobs.chunks(self.jobs.explanation_digest(job_id))))
+    def explanation(self, job_id: str, size: int = 0) -> Explanation:
+        return read_explanation(Explanation, self.blobs, self.jobs.explanation_digest(job_id), size)
 
 
 @contextmanager

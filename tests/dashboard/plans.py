@@ -2,7 +2,7 @@
 
 import hashlib
 
-from intarsia.jobs import PartitionReport
+from intarsia.jobs import PartitionReport, SizeReport
 from intarsia.jobs.explanation import Explanation, PartitionExplanation, PlanNode
 from tests.store.samples import CPU, claim_next, finish, submit
 
@@ -28,13 +28,37 @@ def chain(length):
     return [["x"], *([f"t{i}"] for i in range(length - 1))]
 
 
-def succeeded_job(store, plan=None, device=CPU, name="model.onnx", **result):
+def succeeded_job(store, plan=None, device=CPU, name="model.onnx", options=None, **result):
     plan = plan or plan_of(chain(2))
     content = plan.model_dump_json().encode()
     digest, file = hashlib.sha256(content).hexdigest(), store.settings.home / "explanation.json"
     file.write_bytes(content)
     store.blobs.add(file, digest)
-    job = submit(store, name=name)
+    job = submit(store, name=name, **(options or {}))
     reports = [PartitionReport(**dict(each)) for each in plan.partitions]
     store.tasks.succeed(claim_next(store, device), finish(partitions=reports, device=device, **result), digest, digest)
     return store.jobs.get(job.id)
+
+
+def sized_job(store, latencies, asked=None, bands=None, plans=None, **fields):
+    """`latencies` are by batch size. Unless `plans` are given, each size's is one partition that takes as long."""
+    first, *others = plans or [plan_of(chain(2), [partition("n0", "n1", cost_us=us)]) for us in latencies.values()]
+    sizes = [
+        SizeReport(
+            dims={"batch": batch},
+            band={"batch": bands[place]} if bands else {},
+            latency_us=us,
+            spread_us=1,
+            predicted_us=us,
+            baselines={"onnxruntime": 2 * us},
+            max_error=0,
+        )
+        for place, (batch, us) in enumerate(latencies.items())
+    ]
+    return succeeded_job(
+        store,
+        first.model_copy(update={"other_sizes": others}),
+        options={"dims": {"batch": asked or list(latencies)}},
+        sizes=sizes,
+        **sizes[0].model_dump(exclude={"band"}) | fields,
+    )

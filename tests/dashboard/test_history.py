@@ -6,23 +6,24 @@ from intarsia.api.costs import Cost
 from intarsia.api.graphs import GraphManifest
 from intarsia.api.history import Setup
 from intarsia.jobs import JobOptions
-from intarsia_service.history.comparison import compare
+from intarsia_service.history.comparison import ComparedPlan, compare
 from intarsia_service.history.trend import latency_points
 from intarsia_store.all_pages import every_row
+from intarsia_store.costs import CostQuery
 from intarsia_store.job_search import JobQuery
 from intarsia_store.latencies import Finished
 from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
-from tests.dashboard.plans import chain, partition, plan_of, succeeded_job
+from tests.dashboard.plans import chain, partition, plan_of, sized_job, succeeded_job
 from tests.store.samples import CPU, CPU_OFFER, GPU, measurement
 
 NOW = datetime.now(UTC)
 
 
-def finished(latency_us, driver="580", version="1", spread_us=1, **options):
+def finished(latency_us, driver="580", version="1", unused="1", spread_us=1, **options):
     device = GPU.model_copy(update={"details": {"driver": driver}})
-    setup = Setup(device=device, threads=1, precision="fp32", backend_versions={"cupy": version})
+    setup = Setup(device=device, threads=1, precision="fp32", backend_versions={"cupy": version, "cudnn": unused})
     return Finished("id", NOW, latency_us, spread_us, JobOptions(**options), setup)
 
 
@@ -35,9 +36,14 @@ def test_only_a_clear_slowdown_after_a_change_is_a_regression():
         (finished(164, driver="590", version="2"), False, ["backend cupy"]),
         (finished(200, driver="590", version="3", spread_us=90), False, ["backend cupy"]),
         (finished(90, driver="595", version="3"), False, ["driver"]),
+        (finished(300, driver="595", version="3", unused="2"), False, []),
     ]
-    points = latency_points(job for job, *_ in cases)
+    points = latency_points((job for job, *_ in cases), lambda point: {"cupy"})
     assert [(p.regression, [change.what for change in p.changes]) for p in points] == [case[1:] for case in cases]
+
+
+def compared(store, job, size=0):
+    return ComparedPlan(job, size, store.explanation(job.id, size).partitions)
 
 
 def test_a_comparison_names_each_kind_of_move(home):
@@ -51,8 +57,8 @@ def test_a_comparison_names_each_kind_of_move(home):
         partition("n6", cost_us=2),
     ]
     with open_store(Settings.embedded(home)) as store:
-        first = succeeded_job(store, plan_of(chain(6), before))
-        second = succeeded_job(store, plan_of(chain(7), after), latency_us=100.0, threads=2)
+        first = compared(store, succeeded_job(store, plan_of(chain(6), before)))
+        second = compared(store, succeeded_job(store, plan_of(chain(7), after), latency_us=100.0, threads=2))
     found = compare(first, second)
     moves = [(move.kind, move.change_us) for move in found.moves]
     assert moves == [("backend", 30), ("fusion", -8), ("added", 2), ("kernel", -1), ("cost", 0.5)]
@@ -60,6 +66,32 @@ def test_a_comparison_names_each_kind_of_move(home):
     assert [(change.what, change.before, change.after) for change in found.changes] == [("threads", "1", "2")]
     assert compare(second, first).moves[2].kind == "removed"
     assert compare(first, first).moves == []
+
+
+def test_a_comparison_is_of_the_chosen_sizes_and_lists_every_size_asked_for(home):
+    with open_store(Settings.embedded(home)) as store:
+        first, second = sized_job(store, {1: 10, 4: 40}), sized_job(store, {1: 10, 8: 90})
+        found = compare(compared(store, first, 1), compared(store, second, 1))
+    assert (found.latency_change_us, found.moves[0].change_us) == (50, 50)
+    assert [(change.what, change.before, change.after) for change in found.changes] == [("dim batch", "1, 4", "1, 8")]
+
+
+def test_filters_take_what_the_tables_print(store):
+    store.workers.announce("worker", SHARED_POOL, CPU_OFFER)
+    job = succeeded_job(store, name="U\u0308ber (v2).onnx")
+    shapes = [[1, 16, 32, 32]]
+    store.costs.record([measurement(shapes=shapes, signature="float32[1,16,32,32]")], job.id, job.graph_id)
+    for found, missed in [("über ", "uber"), ("ÜBER (V2).", "(v2)+"), (job.id[:8], job.id[1:9])]:
+        assert [len(store.jobs.find(JobQuery(model=text)).items) for text in (found, missed)] == [1, 0]
+    assert [len(store.jobs.find(JobQuery(device=text)).items) for text in ("CPU ", "CUDA")] == [1, 0]
+    for name, found, missed in [
+        ("op", "conv + Relu ", "Conv + Add"),
+        ("dtype", "FP32", "fp16"),
+        ("shape", " 1\u00d716\u00d732\u00d732", "1\u00d716"),
+        ("job_id", job.id[:8], job.id[1:9]),
+        ("device", "CPU", "CUDA"),
+    ]:
+        assert [len(store.costs.find(CostQuery(**{name: text})).items) for text in (found, missed)] == [1, 0], name
 
 
 def test_jobs_are_filtered_and_sorted_across_pages(store):

@@ -9,6 +9,7 @@ import pytest
 from intarsia import BadInputError, FallbackWarning, load_plan
 from intarsia.graph.session import evaluate
 from intarsia.jobs import JobOptions
+from intarsia.jobs.explanation import Explanation
 from intarsia.layout.order import laid_out
 from intarsia.tuning.cost_store import MemoryStore
 from tests.support.graphs import imported, model_of, saved, weights
@@ -40,6 +41,8 @@ def test_one_plan_serves_each_size_with_one_copy_of_the_weights_and_counts_the_r
     finish = tune_locally(model, tmp_path, memory, tmp_path / "x.npz", layouts={"y": "{0,1}"}, **options)
     assert [size.dims for size in finish.result.sizes] == [{"seq": 3}, {"seq": 40}]
     assert finish.result.latency_us == finish.result.sizes[0].latency_us
+    explained = Explanation.model_validate_json(finish.explanation.read_bytes())
+    assert [each.types["y"] for each in (explained, *explained.other_sizes)] == ["float32[3,256]", "float32[40,256]"]
     assert finish.plan.read_bytes().count(WEIGHT.tobytes()) == 1
     plan = load_plan(finish.plan)
     with warnings.catch_warnings(action="error"):

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
+from pathlib import PurePosixPath
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import Depends, Header, Query, Response
 from fastapi.concurrency import run_in_threadpool
@@ -87,11 +90,12 @@ async def follow_job(
 
 @router.get("/{job_id}/plan", response_class=StreamingResponse, responses={200: {"content": RAW_BYTES}})
 @needs(Role.SUBMIT)
-def download_plan(job_id: str, service: Service) -> StreamingResponse:
-    digest = service.store.jobs.plan_digest(job_id)
+def download_plan(job: ExistingJob, service: Service) -> StreamingResponse:
+    digest = service.store.jobs.plan_digest(job.id)
+    name = "-".join([*re.findall(r"\w+", PurePosixPath(job.graph_name).stem[:100]), f"{job.id[:8]}.plan"])
     headers = {
         "Content-Length": str(service.store.blobs.size(digest)),
-        "Content-Disposition": f'attachment; filename="{job_id}.plan"',  # ours, since a job was found under it
+        "Content-Disposition": f"attachment; filename={quote(name)}; filename*=UTF-8''{quote(name)}",
         "ETag": f'"{digest}"',
     }
     return StreamingResponse(service.store.blobs.chunks(digest), headers=headers, media_type="application/octet-stream")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Annotated, TypeVar
 
 from fastapi import Path, Query
@@ -17,8 +16,8 @@ from intarsia.jobs.explanation import PartitionExplanation, PlacedPartition, Pla
 from intarsia_service.access import Router, needs
 from intarsia_service.drawing.dot import lay_out
 from intarsia_service.drawing.levels import sketch_level
-from intarsia_service.state import Service, ServiceState
-from intarsia_store.blobs import Blobs
+from intarsia_service.plan_graphs import SizePlace, plan_graph
+from intarsia_service.state import Service
 from intarsia_store.errors import NotFoundError
 
 router = Router(prefix="/v1/jobs/{job_id}", tags=["jobs"])
@@ -29,9 +28,9 @@ Place = Annotated[int, Path(ge=0, description="Its place among the job's partiti
 
 @router.get("/graph")
 @needs(Role.READ)
-def get_plan_graph(job_id: str, service: Service) -> PlanGraph:
+def get_plan_graph(job_id: str, service: Service, size: SizePlace = 0) -> PlanGraph:
     """The nodes that were tuned, with their tensors' types, and the partitions that hold them."""
-    return _plan_graph(service, job_id)
+    return plan_graph(service.store, job_id, size)
 
 
 @router.get("/drawing")
@@ -42,11 +41,12 @@ async def draw_plan(
     partition: Annotated[int | None, Query(ge=0, description="Draw this partition's nodes instead")] = None,
     start: Annotated[int, Query(ge=0, description="The first partition, or node, to draw")] = 0,
     stop: Annotated[int | None, Query(ge=1, description="One past the last")] = None,
+    size: SizePlace = 0,
 ) -> Drawing:
     """The partitions as boxes and arrows. More than 300 are drawn as groups, whose `start` and `stop` open them."""
 
     def sketch() -> Drawing:
-        plan, job = _plan_graph(service, job_id), service.store.jobs.get(job_id)
+        plan, job = plan_graph(service.store, job_id, size), service.store.jobs.get(job_id)
         if partition is not None:
             _at(plan.partitions, partition)
         collectives = job.sharding.collectives if isinstance(job, SucceededJob) and job.sharding else []
@@ -57,16 +57,16 @@ async def draw_plan(
 
 @router.get("/partitions/{place}")
 @needs(Role.READ)
-def explain_partition(job_id: str, place: Place, service: Service) -> PartitionExplanation:
+def explain_partition(job_id: str, place: Place, service: Service, size: SizePlace = 0) -> PartitionExplanation:
     """One partition, with its rivals."""
-    return _at(service.store.explanation(job_id).partitions, place)
+    return _at(service.store.explanation(job_id, size).partitions, place)
 
 
 @router.get("/partitions/{place}/source", response_class=PlainTextResponse)
 @needs(Role.SUBMIT)  # a kernel's source spells out the model's scalars
-def get_kernel_source(job_id: str, place: Place, service: Service) -> str:
+def get_kernel_source(job_id: str, place: Place, service: Service, size: SizePlace = 0) -> str:
     """The C or CUDA that was generated for a partition."""
-    explanation = service.store.explanation(job_id)
+    explanation = service.store.explanation(job_id, size)
     partition = _at(explanation.partitions, place)
     if not partition.generated:
         raise NotFoundError(f"partition {place} runs in {partition.backend}, which generates no source")
@@ -77,12 +77,3 @@ def _at(partitions: Sequence[Partition], place: int) -> Partition:
     if place >= len(partitions):
         raise NotFoundError(f"there is no partition {place}; the plan has {len(partitions)}, numbered from 0")
     return partitions[place]
-
-
-def _plan_graph(service: ServiceState, job_id: str) -> PlanGraph:
-    return _read_plan_graph(service.store.blobs, service.store.jobs.explanation_digest(job_id))
-
-
-@lru_cache(maxsize=8)  # each level of a drawing needs it again
-def _read_plan_graph(blobs: Blobs, digest: str) -> PlanGraph:
-    return PlanGraph.model_validate_json(b"".join(blobs.chunks(digest)))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 from sqlalchemy import ColumnElement, Connection, Select, exists, select
 
 from intarsia.api.common import Page
@@ -19,23 +19,28 @@ from intarsia_store.paging import AnyRow, PageQuery, equal_where_given
 from intarsia_store.tables.fleet import devices
 from intarsia_store.tables.records import cost_kinds, costs
 
+_JOB_ID_LENGTH = 32
+_MOST_OPS = 64  # each is a term of the query, and SQLite limits those
 _NEIGHBOURS = 100  # rows considered on each side of a region's size
+_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 
 
 class CostQuery(PageQuery):
+    model_config = ConfigDict(str_strip_whitespace=True)
+
     key: str | None = None
     backend: str | None = None
-    op: str | None = Field(default=None, description="An op type that the partition contains")
+    op: str | None = Field(default=None, description="Op types that the partition contains, as in `Conv + Relu`")
     shape: str | None = Field(
         default=None,
-        pattern=r"^\[?[0-9]{1,18}( ?[,x] ?[0-9]{1,18}){0,63}\]?$",
+        pattern=r"^ *[\[(]?[0-9]{1,18}( ?[,xX\u00d7] ?[0-9]{1,18}){0,63}[\])]? *$",
         description="Of an input, weight or output, as `1,64,56,56` or `1x64x56x56`",
     )
-    dtype: str | None = Field(default=None, description="Of an input or output, as NumPy names it")
+    dtype: str | None = Field(default=None, description="Of an input or output, as `float32` or `fp32`")
     outcome: Outcome | None = None
     source: CostSource | None = None
     device: str | None = Field(default=None, description="A device fingerprint, `cpu` or `cuda`")
-    job_id: str | None = Field(default=None, description="The job that recorded the row")
+    job_id: str | None = Field(default=None, description="The job that recorded the row, or the start of its id")
 
 
 def find(connection: Connection, query: CostQuery) -> Page[Cost]:
@@ -78,7 +83,10 @@ def _distance(first: Sequence[Sequence[int]], second: Sequence[Sequence[int]]) -
 
 def _matches(connection: Connection, query: CostQuery) -> Iterator[AnyRow]:
     """A narrow index names the likely rows, so a filter that matches little does not read the whole table."""
-    likely = select(costs.c.id).where(*equal_where_given((costs.c.key, query.key), (costs.c.job_id, query.job_id)))
+    likely = select(costs.c.id).where(*equal_where_given((costs.c.key, query.key)))
+    if query.job_id is not None:
+        start = query.job_id.lower()
+        likely = likely.where(costs.c.job_id.between(start, start.ljust(_JOB_ID_LENGTH, "f")))  # LIKE uses no index
     if (kinds := _kinds(query)) is not None:
         if connection.scalar(kinds.limit(1)) is None:
             return
@@ -105,10 +113,12 @@ def _kinds(query: CostQuery) -> Select[int] | None:
         (kind.backend, query.backend), (kind.outcome, query.outcome), (kind.source, query.source)
     )
     if query.device is not None:
-        filters.append(on_device(kind.device_fingerprint, query.device))
-    for listed, member in ((kind.ops, query.op), (kind.dtypes, query.dtype)):
-        if member is not None:
-            filters.append(_lists(listed, member))
+        filters.append(on_device(kind.device_fingerprint, query.device.lower()))
+    if query.op is not None:
+        filters += [_lists(kind.ops, op.strip()) for op in set(query.op.split("+", _MOST_OPS))]
+    if query.dtype is not None:
+        dtype = query.dtype.lower()
+        filters.append(_lists(kind.dtypes, _DTYPES.get(dtype, dtype)) | (kind.precision == dtype))
     return select(kind.id).where(*filters) if filters else None
 
 

@@ -40,7 +40,7 @@ from intarsia_store.queue.transitions import (
 from intarsia_store.tables.fleet import jobs, tasks
 from intarsia_store.verdicts import store_verdict
 
-_SETUP = {"spread_us", "threads", "precision", "dims", "backend_versions", "device", "raced"}
+_SETUP = {"spread_us", "threads", "precision", "dims", "sizes", "backend_versions", "device", "raced"}
 
 
 class LeaseLost(BaseException):
