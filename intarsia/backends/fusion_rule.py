@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from intarsia.graph.ir import VIEW_OPS
 from intarsia.kernels.lowering import LOWERERS, elementwise, movement, normalization, reductions
 
-VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice")
 _LIGHT = sorted({*elementwise.LOWERERS, *movement.LOWERERS, "BatchNormalization"})
-_EPILOGUE = sorted({*elementwise.LOWERERS, *VIEWS, "BatchNormalization"} - {"Slice"})  # each reads a result once
+_EPILOGUE = sorted({*elementwise.LOWERERS, *VIEW_OPS, "BatchNormalization"})  # each reads a result once
 _PROLOGUE = sorted({*elementwise.LOWERERS, "BatchNormalization"})
 _ROW_WISE = sorted({*reductions.LOWERERS, *normalization.LOWERERS} - set(_LIGHT))
 _HEAVY = sorted(set(LOWERERS) - {*_LIGHT, *_ROW_WISE})
@@ -33,7 +33,7 @@ def fusion_rule() -> dict[str, Any]:
         "rule": "union",
         "subs": [
             {"rule": "pattern", "pattern": "*(...)"},
-            {"rule": "grow", "through": _EPILOGUE, "anchors": _HEAVY, "feeders": list(VIEWS)},
+            {"rule": "grow", "through": _EPILOGUE, "anchors": _HEAVY, "feeders": [*VIEW_OPS, "Slice"]},
             _ATTENTION_RULE,
             {"rule": "grow", "through": _LIGHT + _ROW_WISE, "anchors": [], "feeders": []},
         ],
@@ -45,5 +45,5 @@ def cpu_fusion_rule() -> dict[str, Any]:
     products = {"rule": "grow", "through": _EPILOGUE, "anchors": ["Gemm", "MatMul"], "feeders": []}
     prologues = {"rule": "grow", "through": _EPILOGUE, "anchors": ["Conv"], "feeders": _PROLOGUE}
     siblings = {"rule": "siblings", "sub": products}
-    attention = {"rule": "widen", "through": [*VIEWS, "Mul"], "sub": _ATTENTION_RULE}
+    attention = {"rule": "widen", "through": [*VIEW_OPS, "Slice", "Mul"], "sub": _ATTENTION_RULE}
     return {"rule": "union", "subs": [*fusion_rule()["subs"], prologues, siblings, attention]}

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from intarsia.errors import BadInputError
-from intarsia.graph.ir import Graph, Node
+from intarsia.graph.ir import VIEW_OPS, Graph, Node
 
-_RESHAPES = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_RESHAPES = (*VIEW_OPS, "Cast", "Expand", "Identity")
 _INDEXERS = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
 
 

@@ -44,7 +44,7 @@ from intarsia.jobs.explanation import PartitionExplanation, PlanGraph
 from intarsia.limits import MAX_LOOKUP_KEYS, MAX_LOOKUP_REGIONS
 
 if TYPE_CHECKING:
-    from intarsia.search.problem import Solution
+    from intarsia.search.problem import CoverSolution
 
 T = TypeVar("T")
 Filter = str | int | None
@@ -243,10 +243,10 @@ class Client:
         body = RegionRequest(nodes=list(nodes), dims=dict(dims or {})).model_dump(mode="json")
         return self._http.read("POST", _path("graphs", graph_id, "region"), json=body)
 
-    def solve(self, request: SolveRequest) -> Solution:
-        from intarsia.search.problem import Solution  # it loads the solver
+    def solve(self, request: SolveRequest) -> CoverSolution:
+        from intarsia.search.problem import CoverSolution  # it loads the solver
 
-        return self._http.call(Solution, "POST", "/v1/solve", json=request.model_dump(mode="json"))
+        return self._http.call(CoverSolution, "POST", "/v1/solve", json=request.model_dump(mode="json"))
 
     # Layouts
 

@@ -16,17 +16,17 @@ from intarsia.frontend.files import read_model
 from intarsia.graph.ir import nested_nodes
 from intarsia.layout import annotations as keys
 from intarsia.layout.annotations import Annotations, label, located, metadata, node_mesh, wrapper_layout
-from intarsia.layout.constraints import Constraints, Pin
+from intarsia.layout.constraints import LayoutConstraints, PlacementPin
 from intarsia.layout.device_specs import read_specs
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.modes import LayoutMode
-from intarsia.layout.notations.context import Context
+from intarsia.layout.notations.context import NotationContext
 from intarsia.layout.notations.dtensor import DTensorLayout, DTensorMesh
 from intarsia.layout.notations.hlo import HloSharding
 from intarsia.layout.notations.onnx_spec import OnnxSpec
 from intarsia.layout.notations.sdy import SdySharding
 from intarsia.layout.placement import REPLICATED, Entry, Placement, Split
-from intarsia.layout.sharding import Axis, Sharding
+from intarsia.layout.sharding import MeshAxis, Sharding
 from intarsia.layout.syntax import InexpressibleError
 
 _PLAN = "a plan"
@@ -60,21 +60,21 @@ class _Note:
             return sum(map(len, self.value.groups)) or 1
         return len(self.value.tiling.devices) if isinstance(self.value, HloSharding) and self.value.tiling else 1
 
-    def pin(self, mesh: Mesh, shapes: Shapes) -> Pin | None:
+    def pin(self, mesh: Mesh, shapes: Shapes) -> PlacementPin | None:
         with located(self.where):
-            context = Context(shapes.get(self.tensor), mesh)
+            context = NotationContext(shapes.get(self.tensor), mesh)
             self.value.check(context)
             if context.shape is None and isinstance(self.value, OnnxSpec | HloSharding) and not self.mesh:
                 raise BadInputError("the tensor's rank cannot be inferred; declare its shape in value_info")
             return _pin(self.value.sharding(context), mesh)
 
 
-def read_constraints(path: Path, mesh: Mesh | None = None) -> Constraints:
+def read_constraints(path: Path, mesh: Mesh | None = None) -> LayoutConstraints:
     """Of an ONNX or StableHLO file. `mesh` is the job's; without one, the model's own is used."""
     return gather_constraints(read_model(path), mesh)
 
 
-def gather_constraints(model: onnx.ModelProto, mesh: Mesh | None = None) -> Constraints:
+def gather_constraints(model: onnx.ModelProto, mesh: Mesh | None = None) -> LayoutConstraints:
     graph = model.graph
     _refuse_hidden_annotations(model)
     annotations, modes = Annotations(graph), _modes(graph)
@@ -85,12 +85,14 @@ def gather_constraints(model: onnx.ModelProto, mesh: Mesh | None = None) -> Cons
     named = [*((where, own.mesh) for where, own in node_meshes), *((note.where, note.mesh) for note in notes)]
     mesh = _one_mesh(mesh, named) or _fitting_mesh(notes, shapes)
     if mesh is None:
-        return Constraints(modes=modes)
-    hints = {name: hint for name, layout in defaults if (hint := _hint(layout, Context(shapes.get(name), mesh)))}
+        return LayoutConstraints(modes=modes)
+    hints = {
+        name: hint for name, layout in defaults if (hint := _hint(layout, NotationContext(shapes.get(name), mesh)))
+    }
     layouts = [note.value for note in notes] + [layout for _, layout in defaults]
     spelt = [*(each.mesh for each in layouts if isinstance(each, DTensorLayout)), *(own for _, own in node_meshes)]
     dtensor_mesh = next((str(each) for each in spelt if each.grid == mesh), "")
-    return Constraints(mesh, _pins(notes, mesh, shapes), hints, modes, dtensor_mesh)
+    return LayoutConstraints(mesh, _pins(notes, mesh, shapes), hints, modes, dtensor_mesh)
 
 
 def _refuse_hidden_annotations(model: onnx.ModelProto) -> None:
@@ -167,7 +169,7 @@ def _fitting_mesh(notes: list[_Note], shapes: Shapes) -> Mesh | None:
     """For notations with no mesh: the one with the fewest axes, up to three, that can give all their tiles."""
     for note in notes:
         with located(note.where):
-            note.value.check(Context(shapes.get(note.tensor)))
+            note.value.check(NotationContext(shapes.get(note.tensor)))
             if isinstance(note.value, SdySharding) and note.value.axes.used and not note.mesh:
                 raise BadInputError(f"the mesh {note.value.symbol} is not known; write it inline, or pass --mesh")
     count = max((note.device_count for note in notes), default=1)
@@ -188,12 +190,12 @@ def _fitting_mesh(notes: list[_Note], shapes: Shapes) -> Mesh | None:
     raise BadInputError(f"no mesh was found for the model's shardings, so pass one with --mesh. On one axis, {refusal}")
 
 
-def _pins(notes: list[_Note], mesh: Mesh, shapes: Shapes) -> dict[str, Pin]:
-    pins: dict[str, Pin] = {}
+def _pins(notes: list[_Note], mesh: Mesh, shapes: Shapes) -> dict[str, PlacementPin]:
+    pins: dict[str, PlacementPin] = {}
     for note in notes:
         if pin := note.pin(mesh, shapes):
             earlier = pins.get(note.tensor, pin)
-            pins[note.tensor] = Pin(tuple(map(frozenset.intersection, earlier.choices, pin.choices)))
+            pins[note.tensor] = PlacementPin(tuple(map(frozenset.intersection, earlier.choices, pin.choices)))
             if not all(pins[note.tensor].choices):
                 raise BadInputError(
                     f"{note.where} places {note.tensor!r} as {pin}, but another annotation says {earlier}; "
@@ -202,7 +204,7 @@ def _pins(notes: list[_Note], mesh: Mesh, shapes: Shapes) -> dict[str, Pin]:
     return pins
 
 
-def _pin(sharding: Sharding, mesh: Mesh) -> Pin | None:
+def _pin(sharding: Sharding, mesh: Mesh) -> PlacementPin | None:
     axes = sharding.axes
     if mesh.size == 1 or (axes.dims and not axes.used and all(dim.open for dim in axes.dims)):
         return None
@@ -212,14 +214,16 @@ def _pin(sharding: Sharding, mesh: Mesh) -> Pin | None:
     def choices(position: int, entry: Entry) -> frozenset[Entry]:
         if entry != REPLICATED or mesh.names[position] in (axis.name for axis in axes.replicated):
             return frozenset({entry})
-        earlier = set(map(Axis, mesh.names[:position]))  # an axis that is added is the most minor
+        earlier = set(map(MeshAxis, mesh.names[:position]))  # an axis that is added is the most minor
         splits = (Split(at) for at, dim in enumerate(axes.dims) if dim.open and earlier.issuperset(dim.axes))
         return frozenset({entry, *splits})
 
-    return Pin(tuple(choices(position, entry) for position, entry in enumerate(sharding.closed_placement(_PLAN))))
+    return PlacementPin(
+        tuple(choices(position, entry) for position, entry in enumerate(sharding.closed_placement(_PLAN)))
+    )
 
 
-def _hint(layout: DTensorLayout | None, context: Context) -> Placement | None:
+def _hint(layout: DTensorLayout | None, context: NotationContext) -> Placement | None:
     """A hint that does not suit the mesh or the tensor binds nothing, so it is dropped."""
     with contextlib.suppress(BadInputError):
         if layout and layout.kind == "static":

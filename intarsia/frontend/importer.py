@@ -15,7 +15,7 @@ from intarsia.errors import BadInputError
 from intarsia.frontend.source import read_source
 from intarsia.graph.dims import bind_dims
 from intarsia.graph.export import wide_type
-from intarsia.graph.ir import HALF_TYPES, Array, Graph, Node, ValueType
+from intarsia.graph.ir import HALF_TYPES, RESHAPE_OPS, Array, Graph, Node, ValueType
 from intarsia.graph.mapped import spill
 from intarsia.graph.protos import node_to_proto, schema_of, type_from_proto, type_to_proto
 from intarsia.graph.session import RuntimeRefusalError, Session, evaluate
@@ -23,7 +23,6 @@ from intarsia.limits import MAX_TENSOR_BYTES
 
 _MAX_FOLDED_BYTES = 1 << 26  # unless the operands are as large
 _MAX_SHAPE_OPERAND = 1024
-_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 
 
 def import_model(path: Path, dims: Mapping[str, int]) -> Graph:
@@ -142,7 +141,7 @@ def _fold(single: Graph) -> dict[str, Array] | None:
     limit = max(_MAX_FOLDED_BYTES, 2 * sum(value.nbytes for value in single.constants.values()))
     if sum(result.nbytes for result in results if result.static) > limit:
         return None
-    if node.kind in _RESHAPES and results[0].static:
+    if node.kind in (*RESHAPE_OPS, "Identity") and results[0].static:
         return {node.outputs[0]: single.constants[node.inputs[0]].reshape(results[0].dims)}
     if node.kind == "Transpose":
         return {node.outputs[0]: single.constants[node.inputs[0]].transpose(node.attr("perm")).copy()}

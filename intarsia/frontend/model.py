@@ -13,7 +13,7 @@ from intarsia.frontend.source import take_source
 from intarsia.frontend.stablehlo.files import module_of
 from intarsia.graph.dims import bind_dims, resized
 from intarsia.graph.ir import Array, Graph
-from intarsia.layout.constraints import Constraints
+from intarsia.layout.constraints import LayoutConstraints
 from intarsia.layout.mesh import Mesh
 
 
@@ -25,7 +25,7 @@ class Model:
     samples: Mapping[str, Array] = field(default_factory=dict)  # the user's, of any of its inputs
     defaults: Mapping[str, Array] = field(default_factory=dict)  # of the inputs that may be left out
     dims: Mapping[str, int] = field(default_factory=dict)
-    annotations: Constraints = field(default_factory=Constraints)
+    annotations: LayoutConstraints = field(default_factory=LayoutConstraints)
     module: bytes = b""  # the file, if it was StableHLO
 
     @staticmethod

@@ -24,6 +24,8 @@ Shape = tuple[int, ...]
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 HALF_TYPES: tuple[DType, ...] = (np.dtype(np.float16), BFLOAT16)
 
+RESHAPE_OPS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")  # they keep the elements in their order
+VIEW_OPS = (*RESHAPE_OPS, "Transpose")  # they keep every element, once
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )

@@ -11,7 +11,7 @@ from intarsia.errors import BadInputError
 from intarsia.layout.mesh import MAX_AXES, Mesh
 from intarsia.layout.modes import LayoutMode
 from intarsia.layout.notations import dtensor, hlo, onnx_spec, relax, sdy
-from intarsia.layout.notations.context import Context
+from intarsia.layout.notations.context import NotationContext
 from intarsia.layout.notations.dtensor import DTensorLayout, DTensorMesh
 from intarsia.layout.notations.hlo import HloSharding
 from intarsia.layout.notations.onnx_spec import OnnxSpec
@@ -20,7 +20,7 @@ from intarsia.layout.notations.sdy import SdyMesh, SdySharding
 from intarsia.layout.placement import Slices
 from intarsia.layout.sharding import Sharding
 from intarsia.layout.syntax import InexpressibleError
-from intarsia.layout.tiling import Tiling
+from intarsia.layout.tiling import TileAssignment
 
 LAYOUT_MODE = "xla-layout-mode"
 
@@ -56,8 +56,8 @@ class Layout:
             self.value.check(len(self.shape))
 
     @property
-    def _context(self) -> Context:
-        return Context(self.shape, _grid(self.given_mesh))
+    def _context(self) -> NotationContext:
+        return NotationContext(self.shape, _grid(self.given_mesh))
 
     @property
     def mesh(self) -> Mesh | None:
@@ -87,7 +87,7 @@ class Layout:
                 if isinstance(self.value, HloSharding | OnnxSpec):
                     tiling = self.value.tiles(self._context)
                 else:
-                    tiling = None if self.sharding().axes.open else Tiling.of(self.sharding())
+                    tiling = None if self.sharding().axes.open else TileAssignment.of(self.sharding())
                 return None if tiling is None else tiling.slices(self.shape)
         return None
 
@@ -101,7 +101,7 @@ class Layout:
             raise InexpressibleError(notation, "a mesh or a sharding", "it gives only a shard's order in memory")
         if notation == dtensor.MESH_NAME:
             own = self.value.mesh if isinstance(self.value, DTensorLayout) else self.given_mesh
-            named = own if isinstance(own, DTensorMesh) else DTensorMesh.of(Context(mesh=self.mesh).need_mesh())
+            named = own if isinstance(own, DTensorMesh) else DTensorMesh.of(NotationContext(mesh=self.mesh).need_mesh())
             return Layout(notation, named)
         if isinstance(self.value, MeshValue):
             if notation != sdy.NAME:
@@ -122,7 +122,7 @@ def parse_layout(notation: str, text: str, shape: Sequence[int] | None = None, m
         raise BadInputError(f"a shape has at most {MAX_AXES} sizes, and none is negative; correct it")
     value, given = _PARSERS[notation](text), None if mesh is None else _parse_mesh(mesh)
     if isinstance(value, SdySharding) and value.symbol and (isinstance(given, SdyMesh) or _grid(given)):
-        grid = Context(mesh=_grid(given))
+        grid = NotationContext(mesh=_grid(given))
         value = value.on(given if isinstance(given, SdyMesh) else SdyMesh.of(grid.need_mesh(), value.symbol))
     return Layout(notation, value, None if shape is None else tuple(shape), given)
 
@@ -147,11 +147,11 @@ def spell(
         value = HloSharding.of(sharding)
     else:
         left_open = HloSharding.of(sharding, notation).kind == "unknown"
-        value = OnnxSpec.of_tiling(None if left_open else Tiling.of(sharding))
+        value = OnnxSpec.of_tiling(None if left_open else TileAssignment.of(sharding))
     return Layout(notation, value, shape, mesh)
 
 
-def _meshless(tiling: Tiling | None, notation: str) -> Value:
+def _meshless(tiling: TileAssignment | None, notation: str) -> Value:
     if notation == onnx_spec.NAME:
         return OnnxSpec.of_tiling(tiling)
     if tiling is None:

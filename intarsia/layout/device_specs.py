@@ -12,7 +12,7 @@ from intarsia.layout.mesh import Mesh
 from intarsia.layout.notations.onnx_spec import OnnxSpec
 from intarsia.layout.placement import PARTIAL, Placement, Split
 from intarsia.layout.sharding import Sharding
-from intarsia.layout.tiling import Tiling
+from intarsia.layout.tiling import TileAssignment
 
 _FIRST_IR_VERSION = 11
 _CONFIGURATION = "intarsia"
@@ -66,4 +66,4 @@ def write_specs(model: onnx.ModelProto, mesh: Mesh, placements: Mapping[str, Pla
 
 def _spec(tensor: str, placement: Placement, mesh: Mesh) -> onnx.ShardingSpecProto:
     rank = 1 + max((entry.axis for entry in placement if isinstance(entry, Split)), default=0)
-    return OnnxSpec.of_tiling(Tiling.of(Sharding.of(placement, mesh, rank)), tensor).to_proto()
+    return OnnxSpec.of_tiling(TileAssignment.of(Sharding.of(placement, mesh, rank)), tensor).to_proto()

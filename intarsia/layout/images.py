@@ -11,7 +11,7 @@ _WINDOW_OPS = ("Conv", "MaxPool", "AveragePool", "LRN")
 _AXIS_MOVERS = ("Flatten", "Gather", "MatMul", "Reshape", "Transpose", "Softmax", "LayerNormalization")
 
 
-class Images:
+class ImageTensors:
     """An image is an operand or result of a windowed op, or is tied to one by ops that keep axes in their places."""
 
     def __init__(self, graph: Graph) -> None:

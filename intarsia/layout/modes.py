@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from intarsia.errors import BadInputError
 from intarsia.layout.order import Order, row_major
-from intarsia.layout.syntax import Grammar, Parsed, commas, items
+from intarsia.layout.syntax import Grammar, ParsedText, commas, items
 
 Tile = tuple[int | Literal["*"], ...]
 
@@ -111,7 +111,7 @@ DEFAULT = LayoutMode("default")
 AUTO = LayoutMode("auto")
 
 
-def _suffixes(parsed: Parsed, listed: list[Any]) -> dict[str, Any]:
+def _suffixes(parsed: ParsedText, listed: list[Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, *groups in (suffix.children for suffix in listed):
         if name not in tuple(_SUFFIXES):
@@ -124,7 +124,7 @@ def _suffixes(parsed: Parsed, listed: list[Any]) -> dict[str, Any]:
     return found
 
 
-def _arguments(parsed: Parsed, suffix: str, group: Any) -> Tile:
+def _arguments(parsed: ParsedText, suffix: str, group: Any) -> Tile:
     values: list[int | Literal["*"]] = []
     for word in map(str.strip, group[1:-1].split(",")):
         if word == "*" and suffix == "T":

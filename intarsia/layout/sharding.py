@@ -17,14 +17,14 @@ from intarsia.layout.syntax import InexpressibleError
 
 
 @dataclass(frozen=True)
-class Axis:
+class MeshAxis:
     """A mesh axis, or with `size` a factor of it whose more major factors multiply to `pre_size`."""
 
     name: str
     pre_size: int = 1
     size: int | None = None
 
-    def overlaps(self, other: Axis) -> bool:
+    def overlaps(self, other: MeshAxis) -> bool:
         """Two factors of an axis can be used together only if one ends at a divisor of where the other starts."""
         if self.name != other.name or self.size is None or other.size is None:
             return self.name == other.name
@@ -35,22 +35,22 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Dim:
-    axes: tuple[Axis, ...] = ()  # from major to minor
+class DimSharding:
+    axes: tuple[MeshAxis, ...] = ()  # from major to minor
     open: bool = False  # whether a compiler may add more
     priority: int | None = None
 
 
 @dataclass(frozen=True)
-class Axes:
+class AxisSharding:
     """What each mesh axis does to a tensor. One that is not listed holds copies, unless an open dim takes it."""
 
-    dims: tuple[Dim, ...]
-    replicated: tuple[Axis, ...] = ()
-    unreduced: tuple[Axis, ...] = ()
+    dims: tuple[DimSharding, ...]
+    replicated: tuple[MeshAxis, ...] = ()
+    unreduced: tuple[MeshAxis, ...] = ()
 
     @property
-    def used(self) -> list[Axis]:
+    def used(self) -> list[MeshAxis]:
         return [*(axis for dim in self.dims for axis in dim.axes), *self.replicated, *self.unreduced]
 
     @property
@@ -95,7 +95,7 @@ def check_rank(described: int, rank: int) -> None:
 @dataclass(frozen=True)
 class Sharding:
     mesh: Mesh
-    axes: Axes
+    axes: AxisSharding
 
     def __post_init__(self) -> None:
         self.axes.check_on(dict(zip(self.mesh.names, self.mesh.shape, strict=True)))
@@ -104,19 +104,21 @@ class Sharding:
     def of(placement: Placement, mesh: Mesh, rank: int) -> Sharding:
         check_placement(placement, mesh, rank)
 
-        def along(wanted: Entry) -> tuple[Axis, ...]:
-            return tuple(Axis(name) for name, entry in zip(mesh.names, placement, strict=True) if entry == wanted)
+        def along(wanted: Entry) -> tuple[MeshAxis, ...]:
+            return tuple(MeshAxis(name) for name, entry in zip(mesh.names, placement, strict=True) if entry == wanted)
 
-        return Sharding(mesh, Axes(tuple(Dim(along(Split(axis))) for axis in range(rank)), unreduced=along(PARTIAL)))
+        return Sharding(
+            mesh, AxisSharding(tuple(DimSharding(along(Split(axis))) for axis in range(rank)), unreduced=along(PARTIAL))
+        )
 
     @staticmethod
     def on_one_device(device: int, rank: int) -> Sharding:
-        return Sharding(Mesh((), (), (device,)), Axes((Dim(),) * rank))
+        return Sharding(Mesh((), (), (device,)), AxisSharding((DimSharding(),) * rank))
 
-    def count(self, axes: Iterable[Axis]) -> int:
+    def count(self, axes: Iterable[MeshAxis]) -> int:
         return math.prod(axis.size or self.mesh.shape[self.mesh.names.index(axis.name)] for axis in axes)
 
-    def index(self, axes: Iterable[Axis], device: int) -> int:
+    def index(self, axes: Iterable[MeshAxis], device: int) -> int:
         """Which of the `count(axes)` parts the device holds."""
         index = 0
         for axis in axes:

@@ -52,12 +52,12 @@ class Grammar:
         if len(text) > MAX_TEXT:
             raise NotationError(f"the {self.title} is longer than {MAX_TEXT} characters; shorten it")
 
-    def parse(self, text: str) -> Parsed:
+    def parse(self, text: str) -> ParsedText:
         from lark import UnexpectedCharacters, UnexpectedToken
 
         self.check_length(text)
         try:
-            return Parsed(self, text, self._parser.parse(text))
+            return ParsedText(self, text, self._parser.parse(text))
         except UnexpectedCharacters as error:
             position, expected = error.pos_in_stream or 0, error.allowed
         except UnexpectedToken as error:
@@ -83,7 +83,7 @@ class Grammar:
 
 
 @dataclass(frozen=True)
-class Parsed:
+class ParsedText:
     grammar: Grammar
     text: str
     tree: Tree[Any]

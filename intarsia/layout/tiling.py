@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from intarsia.errors import BadInputError
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import Slices, shard_shape
-from intarsia.layout.sharding import Axes, Axis, Dim, Sharding, check_rank
+from intarsia.layout.sharding import AxisSharding, DimSharding, MeshAxis, Sharding, check_rank
 
 Role = Literal["manual", "unreduced", "replicated"]
 ROLES: tuple[Role, ...] = ("manual", "unreduced", "replicated")
 
 
 @dataclass(frozen=True)
-class Tiling:
+class TileAssignment:
     """A grid of distinct devices: an axis for each tensor axis, then one for each role."""
 
     grid: tuple[int, ...]
@@ -28,7 +28,7 @@ class Tiling:
     roles: tuple[Role, ...] = ()
 
     @staticmethod
-    def normal(devices: NDArray[Any], roles: Sequence[Role]) -> Tiling:
+    def normal(devices: NDArray[Any], roles: Sequence[Role]) -> TileAssignment:
         """As XLA keeps it: each role once and in order, none of size 1, and each group of copies sorted."""
         rank = devices.ndim - len(roles)
         places = {role: [rank + at for at, each in enumerate(roles) if each == role] for role in ROLES}
@@ -38,14 +38,16 @@ class Tiling:
         grid = moved.reshape([*devices.shape[:rank], *(sizes[role] for role in kept)])
         if "replicated" in kept:
             grid = np.sort(grid)
-        return Tiling(grid.shape, tuple(grid.ravel().tolist()), kept)
+        return TileAssignment(grid.shape, tuple(grid.ravel().tolist()), kept)
 
     @staticmethod
-    def of(sharding: Sharding) -> Tiling:
+    def of(sharding: Sharding) -> TileAssignment:
         """Open dims count as closed."""
         lists = [*(dim.axes for dim in sharding.axes.dims), sharding.axes.unreduced]
         devices = sorted(sharding.mesh.device_ids, key=lambda device: [sharding.index(axes, device) for axes in lists])
-        return Tiling.normal(np.reshape(devices, [*map(sharding.count, lists), -1]), ("unreduced", "replicated"))
+        return TileAssignment.normal(
+            np.reshape(devices, [*map(sharding.count, lists), -1]), ("unreduced", "replicated")
+        )
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -80,7 +82,7 @@ class Tiling:
         if len(self.devices) < mesh.size:
             return Sharding.on_one_device(self.devices[0], len(self.counts))
         sharding = Sharding(mesh, self._guess_axes(mesh))
-        if Tiling.of(sharding)._meaning() != self._meaning():
+        if TileAssignment.of(sharding)._meaning() != self._meaning():
             raise BadInputError(
                 f"no assignment of the axes of the mesh {mesh} gives each device the same shard; "
                 "give a mesh of another shape or device order"
@@ -95,7 +97,7 @@ class Tiling:
             groups.setdefault(place[:-1] if "replicated" in self.roles else place, set()).add(device)
         return self.counts, {(key[:rank], frozenset(group)) for key, group in groups.items()}
 
-    def _guess_axes(self, mesh: Mesh) -> Axes:
+    def _guess_axes(self, mesh: Mesh) -> AxisSharding:
         """Walks each mesh axis from the first device, and cuts it where the effect of a step changes."""
         rank, places = len(self.counts), self.places()
         ids = np.reshape(mesh.device_ids, mesh.shape)
@@ -109,7 +111,7 @@ class Tiling:
                     return axis, place[axis] - origin[axis]
             return "unreduced" if "unreduced" in self.roles and place[rank] != origin[rank] else "replicated", 0
 
-        found: dict[int | Role, list[tuple[int, Axis]]] = {}
+        found: dict[int | Role, list[tuple[int, MeshAxis]]] = {}
         for position, (name, size) in enumerate(zip(mesh.names, mesh.shape, strict=True)):
             line = [effect(device) for device in np.moveaxis(ids, position, -1).reshape(-1, size)[0].tolist()]
             factors, minor = [], 1
@@ -118,11 +120,13 @@ class Tiling:
                 run = next((n for n in range(2, left) if line[n * minor] != (target, n * step)), left)
                 factor = max((n for n in range(2, run + 1) if left % n == 0), default=left)
                 minor *= factor
-                factors.append((target, step, Axis(name, size // minor, None if factor == size else factor)))
+                factors.append((target, step, MeshAxis(name, size // minor, None if factor == size else factor)))
             for target, step, axis in reversed(factors):
                 found.setdefault(target, []).append((step, axis))
 
-        def major_first(target: int | Role) -> tuple[Axis, ...]:
+        def major_first(target: int | Role) -> tuple[MeshAxis, ...]:
             return tuple(axis for _, axis in sorted(found.get(target, []), key=lambda pair: -pair[0]))
 
-        return Axes(tuple(Dim(major_first(axis)) for axis in range(rank)), unreduced=major_first("unreduced"))
+        return AxisSharding(
+            tuple(DimSharding(major_first(axis)) for axis in range(rank)), unreduced=major_first("unreduced")
+        )

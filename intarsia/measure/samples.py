@@ -7,11 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from intarsia.graph.dims import conform
-from intarsia.graph.ir import Array, Graph, is_float
+from intarsia.graph.ir import VIEW_OPS, Array, Graph, is_float
 
-_VALUE_KEEPERS = frozenset(
-    {"Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
-)
+_VALUE_KEEPERS = frozenset({*VIEW_OPS, "Cast", "Concat", "Expand", "Identity", "Slice"})
 _SMALL_INTEGERS = (1, 4)  # not 0, which may be a divisor or a length
 
 

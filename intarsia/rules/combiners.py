@@ -17,18 +17,18 @@ from pydantic import Field
 
 from intarsia.rules.candidate import Candidate, Composite
 from intarsia.rules.dataflow import Dataflow, Subgraph
-from intarsia.rules.documents import Frozen
-from intarsia.rules.kinds import Kind
-from intarsia.rules.limits import Allowance
+from intarsia.rules.documents import StrictDocument
+from intarsia.rules.kinds import FusionKind
+from intarsia.rules.limits import EnumerationBudget
 
 KindName = Literal["elemwise", "broadcast", "injective", "reduce", "out_fusable", "tuple", "opaque"]
 _Identity = tuple[int, int, tuple[str, ...], tuple[Composite, ...]]
 
 
-class Pool:
+class CandidatePool:
     """The growing list, indexed so that a lead meets only the partners next to it. Positions index the list."""
 
-    def __init__(self, flow: Dataflow, max_depth: int, allowance: Allowance) -> None:
+    def __init__(self, flow: Dataflow, max_depth: int, allowance: EnumerationBudget) -> None:
         self.flow = flow
         self.max_depth = max_depth
         self.allowance = allowance
@@ -65,13 +65,13 @@ class Pool:
             self.subgraphs.append(subgraph)
             for source in subgraph.sources:
                 self.reading[source].append(position)
-            if subgraph.kind <= Kind.INJECTIVE:
+            if subgraph.kind <= FusionKind.INJECTIVE:
                 for index in self._concat_producers.intersection(subgraph.indices):
                     self.holding[index].append(position)
         return self.newest < len(self.subgraphs)
 
 
-class AllSimple(Frozen):
+class AllSimple(StrictDocument):
     """Merges a lead with each candidate that it touches, if some pair bounds their two kinds."""
 
     combiner: Literal["all_simple"] = "all_simple"
@@ -80,10 +80,10 @@ class AllSimple(Frozen):
     @cached_property
     def _highest_partner(self) -> list[int]:
         """For each kind of lead."""
-        pairs = [(Kind[up.upper()], Kind[down.upper()]) for up, down in self.pairs]
-        return [max((down for up, down in pairs if kind <= up), default=-1) for kind in Kind]
+        pairs = [(FusionKind[up.upper()], FusionKind[down.upper()]) for up, down in self.pairs]
+        return [max((down for up, down in pairs if kind <= up), default=-1) for kind in FusionKind]
 
-    def results(self, pool: Pool, position: int) -> Iterator[Candidate]:
+    def results(self, pool: CandidatePool, position: int) -> Iterator[Candidate]:
         lead, upstream = pool.candidates[position], pool.subgraphs[position]
         highest = self._highest_partner[upstream.kind]
         deepest = pool.max_depth - upstream.depth if pool.max_depth else len(pool.flow.graph.nodes)
@@ -109,14 +109,14 @@ class AllSimple(Frozen):
                 yield lead.merged(partner)
 
 
-class TupleArg(Frozen):
+class TupleArg(StrictDocument):
     """Merges a lead that holds a Concat with one injective candidate for each of the Concat's producers."""
 
     combiner: Literal["tuple_arg"] = "tuple_arg"
 
-    def results(self, pool: Pool, position: int) -> Iterator[Candidate]:
+    def results(self, pool: CandidatePool, position: int) -> Iterator[Candidate]:
         lead, subgraph, graph = pool.candidates[position], pool.subgraphs[position], pool.flow.graph
-        if subgraph.kind > Kind.INJECTIVE:
+        if subgraph.kind > FusionKind.INJECTIVE:
             return
         for index in subgraph.indices:
             node = graph.nodes[index]
@@ -127,7 +127,7 @@ class TupleArg(Frozen):
                 yield from merges
 
 
-def _extend(pool: Pool, merges: list[Candidate], partners: list[Candidate]) -> list[Candidate]:
+def _extend(pool: CandidatePool, merges: list[Candidate], partners: list[Candidate]) -> list[Candidate]:
     pool.allowance.spend(len(merges) * len(partners))
     extended: list[Candidate] = []
     for merge in merges:
@@ -136,21 +136,21 @@ def _extend(pool: Pool, merges: list[Candidate], partners: list[Candidate]) -> l
     return extended
 
 
-class TupleProj(Frozen):
+class TupleProj(StrictDocument):
     """Adds nothing, since an ONNX node includes its projections. It lets recipes from TVM be used as they are."""
 
     combiner: Literal["tuple_proj"] = "tuple_proj"
 
-    def results(self, pool: Pool, position: int) -> Iterator[Candidate]:
+    def results(self, pool: CandidatePool, position: int) -> Iterator[Candidate]:
         return iter(())
 
 
-class BindConstants(Frozen):
+class BindConstants(StrictDocument):
     """Binds all the weights that a lead reads."""
 
     combiner: Literal["constant"] = "constant"
 
-    def results(self, pool: Pool, position: int) -> Iterator[Candidate]:
+    def results(self, pool: CandidatePool, position: int) -> Iterator[Candidate]:
         graph = pool.flow.graph
         weights = {name for index in pool.subgraphs[position].indices for name in graph.weights(graph.nodes[index])}
         if weights:
@@ -160,7 +160,7 @@ class BindConstants(Frozen):
 Combiner = Annotated[AllSimple | TupleArg | TupleProj | BindConstants, Field(discriminator="combiner")]
 
 
-def combine(pool: Pool, combiners: Sequence[Combiner], exhaustive: bool) -> list[Candidate]:
+def combine(pool: CandidatePool, combiners: Sequence[Combiner], exhaustive: bool) -> list[Candidate]:
     while pool.start_round():
         leads = range(0 if exhaustive else pool.newest, len(pool.subgraphs))
         for combiner in combiners:

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from intarsia.graph.ir import Graph
 from intarsia.rules.bits import bits_of, members, set_key
-from intarsia.rules.kinds import Kind, node_kinds
+from intarsia.rules.kinds import FusionKind, node_kinds
 
 
 class Dataflow:
@@ -32,7 +32,7 @@ class Dataflow:
         self._subgraphs: dict[tuple[int, int], Subgraph] = {}
 
     @cached_property
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[FusionKind]:
         return node_kinds(self.graph)
 
     @cached_property

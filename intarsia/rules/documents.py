@@ -22,7 +22,7 @@ _TAGGED_LISTS = ("subs", "combiners")
 _ERRORS_SHOWN = 5
 
 
-class FieldError(ValueError):
+class DocumentFieldError(ValueError):
     """A fault that a model's validator found, at `path` below that model."""
 
     def __init__(self, message: str, *path: str | int) -> None:
@@ -30,7 +30,7 @@ class FieldError(ValueError):
         self.path = path
 
 
-class Frozen(BaseModel):
+class StrictDocument(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True, defer_build=True)
 
     @model_validator(mode="before")
@@ -40,7 +40,7 @@ class Frozen(BaseModel):
             known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in data:
                 if key not in known and key not in cls.model_fields:
-                    raise FieldError(unknown_name("field", key, known), str(key))
+                    raise DocumentFieldError(unknown_name("field", key, known), str(key))
         return data
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
@@ -133,7 +133,7 @@ def _explain(details: ErrorDetails) -> str:
     match details["type"]:
         case "value_error":
             message = str(context["error"])
-            path += context["error"].path if isinstance(context["error"], FieldError) else ()
+            path += context["error"].path if isinstance(context["error"], DocumentFieldError) else ()
         case "union_tag_invalid":
             tag = context["discriminator"].strip("'")
             message = unknown_name(tag, context["tag"], re.findall(r"'(\w+)'", context["expected_tags"]))

@@ -9,7 +9,7 @@ import onnx
 from intarsia.graph.ir import Graph, Node, ValueType
 
 
-class Kind(IntEnum):
+class FusionKind(IntEnum):
     """The kind of a set of nodes is the highest in it."""
 
     ELEMWISE = 0
@@ -22,15 +22,15 @@ class Kind(IntEnum):
 
 
 _OPS_OF_KIND = {
-    Kind.ELEMWISE: """Abs Neg Relu LeakyRelu Elu Selu Sigmoid HardSigmoid HardSwish Tanh Gelu Softplus
+    FusionKind.ELEMWISE: """Abs Neg Relu LeakyRelu Elu Selu Sigmoid HardSigmoid HardSwish Tanh Gelu Softplus
         Erf Exp Log Sqrt Reciprocal Sin Cos Floor Ceil Round Sign Not Clip Cast Identity Trilu""",
-    Kind.BROADCAST: """Add Sub Mul Div Pow Mod Min Max Sum And Or Xor Equal Less LessOrEqual Greater
+    FusionKind.BROADCAST: """Add Sub Mul Div Pow Mod Min Max Sum And Or Xor Equal Less LessOrEqual Greater
         GreaterOrEqual Where PRelu Expand Tile Unsqueeze QuantizeLinear DequantizeLinear BatchNormalization""",
-    Kind.INJECTIVE: """Reshape Flatten Squeeze Transpose Concat Split Slice Gather GatherElements GatherND Pad Resize
-        DepthToSpace SpaceToDepth""",
-    Kind.REDUCE: """ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
+    FusionKind.INJECTIVE: """Reshape Flatten Squeeze Transpose Concat Split Slice Gather GatherElements GatherND
+        Pad Resize DepthToSpace SpaceToDepth""",
+    FusionKind.REDUCE: """ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
         ReduceProd ReduceSum ReduceSumSquare""",
-    Kind.OUT_FUSABLE: """Conv ConvTranspose MatMul Gemm Einsum MaxPool AveragePool GlobalMaxPool GlobalAveragePool
+    FusionKind.OUT_FUSABLE: """Conv ConvTranspose MatMul Gemm Einsum MaxPool AveragePool GlobalMaxPool GlobalAveragePool
         Softmax LogSoftmax LayerNormalization InstanceNormalization GroupNormalization""",
 }
 _KIND_OF_OP = {op: kind for kind, ops in _OPS_OF_KIND.items() for op in ops.split()}
@@ -41,12 +41,12 @@ _SHAPE_ARITHMETIC = frozenset(
 _CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
 
 
-def node_kinds(graph: Graph) -> list[Kind]:
+def node_kinds(graph: Graph) -> list[FusionKind]:
     foreseeable = set(graph.constants)  # tensors that follow from shapes and constants alone
     kinds = []
     for node in graph.nodes:
         opaque = _trains(node) or _shape_depends_on_values(graph, node, foreseeable)
-        kinds.append(Kind.OPAQUE if opaque else _KIND_OF_OP.get(node.kind, Kind.OPAQUE))
+        kinds.append(FusionKind.OPAQUE if opaque else _KIND_OF_OP.get(node.kind, FusionKind.OPAQUE))
         if node.kind in _SHAPE_READERS or (foreseeable.issuperset(node.reads) and not node.random):
             foreseeable.update(node.writes)
     return kinds

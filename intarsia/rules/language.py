@@ -10,15 +10,15 @@ from pydantic import AfterValidator, Field, StrictBool, StrictInt, field_validat
 
 from intarsia.graph.ir import Graph
 from intarsia.rules.candidate import Candidate, Composite, nest, node_names
-from intarsia.rules.combiners import Combiner, Pool, combine
+from intarsia.rules.combiners import CandidatePool, Combiner, combine
 from intarsia.rules.dataflow import Dataflow
-from intarsia.rules.documents import FieldError, Frozen
+from intarsia.rules.documents import DocumentFieldError, StrictDocument
 from intarsia.rules.growth import Growth
-from intarsia.rules.kinds import Kind, host_nodes
-from intarsia.rules.limits import Allowance
-from intarsia.rules.matching import Matcher, Miss
+from intarsia.rules.kinds import FusionKind, host_nodes
+from intarsia.rules.limits import EnumerationBudget
+from intarsia.rules.matching import Matcher, PatternMiss
 from intarsia.rules.names import check_op, onnx_ops, unknown_name
-from intarsia.rules.pattern import Call, Named, parse_pattern, terms_within
+from intarsia.rules.pattern import NamedTerm, OpTerm, parse_pattern, terms_within
 from intarsia.rules.siblings import sibling_sets
 from intarsia.rules.where import Where
 from intarsia.rules.widening import widened
@@ -33,7 +33,7 @@ class Unmatched:
 
     path: str
     pattern: str
-    nearest: Miss | None
+    nearest: PatternMiss | None
 
     def explain(self, graph: Graph) -> str:
         heading = f"The pattern at {self.path} matches nothing: {self.pattern}"
@@ -47,7 +47,7 @@ class Unmatched:
 
 
 @dataclass(frozen=True)
-class Scope:
+class RuleScope:
     """The graph, and the place in the spec at which a rule is applied to it."""
 
     flow: Dataflow
@@ -56,19 +56,19 @@ class Scope:
     unmatched: list[Unmatched]
     path: str = "rule"
 
-    def below(self, field: str) -> Scope:
+    def below(self, field: str) -> RuleScope:
         return replace(self, path=f"{self.path}.{field}")
 
-    def allowance(self, rule: Rule, remedy: str) -> Allowance:
+    def allowance(self, rule: Rule, remedy: str) -> EnumerationBudget:
         name = f" {rule.name!r}" if rule.name else ""
-        return Allowance(f"spec {self.spec!r}: the {rule.rule} rule{name} at {self.path}", self.limit, remedy)
+        return EnumerationBudget(f"spec {self.spec!r}: the {rule.rule} rule{name} at {self.path}", self.limit, remedy)
 
 
-class _Rule(Frozen):
+class _Rule(StrictDocument):
     rule: str
     name: str = ""
 
-    def _labelled(self, scope: Scope, sets: Iterable[int]) -> list[Candidate]:
+    def _labelled(self, scope: RuleScope, sets: Iterable[int]) -> list[Candidate]:
         return [Candidate(nodes, nest(self.name, scope.flow.label(nodes))) for nodes in sets]
 
     def _nested(self, candidates: Iterable[Candidate]) -> list[Candidate]:
@@ -90,18 +90,20 @@ class Pattern(_Rule):
 
     @model_validator(mode="after")
     def _check_tested_names(self) -> Self:
-        named = [term for term in terms_within(parse_pattern(self.pattern)) if isinstance(term, Named)]
+        named = [term for term in terms_within(parse_pattern(self.pattern)) if isinstance(term, NamedTerm)]
         for position, test in enumerate(self.where):
             terms = [term.term for term in named if term.name == test.of]
             if not terms:
-                raise FieldError(unknown_name("name", test.of, [term.name for term in named]), "where", position, "of")
-            calls = [term for term in terms if isinstance(term, Call) and not term.optional and term.op in onnx_ops()]
+                raise DocumentFieldError(
+                    unknown_name("name", test.of, [term.name for term in named]), "where", position, "of"
+                )
+            calls = [term for term in terms if isinstance(term, OpTerm) and not term.optional and term.op in onnx_ops()]
             attributes = {name for call in calls for name in onnx_ops()[call.op]}
             if test.attr is not None and len(calls) == len(terms) and test.attr not in attributes:
-                raise FieldError(unknown_name("attribute", test.attr, attributes), "where", position, "attr")
+                raise DocumentFieldError(unknown_name("attribute", test.attr, attributes), "where", position, "attr")
         return self
 
-    def candidates(self, scope: Scope) -> list[Candidate]:
+    def candidates(self, scope: RuleScope) -> list[Candidate]:
         allowance = scope.allowance(self, "give the pattern fewer optional ops and alternatives")
         matcher = Matcher(scope.flow.graph, parse_pattern(self.pattern), self.where, allowance)
         found = [
@@ -118,8 +120,8 @@ class ByKind(_Rule):
 
     rule: Literal["by_kind"] = "by_kind"
 
-    def candidates(self, scope: Scope) -> list[Candidate]:
-        fusable = (index for index, kind in enumerate(scope.flow.kinds) if kind <= Kind.OUT_FUSABLE)
+    def candidates(self, scope: RuleScope) -> list[Candidate]:
+        fusable = (index for index, kind in enumerate(scope.flow.kinds) if kind <= FusionKind.OUT_FUSABLE)
         return self._labelled(scope, (1 << index for index in fusable))
 
 
@@ -128,7 +130,7 @@ class Host(_Rule):
 
     rule: Literal["host"] = "host"
 
-    def candidates(self, scope: Scope) -> list[Candidate]:
+    def candidates(self, scope: RuleScope) -> list[Candidate]:
         return self._labelled(scope, (1 << index for index in host_nodes(scope.flow.graph)))
 
 
@@ -141,7 +143,7 @@ class Grow(_Rule):
     feeders: tuple[Op, ...] = ()
     max_nodes: Annotated[StrictInt, Field(ge=1)] = 24
 
-    def candidates(self, scope: Scope) -> list[Candidate]:
+    def candidates(self, scope: RuleScope) -> list[Candidate]:
         allowance = scope.allowance(self, "lower its max_nodes")
         sets = []
         for nodes in Growth(scope.flow, self.through, self.anchors, self.feeders, self.max_nodes).sets():
@@ -156,7 +158,7 @@ class Union(_Rule):
     rule: Literal["union"] = "union"
     subs: tuple[Rule, ...]
 
-    def candidates(self, scope: Scope) -> list[Candidate]:
+    def candidates(self, scope: RuleScope) -> list[Candidate]:
         allowance = scope.allowance(self, "give it fewer or narrower sub-rules")
         found: list[Candidate] = []
         for position, sub in enumerate(self.subs):
@@ -171,7 +173,7 @@ class Siblings(_Rule):
     rule: Literal["siblings"] = "siblings"
     sub: Rule
 
-    def candidates(self, scope: Scope) -> list[Candidate]:
+    def candidates(self, scope: RuleScope) -> list[Candidate]:
         sets = (candidate.nodes for candidate in self.sub.candidates(scope.below("sub")))
         return self._labelled(scope, sibling_sets(scope.flow.graph, sets))
 
@@ -183,7 +185,7 @@ class Widen(_Rule):
     sub: Rule
     through: tuple[Op, ...]
 
-    def candidates(self, scope: Scope) -> list[Candidate]:
+    def candidates(self, scope: RuleScope) -> list[Candidate]:
         inner = self.sub.candidates(scope.below("sub"))
         return self._nested(replace(each, nodes=widened(scope.flow, each.nodes, self.through)) for each in inner)
 
@@ -195,7 +197,7 @@ class AsComposite(_Rule):
     name: Annotated[str, Field(min_length=1)]
     sub: Rule
 
-    def candidates(self, scope: Scope) -> list[Candidate]:
+    def candidates(self, scope: RuleScope) -> list[Candidate]:
         inner = self.sub.candidates(scope.below("sub"))
         return self._nested(replace(each, composite=(Composite(self.name, each.nodes),)) for each in inner)
 
@@ -206,7 +208,7 @@ class Primitive(_Rule):
     rule: Literal["primitive"] = "primitive"
     sub: Rule
 
-    def candidates(self, scope: Scope) -> list[Candidate]:
+    def candidates(self, scope: RuleScope) -> list[Candidate]:
         return self._nested(replace(each, primitive=True) for each in self.sub.candidates(scope.below("sub")))
 
 
@@ -219,7 +221,7 @@ class OnlyValid(_Rule):
     allow_taps: StrictBool = False
     max_depth: Limit = 0
 
-    def candidates(self, scope: Scope) -> list[Candidate]:
+    def candidates(self, scope: RuleScope) -> list[Candidate]:
         return self._nested(
             candidate
             for candidate in self.sub.candidates(scope.below("sub"))
@@ -236,9 +238,9 @@ class Combine(_Rule):
     max_depth: Limit = 0
     exhaustive: StrictBool = False
 
-    def candidates(self, scope: Scope) -> list[Candidate]:
+    def candidates(self, scope: RuleScope) -> list[Candidate]:
         allowance = scope.allowance(self, "set a lower max_depth, use fewer combiners, or use a grow rule")
-        pool = Pool(scope.flow, self.max_depth, allowance)
+        pool = CandidatePool(scope.flow, self.max_depth, allowance)
         pool.add(self.sub.candidates(scope.below("sub")))
         return self._nested(combine(pool, self.combiners, self.exhaustive))
 

@@ -18,7 +18,7 @@ def default_limit(graph: Graph) -> int:
     return BASE_CANDIDATES + CANDIDATES_PER_NODE * len(graph.nodes)
 
 
-class Allowance:
+class EnumerationBudget:
     """What one rule may spend. A step is one attempt to merge two candidates, or to match a term to a tensor."""
 
     def __init__(self, rule: str, max_candidates: int, remedy: str) -> None:

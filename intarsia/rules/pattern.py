@@ -32,23 +32,23 @@ _TOKEN_WORDS = {"NAME": "a $name", "OP": "an op", "$END": "the end"}
 
 
 @dataclass(frozen=True)
-class Anything:
+class WildcardTerm:
     pass
 
 
 @dataclass(frozen=True)
-class Constant:
+class ConstantTerm:
     pass
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedTerm:
     name: str
     term: Term
 
 
 @dataclass(frozen=True)
-class Call:
+class OpTerm:
     op: str  # "*" for any
     operands: tuple[Term, ...]
     open_ended: bool
@@ -56,11 +56,11 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Either:
+class AlternativeTerm:
     options: tuple[Term, ...]
 
 
-Term = Anything | Constant | Named | Call | Either
+Term = WildcardTerm | ConstantTerm | NamedTerm | OpTerm | AlternativeTerm
 
 
 def terms_within(root: Term) -> Iterator[Term]:
@@ -69,9 +69,9 @@ def terms_within(root: Term) -> Iterator[Term]:
         term = pending.pop()
         yield term
         match term:
-            case Named(_, inner):
+            case NamedTerm(_, inner):
                 pending.append(inner)
-            case Call(_, parts) | Either(parts):
+            case OpTerm(_, parts) | AlternativeTerm(parts):
                 pending.extend(parts)
 
 
@@ -82,18 +82,18 @@ class _TokenError(ValueError):
 
 
 @v_args(inline=True)
-class _Builder(Transformer[Token, Term]):
+class _TermBuilder(Transformer[Token, Term]):
     def anything(self) -> Term:
-        return Anything()
+        return WildcardTerm()
 
     def constant(self) -> Term:
-        return Constant()
+        return ConstantTerm()
 
     def named(self, name: Token, term: Term | None) -> Term:
-        return Named(name[1:], term or Anything())
+        return NamedTerm(name[1:], term or WildcardTerm())
 
     def either(self, *options: Term) -> Term:
-        return Either(options)
+        return AlternativeTerm(options)
 
     def operands(self, *items: Term | Token) -> tuple[Term | Token, ...]:
         return items
@@ -107,12 +107,12 @@ class _Builder(Transformer[Token, Term]):
                 raise _TokenError(op, str(error)) from error
         if maybe and not operands:
             raise _TokenError(maybe, "an optional op needs a first operand, to match in its place")
-        return Call(str(op), operands, len(operands) < len(items), maybe is not None)
+        return OpTerm(str(op), operands, len(operands) < len(items), maybe is not None)
 
 
 @cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, start="either", parser="lalr", transformer=_Builder())
+    return Lark(_GRAMMAR, start="either", parser="lalr", transformer=_TermBuilder())
 
 
 @lru_cache(maxsize=1024)

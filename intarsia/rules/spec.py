@@ -14,15 +14,15 @@ from intarsia.graph.ir import Graph
 from intarsia.rules.bits import members
 from intarsia.rules.candidate import Candidate
 from intarsia.rules.dataflow import Dataflow
-from intarsia.rules.documents import Frozen, check_size, parse_document, read_document
-from intarsia.rules.language import Limit, Rule, Scope, Unmatched
+from intarsia.rules.documents import StrictDocument, check_size, parse_document, read_document
+from intarsia.rules.language import Limit, Rule, RuleScope, Unmatched
 from intarsia.rules.limits import default_limit
 from intarsia.rules.names import check_dtype, dtype_name
 
 MAX_SPEC_VALUES = 100_000
 
 
-class Validation(Frozen):
+class Validation(StrictDocument):
     """A candidate that fails stays in the list, refused."""
 
     max_nodes: Limit = 0
@@ -44,7 +44,7 @@ class Validation(Frozen):
         return None
 
 
-class Spec(Frozen):
+class Spec(StrictDocument):
     """Describes the sets of nodes that one backend could run as a unit."""
 
     name: Annotated[str, Field(min_length=1)]
@@ -98,7 +98,7 @@ def spec_schema() -> dict[str, Any]:
 
 def apply_spec(graph: Graph, spec: Spec, limit: int | None = None) -> Enumeration:
     """The candidates, and the patterns that matched nothing. `limit` bounds the candidates of any one rule."""
-    scope = Scope(Dataflow(graph), spec.name, default_limit(graph) if limit is None else limit, [])
+    scope = RuleScope(Dataflow(graph), spec.name, default_limit(graph) if limit is None else limit, [])
     candidates = []
     for found in spec.rule.candidates(scope):
         candidate = found.nested_in(spec.name)

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
 from intarsia.graph.ir import Graph, Node, is_float
 from intarsia.graph.protos import schema_of
-from intarsia.rules.documents import FieldError, Frozen
+from intarsia.rules.documents import DocumentFieldError, StrictDocument
 from intarsia.rules.names import check_dtype, dtype_name
 
 
@@ -35,7 +35,7 @@ Number = Annotated[int | float, BeforeValidator(_check_number)]
 Value = Annotated[Scalar | tuple[Scalar | None, ...], BeforeValidator(_check_value)]
 
 
-class Where(Frozen):
+class Where(StrictDocument):
     """Compares one subject (`attr`, `dim` or `prop`) of the tensor named `of`. A missing or symbolic value fails."""
 
     of: str
@@ -60,7 +60,7 @@ class Where(Frozen):
                     for name in expected if key == "in" else [expected]:
                         check_dtype(name)
                 except ValueError as error:
-                    raise FieldError(str(error), key) from error
+                    raise DocumentFieldError(str(error), key) from error
         return self
 
     def _comparisons(self) -> dict[str, Any]:

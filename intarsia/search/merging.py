@@ -19,12 +19,12 @@ def accept_all(nodes: int, group: Hashable) -> bool:
 
 
 @dataclass(eq=False)
-class _Part:
+class _MergingPartition:
     nodes: int  # 0 once it has merged into another
     group: int | None  # the position of a given partition with its group
     rank: int = 0  # its place in an order that can run
-    successors: set[_Part] = field(default_factory=set)
-    predecessors: set[_Part] = field(default_factory=set)
+    successors: set[_MergingPartition] = field(default_factory=set)
+    predecessors: set[_MergingPartition] = field(default_factory=set)
 
 
 def coalesce(
@@ -39,11 +39,11 @@ def coalesce(
     for nodes, _ in partitions:
         unlisted &= ~nodes
     # A path through a node that no partition holds can close a cycle too.
-    parts = [_Part(nodes, position) for position, (nodes, _) in enumerate(partitions)]
-    parts += (_Part(1 << index, None) for index in members(unlisted))
+    parts = [_MergingPartition(nodes, position) for position, (nodes, _) in enumerate(partitions)]
+    parts += (_MergingPartition(1 << index, None) for index in members(unlisted))
     order = _link(flow, parts)
 
-    def try_merge(upstream: _Part, downstream: _Part) -> bool:
+    def try_merge(upstream: _MergingPartition, downstream: _MergingPartition) -> bool:
         if upstream.group is None or downstream.group is None:
             return False
         group = partitions[upstream.group][1]
@@ -67,7 +67,7 @@ def coalesce(
     return [(part.nodes, partitions[part.group][1]) for part in final if part.group is not None]
 
 
-def _link(flow: Dataflow, parts: list[_Part]) -> list[_Part]:
+def _link(flow: Dataflow, parts: list[_MergingPartition]) -> list[_MergingPartition]:
     """Fills in the edges and ranks, and returns the parts by rank."""
     quotient = PartitionGraph(flow, [part.nodes for part in parts])
     for part, successors in zip(parts, quotient.successors, strict=True):
@@ -80,9 +80,9 @@ def _link(flow: Dataflow, parts: list[_Part]) -> list[_Part]:
     return order
 
 
-def _waiting_on(upstream: _Part, downstream: _Part) -> set[_Part]:
+def _waiting_on(upstream: _MergingPartition, downstream: _MergingPartition) -> set[_MergingPartition]:
     """The parts that depend on `upstream` and now run before `downstream`."""
-    found: set[_Part] = set()
+    found: set[_MergingPartition] = set()
     pending = [upstream]
     while pending:
         for successor in pending.pop().successors:
@@ -92,7 +92,12 @@ def _waiting_on(upstream: _Part, downstream: _Part) -> set[_Part]:
     return found
 
 
-def _merge(order: list[_Part], upstream: _Part, downstream: _Part, delayed: set[_Part]) -> None:
+def _merge(
+    order: list[_MergingPartition],
+    upstream: _MergingPartition,
+    downstream: _MergingPartition,
+    delayed: set[_MergingPartition],
+) -> None:
     """Moves `upstream` into `downstream`, and the delayed parts behind it."""
     if delayed:
         start, stop = upstream.rank, downstream.rank + 1

@@ -13,7 +13,7 @@ from intarsia.errors import BadInputError
 from intarsia.graph.ir import Graph
 from intarsia.rules.bits import bits_of, first_member
 from intarsia.rules.candidate import node_names
-from intarsia.rules.documents import FieldError, Frozen, parse_document
+from intarsia.rules.documents import DocumentFieldError, StrictDocument, parse_document
 from intarsia.rules.names import unknown_name
 from intarsia.search.cover import Choice, NoCover
 from intarsia.search.merging import coalesce
@@ -25,14 +25,14 @@ HOST_SPEC = "host"
 Cost = Annotated[float, Field(ge=0, le=1e15, strict=True, allow_inf_nan=False)]
 
 
-class PricedCandidate(Frozen):
+class PricedCandidate(StrictDocument):
     id: str
     spec: str
     nodes: Annotated[list[str], Field(min_length=1)]
     cost: Cost | None  # None is a refusal
 
 
-class Problem(BaseModel):
+class CoverProblem(BaseModel):
     """Other fields are ignored, so a problem may carry its own notes."""
 
     model_config = ConfigDict(frozen=True)
@@ -46,30 +46,30 @@ class Problem(BaseModel):
         """Taken for a note, it would change the answer without a word."""
         if isinstance(data, Mapping) and "launch_penalty" not in data:
             for key in difflib.get_close_matches("launch_penalty", list(map(str, data)), n=1, cutoff=0.65):
-                raise FieldError(unknown_name("field", key, cls.model_fields), key)
+                raise DocumentFieldError(unknown_name("field", key, cls.model_fields), key)
         return data
 
 
 @dataclass(frozen=True)
-class Partition:
+class CoalescedPartition:
     spec: str
     nodes: list[str]
 
 
 @dataclass(frozen=True)
-class Solution:
+class CoverSolution:
     total_cost: float | None  # before coalescing; None if there is no cover
     cover: list[str]  # sorted ids
-    coalesced: list[Partition]  # by first node
+    coalesced: list[CoalescedPartition]  # by first node
     uncovered: list[str]
     gap: float | None
 
 
-def parse_problem(data: Any) -> Problem:
-    return parse_document(Problem, data, "problem")
+def parse_problem(data: Any) -> CoverProblem:
+    return parse_document(CoverProblem, data, "problem")
 
 
-def solve_problem(graph: Graph, problem: Problem, time_limit: float | None = None) -> Solution:
+def solve_problem(graph: Graph, problem: CoverProblem, time_limit: float | None = None) -> CoverSolution:
     priced, choices = [], []
     for candidate, nodes in zip(problem.candidates, _node_sets(graph, problem), strict=True):
         if candidate.cost is not None:
@@ -77,14 +77,16 @@ def solve_problem(graph: Graph, problem: Problem, time_limit: float | None = Non
             choices.append(Choice(nodes, candidate.cost + problem.launch_penalty * (candidate.spec != HOST_SPEC)))
     cover = solve(graph, choices, time_limit=time_limit)
     if isinstance(cover, NoCover):
-        return Solution(None, [], [], [graph.nodes[index].name for index in cover.uncovered], None)
+        return CoverSolution(None, [], [], [graph.nodes[index].name for index in cover.uncovered], None)
     merged = coalesce(graph, [(choices[index].nodes, priced[index].spec) for index in cover.chosen])
     merged.sort(key=lambda partition: first_member(partition[0]))
-    partitions = [Partition(spec, node_names(graph, nodes)) for nodes, spec in merged]
-    return Solution(cover.total_cost, sorted(priced[index].id for index in cover.chosen), partitions, [], cover.gap)
+    partitions = [CoalescedPartition(spec, node_names(graph, nodes)) for nodes, spec in merged]
+    return CoverSolution(
+        cover.total_cost, sorted(priced[index].id for index in cover.chosen), partitions, [], cover.gap
+    )
 
 
-def _node_sets(graph: Graph, problem: Problem) -> list[int]:
+def _node_sets(graph: Graph, problem: CoverProblem) -> list[int]:
     ids = set()
     for position, candidate in enumerate(problem.candidates):
         if candidate.id in ids:

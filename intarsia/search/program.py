@@ -8,17 +8,17 @@ share it. Only the choices need to be integral: the rest follows from them.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import chain
 
-import highspy
 import numpy as np
 from numpy.typing import NDArray
 
 from intarsia.graph.ir import Graph
 from intarsia.rules.bits import members, set_key
 from intarsia.search.cover import Choice, ConversionCost
+from intarsia.search.integer_program import IntegerProgram
 from intarsia.search.ordering import Edge
 
 _OUTSIDE = -1  # the reader of a graph output
@@ -26,16 +26,15 @@ _Link = tuple[str, int]  # a tensor and one of its readers
 _Rows = dict[Hashable, int]  # by layout
 
 
-class Program:
-    """The first columns are the choices, and the first rows the nodes. Every variable lies between 0 and 1."""
+class CoverProgram(IntegerProgram):
+    """The first columns are the choices, and the first rows the nodes."""
 
     def __init__(self, graph: Graph, choices: Sequence[Choice], conversion_cost: ConversionCost) -> None:
+        super().__init__()
         self._graph = graph
         self._choices = choices
-        self._costs = [choice.cost for choice in choices]
-        self._row_bounds = [(1.0, 1.0)] * len(graph.nodes)
-        self._added = [members(choice.nodes) for choice in choices]  # for each column, the rows where it has a 1
-        self._subtracted: list[list[int]] = [[] for _ in choices]  # and those where it has a -1
+        for _ in graph.nodes:
+            self.add_row({}, 1, 1)
         self._holders: list[list[int]] = []
         self._supply: dict[_Link, _Rows] = defaultdict(dict)
         self._demand: dict[_Link, _Rows] = defaultdict(dict)
@@ -47,33 +46,29 @@ class Program:
             for name in sorted(varied)
             if name not in graph.constants
         }
-        if self._readers:
-            self._link_choices()
-            for name in self._readers:
-                self._add_flows(name, conversion_cost)
-        self.unit = _unit(np.array(self._costs, np.float64))  # the cost that is 1 in the objective
+        self._add_choices()
+        for name in self._readers:
+            self._add_flows(name, conversion_cost)
+        self.unit = _unit(np.array(self.costs, np.float64))  # the cost that is 1 in the objective
 
-    def _add_row(self, lower: float, upper: float) -> int:
-        self._row_bounds.append((lower, upper))
-        return len(self._row_bounds) - 1
+    def _add_continuous(self, cost: float, added: list[int], subtracted: list[int]) -> None:
+        column = self.add_column(cost)
+        self.enter(column, added, 1)
+        self.enter(column, subtracted, -1)
 
-    def _add_column(self, cost: float, added: list[int], subtracted: list[int]) -> None:
-        self._costs.append(cost)
-        self._added.append(added)
-        self._subtracted.append(subtracted)
-
-    def _link_choices(self) -> None:
-        """Enters each choice in the rows that total what it supplies and demands on the edges that leave it."""
+    def _add_choices(self) -> None:
+        """Enters each in its nodes' rows, and in those that total what it supplies and demands at its boundary."""
         crossings: dict[tuple[int, int], list[tuple[str, _Rows]]] = {}
-        for choice, column in zip(self._choices, self._added, strict=True):
-            key = set_key(choice.nodes)
-            if key not in crossings:
-                crossings[key] = list(self._crossings(column))
-            for name, rows in crossings[key]:
+        for choice in self._choices:
+            key, entries = set_key(choice.nodes), members(choice.nodes)
+            if self._readers and key not in crossings:
+                crossings[key] = list(self._crossings(entries))
+            for name, rows in crossings.get(key, ()):
                 layout = choice.layouts.get(name)
                 if layout not in rows:
-                    rows[layout] = self._add_row(0, 0)
-                column.append(rows[layout])
+                    rows[layout] = self.add_row({}, 0, 0)
+                entries.append(rows[layout])
+            self.enter(self.add_column(choice.cost, integer=True), entries, 1)
 
     def _crossings(self, indices: list[int]) -> Iterator[tuple[str, _Rows]]:
         inside = set(indices)
@@ -100,27 +95,13 @@ class Program:
                     if cost is None:
                         continue
                     if cost and len(readers) > 1:
-                        bound = self._add_row(-highspy.kHighsInf, 0)
+                        bound = self.add_row({}, -math.inf, 0)
                         sharers[source, target, cost].append(bound)
-                        self._add_column(0, [bound], supply + demand)
+                        self._add_continuous(0, [bound], supply + demand)
                     else:
-                        self._add_column(cost, [], supply + demand)
+                        self._add_continuous(cost, [], supply + demand)
         for (_, _, cost), bounds in sharers.items():
-            self._add_column(cost, [], bounds)
-
-    def relaxation(self) -> highspy.HighsLp:
-        sizes = np.array([(len(a), len(s)) for a, s in zip(self._added, self._subtracted, strict=True)], np.int32)
-        rows = chain.from_iterable(chain.from_iterable(zip(self._added, self._subtracted, strict=True)))
-        lp = highspy.HighsLp()
-        lp.num_col_, lp.num_row_ = len(self._costs), len(self._row_bounds)
-        lp.col_cost_ = np.array(self._costs, np.float64) / self.unit
-        lp.col_lower_, lp.col_upper_ = np.zeros(lp.num_col_), np.ones(lp.num_col_)
-        lp.row_lower_, lp.row_upper_ = np.array(self._row_bounds, np.float64).T
-        lp.a_matrix_.format_ = highspy.MatrixFormat.kColwise
-        lp.a_matrix_.start_ = np.concatenate(([0], np.cumsum(sizes.sum(axis=1)))).tolist()
-        lp.a_matrix_.index_ = list(rows)
-        lp.a_matrix_.value_ = np.repeat(np.tile([1.0, -1.0], lp.num_col_), sizes.ravel()).tolist()
-        return lp
+            self._add_continuous(cost, [], bounds)
 
     def cycle_cut(self, cycle: Sequence[Edge]) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
         """The columns and coefficients of a row that must stay below the cycle's length.

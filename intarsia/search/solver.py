@@ -13,18 +13,15 @@ from functools import cache
 import highspy
 import numpy as np
 
-from intarsia.errors import IntarsiaError
 from intarsia.graph.ir import Graph
 from intarsia.rules.bits import members, set_key
 from intarsia.rules.dataflow import Dataflow
 from intarsia.search.cover import Choice, Conversion, ConversionCost, Cover, NoCover
 from intarsia.search.greedy import greedy_cover, lower_bound
+from intarsia.search.integer_program import Status, run_highs
 from intarsia.search.ordering import PartitionGraph
-from intarsia.search.program import Program
+from intarsia.search.program import CoverProgram
 
-_Status = highspy.HighsModelStatus
-# Presolve costs the relaxation more time than it saves, so only branch and bound turns it on.
-_OPTIONS = {"output_flag": False, "threads": 1, "presolve": "off", "mip_rel_gap": 0.0, "mip_abs_gap": 0.0}
 _INTEGRAL_WITHIN = 1e-7
 
 
@@ -54,7 +51,7 @@ def solve(
         return Cover((), (), 0.0, 0.0)
 
     kept = [choices[index] for index in usable]
-    search = _Search(flow, kept, conversion_cost, deadline)
+    search = _CoverSearch(flow, kept, conversion_cost, deadline)
     columns = search.run()
     if columns is None:
         return NoCover(_fewest_left_out(flow, kept, conversion_cost, deadline))
@@ -79,18 +76,16 @@ def _cheapest_convex(flow: Dataflow, choices: Sequence[Choice]) -> list[int]:
     return [index for index in cheapest.values() if flow.is_convex(choices[index].nodes)]
 
 
-class _Search:
+class _CoverSearch:
     def __init__(
         self, flow: Dataflow, choices: Sequence[Choice], conversion_cost: ConversionCost, deadline: float
     ) -> None:
         self._flow = flow
         self._choices = choices
         self._deadline = deadline
-        self._program = Program(flow.graph, choices, conversion_cost)
-        self._highs = highspy.Highs()
-        for name, value in _OPTIONS.items():
-            self._highs.setOptionValue(name, value)
-        self._highs.passModel(self._program.relaxation())
+        self._program = CoverProgram(flow.graph, choices, conversion_cost)
+        # Presolve costs the relaxation more time than it saves, so only branch and bound turns it on.
+        self._highs = self._program.relaxation(self._program.unit, presolve="off", mip_abs_gap=0.0)
         self._relaxed = True
         self.bound = 0.0  # no cover costs less
         self.proved = False
@@ -102,13 +97,9 @@ class _Search:
             if remaining <= 0 and (columns := greedy_cover(self._flow, self._choices)) is not None:
                 self.proved = False
                 return columns
-            self._optimise(remaining)
-            status = self._highs.getModelStatus()
-            if status in (_Status.kInfeasible, _Status.kUnboundedOrInfeasible):
+            if not self._optimise(remaining):
                 return None
-            if status not in (_Status.kOptimal, _Status.kTimeLimit, _Status.kSolutionLimit):
-                raise IntarsiaError(f"the search failed: HiGHS says {self._highs.modelStatusToString(status)!r}")
-            self.proved = status == _Status.kOptimal
+            self.proved = self._highs.getModelStatus() == Status.kOptimal
             info = self._highs.getInfo()
             if self.proved or not self._relaxed:
                 bound = info.objective_function_value if self.proved else info.mip_dual_bound
@@ -125,14 +116,14 @@ class _Search:
                 cut, coefficients = self._program.cycle_cut(cycle)
                 self._highs.addRow(-highspy.kHighsInf, len(cycle) - 1, len(cut), cut, coefficients)
 
-    def _optimise(self, remaining: float) -> None:
+    def _optimise(self, remaining: float) -> bool:
         if remaining <= 0:  # any cover will do, however long it takes to find
             self._require_integers()
             self._highs.setOptionValue("mip_max_improving_sols", 1)
             remaining = math.inf
         # The simplex clock runs on from one call to the next, whereas branch and bound starts its own.
         self._highs.setOptionValue("time_limit", remaining + (self._highs.getRunTime() if self._relaxed else 0))
-        self._highs.run()
+        return run_highs(self._highs)
 
     def _integral_solution(self) -> list[int] | None:
         if self._highs.getInfo().primal_solution_status != highspy.SolutionStatus.kSolutionStatusFeasible:
@@ -145,9 +136,7 @@ class _Search:
     def _require_integers(self) -> None:
         if self._relaxed:
             self._relaxed = False
-            count = len(self._choices)
-            integer = np.full(count, highspy.HighsVarType.kInteger.value, np.uint8)
-            self._highs.changeColsIntegrality(count, np.arange(count, dtype=np.int32), integer)
+            self._program.require_integers(self._highs)
             self._highs.setOptionValue("presolve", "on")
             self._highs.clearSolver()
 
@@ -173,13 +162,13 @@ def _conversions(graph: Graph, chosen: Sequence[Choice], conversion_cost: Conver
 def _fewest_left_out(
     flow: Dataflow, choices: Sequence[Choice], conversion_cost: ConversionCost, deadline: float
 ) -> tuple[int, ...]:
-    """Gives each node a stand-in, makes everything else free, and sees which stand-ins a cover needs."""
+    """Gives each node a placeholder, makes everything else free, and sees which placeholders a cover needs."""
 
     def free_if_possible(tensor: str, source: Hashable, target: Hashable) -> float | None:
         return None if conversion_cost(tensor, source, target) is None else 0.0
 
-    stand_ins = [Choice(1 << index, 1.0) for index in range(len(flow.graph.nodes))]
+    placeholders = [Choice(1 << index, 1.0) for index in range(len(flow.graph.nodes))]
     free = [Choice(choice.nodes, 0.0, choice.layouts) for choice in choices]
-    columns = _Search(flow, stand_ins + free, free_if_possible, deadline).run()
-    assert columns is not None, "the stand-ins alone are a cover"
-    return tuple(sorted(column for column in columns if column < len(stand_ins)))
+    columns = _CoverSearch(flow, placeholders + free, free_if_possible, deadline).run()
+    assert columns is not None, "the placeholders alone are a cover"
+    return tuple(sorted(column for column in columns if column < len(placeholders)))

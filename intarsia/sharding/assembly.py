@@ -9,7 +9,7 @@ from typing import Any
 from intarsia.backends.protocol import Runtime
 from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.runtime.model import PlanData, Route, Step
-from intarsia.sharding.staging import Staging
+from intarsia.sharding.staging import StagedModel
 from intarsia.tuning.assembly import single_step
 from intarsia.tuning.building import PlanBuilder
 from intarsia.tuning.records import Partition, Partitioning
@@ -20,7 +20,7 @@ def whole_in(workload: Workload, runtime: str, schedule: dict[str, Any] | None =
     return Partitioning((Partition(workload.baseline(runtime), schedule),))
 
 
-def cut_into_stages(staging: Staging, rank: PlanData) -> list[Route] | None:
+def cut_into_stages(staging: StagedModel, rank: PlanData) -> list[Route] | None:
     """None if a step spans stages, as one that runs the whole model in a runtime does."""
     route = rank.tuned
     values = dict(zip([*rank.inputs, *rank.outputs], route.inputs + route.outputs, strict=True))
@@ -55,7 +55,7 @@ def _renumbered(route: Route, inputs: Sequence[int], outputs: Sequence[int], ste
     )
 
 
-def stages_in(workload: Workload, staging: Staging, name: str, schedule: Mapping[str, Any]) -> list[Route]:
+def stages_in(workload: Workload, staging: StagedModel, name: str, schedule: Mapping[str, Any]) -> list[Route]:
     """Each stage as one step of a runtime."""
     graph, runtime, routes = staging.model.graph(), get_backend(name), []
     assert isinstance(runtime, Runtime)
@@ -65,7 +65,7 @@ def stages_in(workload: Workload, staging: Staging, name: str, schedule: Mapping
     return routes
 
 
-def sharded_plan(workload: Workload, staging: Staging, rank: PlanData, stages: Sequence[Route]) -> PlanData:
+def sharded_plan(workload: Workload, staging: StagedModel, rank: PlanData, stages: Sequence[Route]) -> PlanData:
     """Each weight is stored once, whole. The plan's own route is the fallback's, and only says what was tuned."""
     unsharded = whole_in(workload, FALLBACK, {"optimize": workload.reference.optimised_fallback_is_right})
     builder = workload.open(PlanBuilder)

@@ -18,11 +18,11 @@ from intarsia.runtime.model import PlanData
 from intarsia.runtime.sharded.moves import Move
 from intarsia.runtime.sharded.route import ShardedRoute
 from intarsia.sharding.assembly import cut_into_stages, sharded_plan, stages_in, whole_in
-from intarsia.sharding.links import LinkPrices
+from intarsia.sharding.links import CollectiveCosts
 from intarsia.sharding.model import ShardedModel
-from intarsia.sharding.records import Placing, Timings
+from intarsia.sharding.records import ShardedTimings, StoredAssignment
 from intarsia.sharding.search import memory_bytes
-from intarsia.sharding.staging import Staging
+from intarsia.sharding.staging import StagedModel
 from intarsia.tuning.catalog import is_runtime
 from intarsia.tuning.explaining import described
 from intarsia.tuning.plan_bench import PlanBench
@@ -36,12 +36,12 @@ class ShardedPlanWriter:
         self._workload = workload
 
     def save(
-        self, placing: Placing, rank: SavedPlan, costs: Costs, timings: Timings | None
-    ) -> tuple[SavedPlan, Timings]:
+        self, placing: StoredAssignment, rank: SavedPlan, costs: Costs, timings: ShardedTimings | None
+    ) -> tuple[SavedPlan, ShardedTimings]:
         """`rank` is the plan of one rank's model. Without `timings`, the plan and the baselines are timed."""
         workload, whole = self._workload, self._workload.open(ShardedModel)
         choice = whole.assignment(placing)
-        staging, own, first = Staging(whole.problem, choice), read_plan(rank.plan), rank.result.partitions[0]
+        staging, own, first = StagedModel(whole.problem, choice), read_plan(rank.plan), rank.result.partitions[0]
         stages = cut_into_stages(staging, own) or stages_in(workload, staging, first.backend, first.schedule)
         plan, notes = sharded_plan(workload, staging, own, stages), list(placing.notes)
         route, found, timing = _tried(workload, plan, timed=timings is None)
@@ -56,7 +56,7 @@ class ShardedPlanWriter:
             raise IntarsiaError(
                 f"no sharded plan matches the reference: {found.detail}; a larger --tolerance may admit one"
             )
-        raced, timings = timings is None, timings or Timings(plan=timing, baselines=_baselines(workload))
+        raced, timings = timings is None, timings or ShardedTimings(plan=timing, baselines=_baselines(workload))
 
         prices = whole.links.prices(costs)
         collectives = _collectives(whole, staging, prices)
@@ -109,7 +109,7 @@ def _baselines(workload: Workload) -> dict[str, Timing | None]:
     return timings
 
 
-def _collectives(whole: ShardedModel, staging: Staging, prices: LinkPrices) -> list[CollectiveReport]:
+def _collectives(whole: ShardedModel, staging: StagedModel, prices: CollectiveCosts) -> list[CollectiveReport]:
     program, reports = staging.program, []
     for step in (step for step in program.steps if step.stage is None):
         source, target = (program.values[number] for number in step.inputs + step.outputs)
@@ -130,7 +130,7 @@ def _collectives(whole: ShardedModel, staging: Staging, prices: LinkPrices) -> l
     return reports
 
 
-def _remarks(route: ShardedRoute, report: ShardingReport, timings: Timings) -> list[str]:
+def _remarks(route: ShardedRoute, report: ShardingReport, timings: ShardedTimings) -> list[str]:
     notes = [f"The ranks took turns on one device, and were not timed: {route.shortage}."] * bool(route.shortage)
     if assumed := [name for name, link in report.links.items() if link.origin == "assumed"]:
         notes.append(f"The links along {', '.join(assumed)} were not measured, only assumed; give yours with --link.")
@@ -142,7 +142,9 @@ def _remarks(route: ShardedRoute, report: ShardingReport, timings: Timings) -> l
     return notes
 
 
-def _result(rank: JobResult, staging: Staging, plan: PlanData, report: ShardingReport, timings: Timings) -> JobResult:
+def _result(
+    rank: JobResult, staging: StagedModel, plan: PlanData, report: ShardingReport, timings: ShardedTimings
+) -> JobResult:
     modelled = bool(report.links) or any(item.cost_source == "modelled" for item in rank.partitions)
     changes = {
         "latency_us": timings.plan and timings.plan.median_us,
@@ -158,11 +160,11 @@ def _result(rank: JobResult, staging: Staging, plan: PlanData, report: ShardingR
     return rank.model_copy(update=changes)
 
 
-def _conversions(staging: Staging, reports: Sequence[ConversionReport]) -> list[ConversionReport]:
+def _conversions(staging: StagedModel, reports: Sequence[ConversionReport]) -> list[ConversionReport]:
     return [report.model_copy(update={"tensor": staging.origin(report.tensor)}) for report in reports]
 
 
-def _explanation(whole: ShardedModel, staging: Staging, rank: Explanation) -> Explanation:
+def _explanation(whole: ShardedModel, staging: StagedModel, rank: Explanation) -> Explanation:
     partitions = [
         item.model_copy(
             update={
@@ -178,7 +180,9 @@ def _explanation(whole: ShardedModel, staging: Staging, rank: Explanation) -> Ex
     return Explanation(**described(whole.workload.graph), partitions=partitions, sources=rank.sources)
 
 
-def _layouts(whole: ShardedModel, staging: Staging, plan: PlanData, rank: Sequence[TensorLayout]) -> list[TensorLayout]:
+def _layouts(
+    whole: ShardedModel, staging: StagedModel, plan: PlanData, rank: Sequence[TensorLayout]
+) -> list[TensorLayout]:
     types, program = whole.workload.graph.types, staging.program
     orders = {**{item.tensor: tuple(item.order) for item in rank}, **plan.orders}
     return [

@@ -28,13 +28,13 @@ _GIVEN_THEIR_RESULT_SHAPE = ("Reshape", "Expand")
 
 
 @dataclass(frozen=True)
-class Cut:
+class AxisSplit:
     entries: Mapping[str, Entry]  # by tensor; one that is left out is replicated
     local: Graph  # what each device runs
 
 
 @dataclass(frozen=True, eq=False)
-class _Read(Expr):
+class _TensorRead(Expr):
     tensor: str
     point: Point
 
@@ -43,7 +43,7 @@ class _Read(Expr):
         return self.point
 
     def rebuild(self, children: tuple[Any, ...]) -> Term:
-        return _Read(self.dtype, self.tensor, children)
+        return _TensorRead(self.dtype, self.tensor, children)
 
 
 class _Tracer(ProgramBuilder):
@@ -53,13 +53,15 @@ class _Tracer(ProgramBuilder):
         known = self.region.types[name]
         if name in self.region.constants and not known.dims:
             return super().tensor(name)
-        return LazyTensor(known.dims, known.element, lambda point: _Read(compute_type(known.element), name, point))
+        return LazyTensor(
+            known.dims, known.element, lambda point: _TensorRead(compute_type(known.element), name, point)
+        )
 
     def store(self, tensor: LazyTensor) -> LazyTensor:
         return tensor
 
 
-def cuts(single: Graph, count: int) -> Iterator[Cut]:
+def cuts(single: Graph, count: int) -> Iterator[AxisSplit]:
     """The ways to share a graph of one node among `count` devices, other than to repeat it on each."""
     (node,) = single.nodes
     if node.kind not in LOWERERS or not single.is_static(node) or not single.inputs:
@@ -84,7 +86,7 @@ def _results(single: Graph) -> list[LazyTensor]:
     return [by_name[name] for name in single.outputs]
 
 
-def _cut_result(single: Graph, results: Sequence[LazyTensor], axis: int, count: int) -> Cut | None:
+def _cut_result(single: Graph, results: Sequence[LazyTensor], axis: int, count: int) -> AxisSplit | None:
     if any(len(result.shape) <= axis or result.shape[axis] % count for result in results):
         return None
     device = new_axis(count)
@@ -96,12 +98,12 @@ def _cut_result(single: Graph, results: Sequence[LazyTensor], axis: int, count: 
     return _proven(single, values, points, device, dict.fromkeys(single.outputs, Split(axis)))
 
 
-def _cut_sum(single: Graph, result: LazyTensor, count: int) -> list[Cut | None]:
+def _cut_sum(single: Graph, result: LazyTensor, count: int) -> list[AxisSplit | None]:
     point = indices_of(new_axes(result.shape))
     value = result.at(*point)
     terms = list(_terms(value))
     sums = [term for term in terms if isinstance(term, Reduce) and term.fold == "add"]
-    addends = [term.tensor for term in terms if isinstance(term, _Read)]
+    addends = [term.tensor for term in terms if isinstance(term, _TensorRead)]
     if len(sums) != 1 or len(terms) != 1 + len(addends) or result.dtype.kind == "b":
         return []
     (total,) = sums
@@ -130,12 +132,12 @@ def _terms(value: Expr) -> Iterator[Expr]:
 
 def _proven(
     single: Graph, values: Sequence[Expr], points: Sequence[Point], device: Axis, given: Mapping[str, Entry]
-) -> Cut | None:
+) -> AxisSplit | None:
     """`values` are one device's elements at `points`. `given` places the results, and any addends."""
     entries = dict(given)
 
     def within_block(term: Term) -> Term:
-        if not isinstance(term, _Read):
+        if not isinstance(term, _TensorRead):
             return term
         point, entry = list(term.point), given.get(term.tensor, REPLICATED)
         for axis, extent in enumerate(single.types[term.tensor].dims):
@@ -146,7 +148,7 @@ def _proven(
                     return term
         return term.rebuild(tuple(point)) if entries.setdefault(term.tensor, entry) == entry else stray
 
-    stray = _Read(values[0].dtype, "", (device.index,))
+    stray = _TensorRead(values[0].dtype, "", (device.index,))
     ours = [rewrite(value, within_block) for value in values]
     if any(device in value.free for value in ours):
         return None
@@ -159,7 +161,7 @@ def _proven(
     if any(inferred[name] != local.types[name] for name in local.outputs):
         return None
     local = replace(local, types=inferred)  # results that nothing reads have shrunk too
-    return Cut(entries, local) if _spelling(ours, local) == _spelling(theirs, local) else None
+    return AxisSplit(entries, local) if _spelling(ours, local) == _spelling(theirs, local) else None
 
 
 def _divided(shape: Shape, axis: int, count: int) -> Shape:
@@ -190,8 +192,8 @@ def _spelling(values: Sequence[Expr], local: Graph) -> list[Term]:
     """Values that differ only in the names of their loops, or in how they reach an address, become one term."""
 
     def respell(term: Term) -> Term:
-        if isinstance(term, _Read):
-            return _Read(term.dtype, term.tensor, (flatten(term.point, local.types[term.tensor].dims),))
+        if isinstance(term, _TensorRead):
+            return _TensorRead(term.dtype, term.tensor, (flatten(term.point, local.types[term.tensor].dims),))
         if not isinstance(term, Reduce):
             return term
         height = len(find(Reduce, term.body))

@@ -55,7 +55,7 @@ def fitted(times: Mapping[Exchange, float], mesh: Mesh) -> LinkReport:
     return LinkReport(latency_us=max(latency, 0), gigabytes_per_second=1e-3 / max(per_byte, 1e-9), origin="fitted")
 
 
-class Links:
+class CollectiveBench:
     """A link that the user gives is believed, even where it could be measured."""
 
     def __init__(self, target: Target, mesh: Mesh, given: Mapping[str, Link], exchanges: Sequence[Exchange]) -> None:
@@ -104,7 +104,7 @@ class Links:
             precision=target.precision,
         )
 
-    def prices(self, costs: Costs) -> LinkPrices:
+    def prices(self, costs: Costs) -> CollectiveCosts:
         known = {exchange: costs[key].cost_us for exchange, key in self.keys.items() if key in costs}
         complete = bool(known) and len(known) == len(self.keys)  # a budget may have cut the measuring short
         default = fitted(known, _PAIR) if complete and not self._direct else _ASSUMED[self._target.device.kind]
@@ -113,10 +113,10 @@ class Links:
             for name, count in zip(self._mesh.names, self._mesh.shape, strict=True)
             if count > 1 and (name in self._given or not (self._direct and complete))
         }
-        return LinkPrices(self._mesh, links, known)
+        return CollectiveCosts(self._mesh, links, known)
 
 
-class LinkPrices:
+class CollectiveCosts:
     def __init__(self, mesh: Mesh, links: dict[str, LinkReport], measured: Mapping[Exchange, float]) -> None:
         self._mesh, self.links, self._measured = mesh, links, measured
 

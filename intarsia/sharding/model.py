@@ -15,12 +15,12 @@ from intarsia.layout.placement import Placement, parse_placement, placement_text
 from intarsia.measure.keys import cost_key
 from intarsia.runtime.sharded.moves import SILENT, Move
 from intarsia.runtime.sharded.ranks import shortage
-from intarsia.sharding.links import Links
+from intarsia.sharding.links import CollectiveBench
 from intarsia.sharding.local_model import LocalModel, Placed
 from intarsia.sharding.problem import PlacementProblem
-from intarsia.sharding.records import Outline, Placing, Probe
-from intarsia.sharding.search import Assignment, Prices, check_limit, choose
-from intarsia.sharding.staging import Staging
+from intarsia.sharding.records import Probe, ShardCostKeys, StoredAssignment
+from intarsia.sharding.search import PlacementAssignment, PlacementCosts, check_limit, choose
+from intarsia.sharding.staging import StagedModel
 from intarsia.sharding.strategies import Strategy
 from intarsia.tuning.catalog import estimate_us, is_runtime
 from intarsia.tuning.records import Costs, Implementation
@@ -40,7 +40,7 @@ class ShardedModel:
         self.problem = PlacementProblem(
             graph, self.mesh, annotations, self.options.placements, keeps_inputs=keeps_inputs
         )
-        self.links = Links(workload.target, self.mesh, self.options.links, self.problem.exchanges)
+        self.links = CollectiveBench(workload.target, self.mesh, self.options.links, self.problem.exchanges)
         self._names = list(
             dict.fromkeys([*graph.inputs, *(n for x in graph.nodes for n in x.reads + x.writes), *graph.outputs])
         )
@@ -71,7 +71,7 @@ class ShardedModel:
         key = cost_key(strategy.structure, plain, name, workload.versions[name], workload.target)
         return Implementation("partition", name, f"{name}.{local.nodes[0].op}", (0,), plain, key)
 
-    def outline(self, summary_key: str) -> Outline:
+    def outline(self, summary_key: str) -> ShardCostKeys:
         problem, options = self.problem, self.options
         check_limit(problem, options.memory_limit)
         probes: dict[str, Probe] = {}
@@ -87,16 +87,16 @@ class ShardedModel:
         ]
         host = [shortage(self.workload.target, self.mesh.size) is None, list(self.links.keys.values())]
         key = digest([VERDICT_VERSION, summary_key, str(self.mesh), wishes, options.memory_limit, host])
-        return Outline(verdict_key=key, probes=probes, collective_keys=list(self.links.keys.values()))
+        return ShardCostKeys(verdict_key=key, probes=probes, collective_keys=list(self.links.keys.values()))
 
-    def place(self, costs: Costs) -> Placing:
+    def place(self, costs: Costs) -> StoredAssignment:
         start, problem, limit = time.perf_counter(), self.problem, self.options.memory_limit
         known = {s: costs[t.key] for s, t in self._implementations.items() if t.key in costs}
         compute = {s: known[s].cost_us for s in known if known[s].outcome == Outcome.OK}
         guessed = {s: estimate_us(s.local, {}, {}) for s in self._implementations if s not in compute}
         notes = [f"{len(guessed)} costs of ops at shard shapes were estimated, not measured."] * bool(guessed)
         compute |= guessed
-        prices = Prices(lambda strategy: compute.get(strategy, 0), self.links.prices(costs))
+        prices = PlacementCosts(lambda strategy: compute.get(strategy, 0), self.links.prices(costs))
         choice = choose(problem, prices, limit)
         assert choice is not None, "the limit was checked"
         sends = any(problem.tensors[n].moves[move].kind not in SILENT for n in choice.moves for move in choice.moves[n])
@@ -111,7 +111,7 @@ class ShardedModel:
             notes.append(
                 f"The placement search ran out of time; other placements may cost up to {choice.gap:.1%} less."
             )
-        return Placing(
+        return StoredAssignment(
             strategies=choice.strategies,
             homes=self._numbered(choice.homes),
             delivered=self._numbered(choice.delivered),
@@ -128,13 +128,13 @@ class ShardedModel:
     def _numbered(self, placements: Mapping[str, Placement]) -> dict[int, str]:
         return {self._numbers[name]: placement_text(placement) for name, placement in placements.items()}
 
-    def assignment(self, placing: Placing) -> Assignment:
+    def assignment(self, placing: StoredAssignment) -> PlacementAssignment:
         def read(text: str) -> Placement:
             return parse_placement(text, partial=True)
 
         homes, delivered = ({self._names[n]: read(p) for n, p in d.items()} for d in (placing.homes, placing.delivered))
         moves = {self._names[n]: [Move(*map(read, move)) for move in chain] for n, chain in placing.moves.items()}
-        return Assignment(placing.strategies, homes, delivered, moves, placing.cost_us, placing.gap)
+        return PlacementAssignment(placing.strategies, homes, delivered, moves, placing.cost_us, placing.gap)
 
     def time_collectives(self, keys: Sequence[str]) -> list[Measurement]:
         return self.links.measure(keys)
@@ -161,8 +161,8 @@ class ShardedModel:
             model.outputs += [name + suffix for name in graph.boundary([index])[1]]
         return self._workload_of(model, JobOptions(backends=self.options.backends), tensors)
 
-    def rank_workload(self, placing: Placing) -> Workload:
-        staging = Staging(self.problem, self.assignment(placing))
+    def rank_workload(self, placing: StoredAssignment) -> Workload:
+        staging = StagedModel(self.problem, self.assignment(placing))
         asked = {name: str(mode) for name, mode in self.workload.model.annotations.modes.items()} | self.options.layouts
         # The first stage that reads an input chooses its order for all.
         layouts = {

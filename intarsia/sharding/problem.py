@@ -8,7 +8,7 @@ from functools import cache
 
 from intarsia.errors import BadInputError
 from intarsia.graph.ir import Graph, ValueType
-from intarsia.layout.constraints import Constraints, Pin
+from intarsia.layout.constraints import LayoutConstraints, PlacementPin
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import PARTIAL, DistributedType, Placement, parse_placement
 from intarsia.rules.names import unknown_name
@@ -20,7 +20,7 @@ MOST_AXES = 3  # a node's strategies multiply with each
 
 
 @dataclass(frozen=True)
-class Tensor:
+class MovableTensor:
     """One that can be moved: an input, a result or a pinned weight. Other weights are stored as they are read."""
 
     placements: list[Placement]
@@ -32,7 +32,12 @@ class PlacementProblem:
     """With `keeps_inputs`, they count as weights in a device's memory, as a module's arguments do in XLA."""
 
     def __init__(
-        self, graph: Graph, mesh: Mesh, annotations: Constraints, placed: Mapping[str, str], keeps_inputs: bool = False
+        self,
+        graph: Graph,
+        mesh: Mesh,
+        annotations: LayoutConstraints,
+        placed: Mapping[str, str],
+        keeps_inputs: bool = False,
     ) -> None:
         _check_limits(graph, mesh)
         self.graph, self.mesh, self.hints = graph, mesh, annotations.hints
@@ -45,7 +50,7 @@ class PlacementProblem:
                 raise BadInputError(
                     f"{unknown_name('tensor', name, names)} (those that import folds away do not count)"
                 )
-            self.pins[name] = Pin.exactly(self._parsed(name, text))
+            self.pins[name] = PlacementPin.exactly(self._parsed(name, text))
         self.strategies = [self._obeying(index, found) for index, found in enumerate(strategies_of(graph, mesh))]
         partial = {name for name, pin in self.pins.items() if any(PARTIAL in allowed for allowed in pin.choices)}
         for node, options in zip(graph.nodes, self.strategies, strict=True):
@@ -88,13 +93,13 @@ class PlacementProblem:
         placements = placements_of(whole, self.mesh, partial)
         return placements, {move: move.exchange(whole, self.mesh) for move in moves_among(placements)}
 
-    def _tensor(self, name: str, partial: bool) -> Tensor:
+    def _tensor(self, name: str, partial: bool) -> MovableTensor:
         placements, moves = self._space(self.graph.types[name], partial)
         if name not in self.pins:
             whole = [placement for placement in placements if PARTIAL not in placement]
-            return Tensor(placements, moves, None if name in self.graph.producer else whole)
+            return MovableTensor(placements, moves, None if name in self.graph.producer else whole)
         if homes := [placement for placement in placements if self._allows(name, placement)]:
-            return Tensor(placements, moves, homes)
+            return MovableTensor(placements, moves, homes)
         raise BadInputError(
             f"tensor {name!r} is {self.graph.types[name]}, which cannot be placed as {self.pins[name]} on the mesh "
             f"{self.mesh}; only numbers of a fixed shape are split, and only evenly"

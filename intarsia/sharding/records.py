@@ -8,13 +8,13 @@ from intarsia.tuning.records import Record
 Probe = tuple[int, int]  # a node, and one of its strategies
 
 
-class Outline(Record):
+class ShardCostKeys(Record):
     verdict_key: str
     probes: dict[str, Probe]  # one for each distinct cost key, with the strategies of a node side by side
     collective_keys: list[str]
 
 
-class Placing(Record):
+class StoredAssignment(Record):
     """An `Assignment`, with tensors by number, so that it holds for any copy of the model."""
 
     strategies: list[int]
@@ -27,11 +27,11 @@ class Placing(Record):
     notes: list[str]
 
 
-class Timings(Record):
+class ShardedTimings(Record):
     plan: Timing | None
     baselines: dict[str, Timing | None]  # of the whole model on one device
 
 
 class ShardedVerdict(Record):
-    placing: Placing
-    timings: Timings
+    placing: StoredAssignment
+    timings: ShardedTimings

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from intarsia.errors import BadInputError
 from intarsia.layout.placement import PARTIAL, Placement, replicated
 from intarsia.runtime.sharded.moves import SILENT, Exchange, Move, shard_type
-from intarsia.sharding.integer_program import IntegerProgram, Solution
+from intarsia.search.integer_program import IntegerProgram, ProgramSolution
 from intarsia.sharding.problem import PlacementProblem
 from intarsia.sharding.strategies import Strategy
 
@@ -27,13 +27,13 @@ _Ends = Mapping[Placement, Sequence[int]]  # the columns that put one end of a f
 
 
 @dataclass(frozen=True)
-class Prices:
+class PlacementCosts:
     compute: Callable[[Strategy], float]
     exchange: Callable[[Exchange], float]
 
 
 @dataclass(frozen=True)
-class Assignment:
+class PlacementAssignment:
     strategies: list[int]  # for each node, an index into the problem's
     homes: dict[str, Placement]  # of the tensors that have one
     delivered: dict[str, Placement]  # of the graph's outputs
@@ -44,7 +44,7 @@ class Assignment:
 
 def least_memory(problem: PlacementProblem) -> int:
     """Any placement can be moved to any other, so only the nodes and weights matter."""
-    model = _Model(problem, None)
+    model = _PlacementProgram(problem, None)
     program = model.program
     for column, nbytes in model.memory.items():
         program.costs[column] = nbytes
@@ -61,9 +61,11 @@ def check_limit(problem: PlacementProblem, limit: int | None) -> None:
         )
 
 
-def choose(problem: PlacementProblem, prices: Prices, limit: int | None, silent: bool = False) -> Assignment | None:
+def choose(
+    problem: PlacementProblem, prices: PlacementCosts, limit: int | None, silent: bool = False
+) -> PlacementAssignment | None:
     """The cheapest placements, or None if there are none. With `silent`, the devices may send nothing."""
-    model = _Model(problem, prices)
+    model = _PlacementProgram(problem, prices)
     if limit is not None:
         model.program.add_row(model.memory, -math.inf, limit + 0.5)
     flows = {name: model.add_flows(name, prices, silent) for name in problem.tensors}
@@ -76,7 +78,7 @@ def choose(problem: PlacementProblem, prices: Prices, limit: int | None, silent:
     cost = math.fsum(prices.compute(options[i]) for options, i in zip(problem.strategies, strategies, strict=True))
     for name, chain in moves.items():
         cost += math.fsum(prices.exchange(problem.tensors[name].moves[move]) + STAGE_US for move in chain)
-    return Assignment(strategies, homes, delivered, moves, cost, solution.gap)
+    return PlacementAssignment(strategies, homes, delivered, moves, cost, solution.gap)
 
 
 def memory_bytes(problem: PlacementProblem, strategies: Sequence[int], homes: Mapping[str, Placement]) -> int:
@@ -92,7 +94,7 @@ def memory_bytes(problem: PlacementProblem, strategies: Sequence[int], homes: Ma
 
 
 @dataclass(frozen=True)
-class _Leg:
+class _TensorFlow:
     """The way from one placement of a tensor to those of its readers."""
 
     start: _Ends
@@ -100,8 +102,8 @@ class _Leg:
     paid: dict[Move, int]
 
 
-class _Model:
-    def __init__(self, problem: PlacementProblem, prices: Prices | None) -> None:
+class _PlacementProgram:
+    def __init__(self, problem: PlacementProblem, prices: PlacementCosts | None) -> None:
         self._problem, self.program = problem, IntegerProgram()
         graph, program = problem.graph, self.program
         self._picks = [
@@ -163,7 +165,7 @@ class _Model:
                 program.add_row({**dict.fromkeys(reaching, 1), stairs[size]: -1}, -math.inf, 0)
         return {stairs[size]: size - below for below, size in itertools.pairwise([0, *sizes])}
 
-    def add_flows(self, name: str, prices: Prices, silent: bool) -> list[_Leg]:
+    def add_flows(self, name: str, prices: PlacementCosts, silent: bool) -> list[_TensorFlow]:
         tensor, program = self._problem.tensors[name], self.program
         stops = [[ends[name]] for ends in (self._made, self._homes) if name in ends] + [self._read[name]]
         moves = {move: exchange for move, exchange in tensor.moves.items() if not silent or exchange.kind in SILENT}
@@ -183,10 +185,10 @@ class _Model:
                         program.add_row({flow: 1, column: -1}, -math.inf, 0)
                 for row in balance.values():
                     program.add_row(row, 0, 0)
-            legs.append(_Leg(start, ends, paid))
+            legs.append(_TensorFlow(start, ends, paid))
         return legs
 
-    def decisions(self, solution: Solution) -> tuple[list[int], dict[str, Placement]]:
+    def decisions(self, solution: ProgramSolution) -> tuple[list[int], dict[str, Placement]]:
         strategies = [int(solution.values[columns].argmax()) for columns in self._picks]
         return strategies, {name: _taken(ends, solution) for name, ends in self._homes.items()}
 
@@ -198,11 +200,11 @@ def _ends(placements: Iterable[Placement], columns: Sequence[int]) -> _Ends:
     return ends
 
 
-def _taken(ends: _Ends, solution: Solution) -> Placement:
+def _taken(ends: _Ends, solution: ProgramSolution) -> Placement:
     return max(ends, key=lambda placement: solution.values[list(ends[placement])].sum())
 
 
-def _chain(legs: Sequence[_Leg], solution: Solution) -> list[Move]:
+def _chain(legs: Sequence[_TensorFlow], solution: ProgramSolution) -> list[Move]:
     """The moves that the solution pays for, less any that reach a placement for the second time."""
     chain: dict[Placement, Move | None] = {_taken(leg.start, solution): None for leg in legs[:1]}
     for leg in legs:

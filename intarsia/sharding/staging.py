@@ -16,13 +16,13 @@ from intarsia.layout.placement import Placement, placement_text, replicated
 from intarsia.runtime.sharded.program import Program, Step, Value
 from intarsia.sharding.local_model import LocalModel, Placed
 from intarsia.sharding.problem import PlacementProblem
-from intarsia.sharding.search import Assignment
+from intarsia.sharding.search import PlacementAssignment
 
 T = TypeVar("T")
 
 
-class Staging:
-    def __init__(self, problem: PlacementProblem, choice: Assignment) -> None:
+class StagedModel:
+    def __init__(self, problem: PlacementProblem, choice: PlacementAssignment) -> None:
         self._problem, self._choice = problem, choice
         graph = problem.graph
         self.model = LocalModel(graph, problem.mesh)

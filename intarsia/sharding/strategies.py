@@ -10,7 +10,7 @@ from intarsia.graph.ir import Graph
 from intarsia.graph.structure import structure_digest
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import REPLICATED, Entry, Placement
-from intarsia.sharding.indexing import Cut, cuts
+from intarsia.sharding.indexing import AxisSplit, cuts
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +34,14 @@ class Strategy:
 
 def strategies_of(graph: Graph, mesh: Mesh) -> list[list[Strategy]]:
     """For each node. The first replicates it."""
-    known_cuts: dict[tuple[str, int], list[Cut]] = {}
+    known_cuts: dict[tuple[str, int], list[AxisSplit]] = {}
     known: dict[str, list[Strategy]] = {}
 
-    def cuts_of(single: Graph, count: int) -> list[Cut]:
+    def cuts_of(single: Graph, count: int) -> list[AxisSplit]:
         key = structure_digest(single), count
         if key not in known_cuts:
             known_cuts[key] = list(cuts(single, count)) if count > 1 else []
-        return [Cut({}, single), *known_cuts[key]]
+        return [AxisSplit({}, single), *known_cuts[key]]
 
     def derive(single: Graph) -> list[Strategy]:
         (node,) = single.nodes

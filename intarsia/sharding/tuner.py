@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from intarsia.jobs import Progress, StageName
 from intarsia.sharding.finishing import ShardedPlanWriter
 from intarsia.sharding.model import ShardedModel
-from intarsia.sharding.records import Outline, Placing, Probe, ShardedVerdict
+from intarsia.sharding.records import Probe, ShardCostKeys, ShardedVerdict, StoredAssignment
 from intarsia.tuning.cost_store import CostStore, usable_costs
 from intarsia.tuning.measuring import Measurer
 from intarsia.tuning.records import Batch, Costs, Round, SavedPlan, Summary, Tuned
@@ -25,8 +25,8 @@ _BATCH_SIZE = 16
 
 class ShardedState(BaseModel):
     summary: Summary | None = None
-    outline: Outline | None = None
-    placing: Placing | None = None
+    outline: ShardCostKeys | None = None
+    placing: StoredAssignment | None = None
     rank: TunerState = Field(default_factory=TunerState)
     rank_tuned: Tuned | None = None
 
@@ -44,7 +44,7 @@ class _ProbeRequest:
 @dataclass(frozen=True)
 class _RankRequest:
     parent: Request
-    placing: Placing
+    placing: StoredAssignment
 
     def load(self, opened: WorkloadCache) -> Workload:
         return opened(self.parent).open(ShardedModel).rank_workload(self.placing)
@@ -103,7 +103,7 @@ class ShardedTuner:
             batches.append(Batch(round=Round.SHARDS, implementations=probes, round_keys=keys, tensors=tensors))
         return batches
 
-    def _save(self, placing: Placing, rank: Tuned) -> SavedPlan:
+    def _save(self, placing: StoredAssignment, rank: Tuned) -> SavedPlan:
         own = self._open(self._rank_request).open(PlanWriter).save(rank, self._rank_tuner().costs())
         self._say("race", "checking the plan on all its ranks")
         summary, costs, earlier = self._summary, self._costs(), self._earlier_verdict()
@@ -158,6 +158,6 @@ class ShardedTuner:
         return self._state.summary
 
     @property
-    def _outline(self) -> Outline:
+    def _outline(self) -> ShardCostKeys:
         assert self._state.outline is not None
         return self._state.outline

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from intarsia.errors import BadInputError
 from intarsia.graph.ir import Graph
-from intarsia.layout.images import Images
+from intarsia.layout.images import ImageTensors
 from intarsia.layout.modes import DEFAULT, LayoutMode
 from intarsia.layout.order import Layouts, Order, inverse, moves_data, row_major
 from intarsia.rules.names import unknown_name
@@ -23,7 +23,7 @@ class Boundary:
                 raise BadInputError(f"--layout names an {unknown_name('input or output', name, self._names)}")
             if mode != DEFAULT:
                 self._asked |= self._request(name, mode)
-        images = Images(graph) if self._asked else None
+        images = ImageTensors(graph) if self._asked else None
         options = {name: self._options(name, images) for name in self._names if images and name in self._asked}
         self.allowed = {name: orders for name, orders in options.items() if orders != [None]}
 
@@ -46,14 +46,14 @@ class Boundary:
         passes_through = name in graph.inputs and name in graph.outputs
         return {name: row_major(rank) if passes_through and order is None else order}
 
-    def _options(self, name: str, images: Images) -> list[Order | None]:
+    def _options(self, name: str, images: ImageTensors) -> list[Order | None]:
         asked = self._asked[name]
         if asked == row_major(len(asked or ())):
             return [None]
         orders = [asked] if asked else self._promising(name, images)
         return list(dict.fromkeys(item if moves_data(self._graph.types[name].dims, item) else None for item in orders))
 
-    def _promising(self, name: str, images: Images) -> list[Order]:
+    def _promising(self, name: str, images: ImageTensors) -> list[Order]:
         """Row-major, channels last for an image, transposed for a matrix, and what makes a Transpose beside it free."""
         graph = self._graph
         plain = row_major(len(graph.types[name].dims))

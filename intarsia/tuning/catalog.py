@@ -10,7 +10,7 @@ from intarsia.devices.device import Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.graph.structure import structure_digest
-from intarsia.layout.images import Images
+from intarsia.layout.images import ImageTensors
 from intarsia.layout.order import Layouts, Order
 from intarsia.measure.keys import cost_key
 from intarsia.measure.work import multiplies_of
@@ -59,7 +59,7 @@ class Catalog:
     ) -> None:
         self._graph, self._target, self._versions = graph, target, versions
         self._specs, self._constraints, self._boundary = specs, constraints, boundary
-        self._images = Images(graph)
+        self._images = ImageTensors(graph)
         self._regions: dict[int, tuple[Graph, str]] = {}
         self._answers: dict[object, list[int] | str] = {}
         self._listed: dict[tuple[str, int], list[Implementation]] = {}

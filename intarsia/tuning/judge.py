@@ -11,7 +11,7 @@ from intarsia.measure.timing import Timing
 from intarsia.tuning.plan_bench import Check, Entrant, PlanBench, PlanTiming
 from intarsia.tuning.planner import Planner
 from intarsia.tuning.records import Costs, Partition, Partitioning, at_best_schedule
-from intarsia.tuning.workload import Host
+from intarsia.tuning.workload import WorkloadHost
 
 _CLEAR_GAIN = 0.97  # a challenger must be this much faster, so that noise does not choose it
 
@@ -25,7 +25,7 @@ class RaceResult:
 
 
 class Judge:
-    def __init__(self, workload: Host, say: Callable[[str], None]) -> None:
+    def __init__(self, workload: WorkloadHost, say: Callable[[str], None]) -> None:
         self._workload, self._say = workload, say
         self.notes: list[str] = []
         self.eligible_baselines: list[Partitioning] = []  # those that may become the plan

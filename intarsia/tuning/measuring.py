@@ -17,7 +17,7 @@ from intarsia.tuning.kernel_bench import KernelBench, outcome_of
 from intarsia.tuning.records import Batch, Implementation, Round
 from intarsia.tuning.scheduler import Scheduler
 from intarsia.tuning.warm_start import shortlist
-from intarsia.tuning.workload import Host
+from intarsia.tuning.workload import WorkloadHost
 
 _BATCH_SIZE = 8
 _RIVAL_SCHEDULES = 2
@@ -27,7 +27,7 @@ _BASELINE_PATIENCE = 5  # times a kernel's time limit
 
 @dataclass(frozen=True)
 class Measurer:
-    workload: Host
+    workload: WorkloadHost
     store: CostStore
     scheduler: Scheduler
     tolerance: float

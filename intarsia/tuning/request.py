@@ -14,7 +14,7 @@ from intarsia.frontend.precision import own_precision
 from intarsia.jobs import JobOptions
 from intarsia.layout.mesh import Mesh
 from intarsia.tuning.records import JobFiles
-from intarsia.tuning.workload import Host, Workload
+from intarsia.tuning.workload import Workload, WorkloadHost
 
 
 class Request(Protocol):
@@ -25,7 +25,7 @@ class Request(Protocol):
     def load(self, opened: WorkloadCache) -> Workload: ...
 
 
-Opener = Callable[[Request], Host]
+Opener = Callable[[Request], WorkloadHost]
 
 
 @dataclass(frozen=True)

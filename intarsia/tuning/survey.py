@@ -13,10 +13,10 @@ from intarsia.jobs import Outcome
 from intarsia.measure.check import loops_of
 from intarsia.tuning.planner import PLANNER_VERSION
 from intarsia.tuning.records import Summary
-from intarsia.tuning.workload import Host, Workload
+from intarsia.tuning.workload import Workload, WorkloadHost
 
 
-def survey(workload: Host) -> Summary:
+def survey(workload: WorkloadHost) -> Summary:
     loops = workload.open(Surveyor).loops()
     if not loops:
         return workload.open(Surveyor).summarise()

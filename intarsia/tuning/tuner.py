@@ -32,7 +32,7 @@ from intarsia.tuning.records import (
 )
 from intarsia.tuning.scheduler import InProcess, Scheduler
 from intarsia.tuning.survey import survey
-from intarsia.tuning.workload import Host
+from intarsia.tuning.workload import WorkloadHost
 
 _ROUNDS = (Round.FIRST_COVERS, Round.RIVALS, Round.GAPS, Round.GAPS, Round.GAPS, Round.GAPS)
 _MOST_REPAIRS = 3
@@ -59,7 +59,7 @@ class Tuner:
 
     def __init__(
         self,
-        workload: Host,
+        workload: WorkloadHost,
         store: CostStore,
         scheduler: Scheduler | None = None,
         state: TunerState | None = None,

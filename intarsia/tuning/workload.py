@@ -1,7 +1,7 @@
 """A workload is a model on a target, under a job's options.
 
 Whatever touches the model is a *tool* made from its workload: the planner, the benches and the plan builder. A job
-keeps those in a child process, since a kernel may crash or hang, and calls them through a `Host`.
+keeps those in a child process, since a kernel may crash or hang, and calls them through a `WorkloadHost`.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ T = TypeVar("T")
 STEP_SECONDS = 1800.0
 
 
-class Host(Protocol):
+class WorkloadHost(Protocol):
     def open(self, tool: Callable[[Workload], T], timeout: float = STEP_SECONDS) -> T:
         """The workload's one instance of a tool. In a child process, its methods may raise `ChildFailedError`."""
 

@@ -24,7 +24,7 @@ from intarsia.graph.export import to_model
 from intarsia.graph.ir import Graph, nested_nodes
 from intarsia.graph.protos import node_to_proto, report_names, type_to_proto
 from intarsia.graph.structure import digest, structure_digest
-from intarsia.layout.images import Images
+from intarsia.layout.images import ImageTensors
 from intarsia.layout.order import Layouts, Order
 from intarsia.measure.keys import cost_key
 from intarsia.measure.work import boundary_types
@@ -126,7 +126,7 @@ def imported_regions(
     from intarsia.frontend.precision import with_precision
 
     graph = with_precision(import_model(model, dims), precision)
-    images = Images(graph)
+    images = ImageTensors(graph)
 
     def keyed(indices: list[int]) -> Region:
         part = graph.extract(indices)

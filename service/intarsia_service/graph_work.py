@@ -13,7 +13,7 @@ from intarsia.frontend.files import read_model
 from intarsia.graph.as_written import graph_as_written
 from intarsia.limits import MAX_PROBLEM_VALUES
 from intarsia.rules import Spec
-from intarsia.search.problem import PricedCandidate, Problem, solve_problem
+from intarsia.search.problem import CoverProblem, PricedCandidate, solve_problem
 from intarsia_service.bodies import parse_json, validated
 from intarsia_service.compiler_regions import list_candidates, read_parameters, region_model
 from intarsia_service.site import Site
@@ -47,7 +47,7 @@ def solution(site: Site, body: Path) -> bytes:
         )
         for each in request.candidates
     )
-    problem = Problem(candidates=priced, launch_penalty=request.launch_penalty)
+    problem = CoverProblem(candidates=priced, launch_penalty=request.launch_penalty)
     return to_json(solve_problem(graph_as_written(model), problem, request.time_limit), inf_nan_mode="null")
 
 

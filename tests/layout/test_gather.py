@@ -7,7 +7,7 @@ import pytest
 
 from intarsia import BadInputError
 from intarsia.frontend.annotations import gather_constraints, read_constraints
-from intarsia.layout.constraints import Constraints
+from intarsia.layout.constraints import LayoutConstraints
 from intarsia.layout.device_specs import write_specs
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import parse_placement
@@ -28,8 +28,8 @@ def pins(model, mesh=None):
 
 def test_a_plain_model_has_only_the_mesh_of_its_job(model, tmp_path):
     onnx.save(model, tmp_path / "model.onnx")
-    assert read_constraints(tmp_path / "model.onnx") == Constraints()
-    assert read_constraints(tmp_path / "model.onnx", GRID) == Constraints(GRID)
+    assert read_constraints(tmp_path / "model.onnx") == LayoutConstraints()
+    assert read_constraints(tmp_path / "model.onnx", GRID) == LayoutConstraints(GRID)
 
 
 def test_layouts_bind_and_default_layouts_hint(model):
@@ -47,7 +47,7 @@ def test_layouts_bind_and_default_layouts_hint(model):
 
 def test_a_hint_alone_neither_shards_nor_conflicts(model):
     annotate(model.graph.output[0], **{"tf._default_layout": layout("x,unsharded,")})
-    assert gather_constraints(model) == Constraints()
+    assert gather_constraints(model) == LayoutConstraints()
     assert gather_constraints(model, Mesh.of((2,))).hints == {}
 
 

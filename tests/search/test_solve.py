@@ -4,8 +4,10 @@ import os
 import random
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import highspy
 import pytest
 
 from intarsia.rules import bits_of, members
@@ -140,3 +142,20 @@ def test_ties_break_the_same_way_in_another_process():
         [sys.executable, "-c", script], cwd=Path(__file__).parents[2], env=os.environ | {"PYTHONHASHSEED": "7"}
     )
     assert other.decode().strip() == str(list(tied_covers()))
+
+
+def test_the_caller_may_use_highs_with_other_thread_counts_before_and_after():
+    def own_use():
+        highs = highspy.Highs()
+        highs.silent()
+        highs.setOptionValue("threads", 3)
+        highs.addVariable(lb=1, obj=2)
+        highs.run()
+        return highs.getObjectiveValue()
+
+    def search():
+        return solve(FORK, [Choice(0b111, 5)]).total_cost
+
+    for steps, expected in (([own_use, search], [2, 5]), ([search, own_use], [5, 2])):
+        with ThreadPoolExecutor(1) as unused_thread:
+            assert [unused_thread.submit(step).result() for step in steps] == expected

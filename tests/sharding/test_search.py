@@ -9,14 +9,14 @@ import pytest
 
 from intarsia.errors import BadInputError
 from intarsia.jobs import Link
-from intarsia.layout.constraints import Constraints, Pin
+from intarsia.layout.constraints import LayoutConstraints, PlacementPin
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import PARTIAL, REPLICATED, Split
 from intarsia.sharding import search
 from intarsia.sharding.links import modelled_us
 from intarsia.sharding.problem import PlacementProblem
-from intarsia.sharding.search import STAGE_US, Prices, check_limit, choose, least_memory, memory_bytes
-from intarsia.sharding.staging import Staging
+from intarsia.sharding.search import STAGE_US, PlacementCosts, check_limit, choose, least_memory, memory_bytes
+from intarsia.sharding.staging import StagedModel
 from intarsia.tuning.catalog import estimate_us
 from tests.sharding.models import COLUMN_THEN_ROW, transformer_block
 from tests.support.graphs import graph_of, imported, weights
@@ -25,12 +25,14 @@ LINE = Mesh.of((4,))
 
 
 def problem_of(graph, mesh=LINE, placed=None, **annotations):
-    return PlacementProblem(graph, mesh, Constraints(mesh, **annotations), placed or {})
+    return PlacementProblem(graph, mesh, LayoutConstraints(mesh, **annotations), placed or {})
 
 
 def modelled(mesh=LINE):
     link = Link(latency_us=5, gigabytes_per_second=10)
-    return Prices(cache(lambda strategy: estimate_us(strategy.local, {}, {})), lambda e: modelled_us(e, mesh, link))
+    return PlacementCosts(
+        cache(lambda strategy: estimate_us(strategy.local, {}, {})), lambda e: modelled_us(e, mesh, link)
+    )
 
 
 def kinds(problem, choice):
@@ -61,7 +63,7 @@ def test_short_of_memory_it_does_no_worse_than_column_then_row():
 def test_a_large_batch_with_enough_memory_is_split_by_the_batch():
     problem = problem_of(block(batch=64, tokens=32))
     choice = choose(problem, modelled(), None)
-    placements = Staging(problem, choice).program.placements
+    placements = StagedModel(problem, choice).program.placements
     assert not choice.moves
     assert {placements[name] for name in ["x", *problem.graph.producer]} == {"S[0]"}
     assert {placements[name] for name in problem.graph.constants if name in placements} == {"R"}
@@ -125,7 +127,7 @@ def exhaustive(problem, prices):
 @pytest.mark.parametrize("seed", range(8))
 def test_it_finds_what_an_exhaustive_search_finds(seed):
     problem, draw = problem_of(diamond(), Mesh.of((2,))), random.Random(seed)
-    prices = Prices(cache(lambda _: draw.uniform(0, 300)), cache(lambda _: draw.uniform(0, 100)))
+    prices = PlacementCosts(cache(lambda _: draw.uniform(0, 300)), cache(lambda _: draw.uniform(0, 100)))
     everything = list(exhaustive(problem, prices))
     assert least_memory(problem) == min(nbytes for _, nbytes in everything)
     for limit in sorted({nbytes for _, nbytes in everything}):
@@ -135,10 +137,10 @@ def test_it_finds_what_an_exhaustive_search_finds(seed):
 
 def test_an_open_pin_leaves_a_choice_and_a_hint_only_breaks_ties():
     graph, mesh = graph_of("g (float[4,8] x) => (float[4,8] y) { y = Relu(x) }"), Mesh.of((2,))
-    flat = Prices(lambda _: 1, lambda _: 1)
+    flat = PlacementCosts(lambda _: 1, lambda _: 1)
     for hint in [(Split(0),), (Split(1),), (REPLICATED,)]:
         assert choose(problem_of(graph, mesh, hints={"y": hint}), flat, None).delivered == {"y": hint}
-    pins = {"x": Pin((frozenset({Split(1), PARTIAL}),))}
+    pins = {"x": PlacementPin((frozenset({Split(1), PARTIAL}),))}
     choice = choose(problem_of(graph, mesh, pins=pins, hints={"y": (Split(0),)}), flat, None)
     assert choice.homes["x"] == choice.delivered["y"] == (Split(1),)
 

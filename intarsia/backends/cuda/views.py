@@ -10,14 +10,13 @@ import numpy as np
 
 from intarsia.backends.cuda.support import Operand, operand_of
 from intarsia.errors import UnsupportedError
-from intarsia.graph.ir import Graph, Node, Shape
+from intarsia.graph.ir import VIEW_OPS, Graph, Node, Shape
 from intarsia.kernels.expr import Buffer, Load
 from intarsia.kernels.index import indices_of, new_axes
 from intarsia.kernels.lowering import movement
 from intarsia.kernels.lowering.builder import LazyTensor, ProgramBuilder, stored_tensor
 from intarsia.layout.order import Layouts, order_of
 
-VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 PARTS = ("Split", "Slice")  # views that need not start at a tensor's first element
 
 
@@ -59,7 +58,7 @@ class Views:
         readers = self._region.consumers.get(name, [])
         return self._region.nodes[readers[0]] if len(readers) == 1 else None
 
-    def is_view(self, node: Node, kinds: Sequence[str] = VIEWS) -> bool:
+    def is_view(self, node: Node, kinds: Sequence[str] = VIEW_OPS) -> bool:
         return node.kind in kinds and all(name in self._region.constants for name in node.reads[1:])
 
     def scaling(self, node: Node) -> tuple[str, float] | None:
@@ -75,7 +74,7 @@ class Views:
         buffer = Buffer("input", value_type.element, math.prod(value_type.dims))
         return stored_tensor(buffer, value_type.dims, order_of(self._layouts, name, len(value_type.dims)))
 
-    def source(self, name: str, kinds: Sequence[str] = VIEWS) -> Source:
+    def source(self, name: str, kinds: Sequence[str] = VIEW_OPS) -> Source:
         node = self.producer(name)
         if node and (scaling := self.scaling(node)):
             self.absorbed.add(node)

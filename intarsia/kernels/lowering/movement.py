@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from intarsia.errors import UnsupportedError
-from intarsia.graph.ir import Node, Shape
+from intarsia.graph.ir import RESHAPE_OPS, Node, Shape
 from intarsia.kernels.expr import INT64, Const, Expr, Lookup, Within, apply, branch, literal, where
 from intarsia.kernels.index import Index, constant, flatten, unflatten
 from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, Point, ProgramBuilder
@@ -229,7 +229,7 @@ def _triangle(builder: ProgramBuilder, node: Node) -> LazyTensor:
 
 
 LOWERERS: dict[str, Lowerer] = {
-    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
+    **dict.fromkeys(RESHAPE_OPS, _reshape),
     "Transpose": _transpose,
     "Expand": _expand,
     "Tile": _tile,

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from intarsia.layout.mesh import MAX_AXES
-from intarsia.layout.sharding import Axes, Axis, Dim
-from intarsia.layout.syntax import Parsed, items
+from intarsia.layout.sharding import AxisSharding, DimSharding, MeshAxis
+from intarsia.layout.syntax import ParsedText, items
 
 RULES = r"""
     axis_lists: "[" [dim ("," dim)*] "]" tail
@@ -45,41 +45,43 @@ def quote(name: str, mark: str = '"') -> str:
     return mark + "".join(map(escaped, name.encode())) + mark
 
 
-def read_sizes(parsed: Parsed, tree: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:
+def read_sizes(parsed: ParsedText, tree: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:
     pairs = [each.children for each in items(tree)]
     return tuple(unquote(name) for name, _ in pairs), tuple(parsed.number(size) for _, size in pairs)
 
 
-def read_axes(parsed: Parsed, tree: Any) -> Axes:
-    def axis(tree: Any) -> Axis:
+def read_axes(parsed: ParsedText, tree: Any) -> AxisSharding:
+    def axis(tree: Any) -> MeshAxis:
         name, pre_size, size = tree.children
-        return Axis(unquote(name), parsed.number(pre_size), parsed.number(size)) if size else Axis(unquote(name))
+        return (
+            MeshAxis(unquote(name), parsed.number(pre_size), parsed.number(size)) if size else MeshAxis(unquote(name))
+        )
 
-    def dim(tree: Any) -> Dim:
+    def dim(tree: Any) -> DimSharding:
         priority = tree.children[-1]
         listed = [each for each in tree.children[:-1] if each is not None]
         if priority and not listed:
             raise parsed.error(priority, "a closed axis with no mesh axes cannot have a priority")
         axes = tuple(axis(each) for each in listed if not isinstance(each, str))
-        return Dim(axes, len(axes) < len(listed), priority and int(priority[1:]))
+        return DimSharding(axes, len(axes) < len(listed), priority and int(priority[1:]))
 
     *dims, tail = items(tree)
-    roles: dict[str, tuple[Axis, ...]] = {}
+    roles: dict[str, tuple[MeshAxis, ...]] = {}
     for role, reduction, *listed in (each.children for each in tail.children):
         if reduction:
             raise parsed.error(reduction, f"a partial {reduction} is not supported, only a partial sum is")
         if role in roles or "unreduced" in roles:
             raise parsed.error(role, "replicated and unreduced come once each, in that order")
         roles[str(role)] = tuple(map(axis, listed))
-    axes = Axes(tuple(map(dim, dims)), **roles)
+    axes = AxisSharding(tuple(map(dim, dims)), **roles)
     if len(axes.used) > _MOST_AXES or len(axes.dims) > MAX_AXES:
         raise parsed.grammar.error(parsed.text, 0, "it lists too many axes")
     axes.check_alone()
     return axes
 
 
-def axes_text(axes: Axes, mark: str = '"') -> str:
-    def braces(listed: Iterable[Axis], is_open: bool = False) -> str:
+def axes_text(axes: AxisSharding, mark: str = '"') -> str:
+    def braces(listed: Iterable[MeshAxis], is_open: bool = False) -> str:
         words = [quote(axis.name, mark) + (f":({axis.pre_size}){axis.size}" if axis.size else "") for axis in listed]
         return f"{{{', '.join(words + ['?'] * is_open)}}}"
 
@@ -88,8 +90,8 @@ def axes_text(axes: Axes, mark: str = '"') -> str:
     return f"[{', '.join(dims)}]" + "".join(f", {role}={braces(listed)}" for role, listed in roles if listed)
 
 
-def describe_axes(axes: Axes) -> dict[str, Any]:
-    def described(listed: Iterable[Axis]) -> list[Any]:
+def describe_axes(axes: AxisSharding) -> dict[str, Any]:
+    def described(listed: Iterable[MeshAxis]) -> list[Any]:
         return [dict(vars(axis)) if axis.size else axis.name for axis in listed]
 
     dims = [{"axes": described(dim.axes), "open": dim.open, "priority": dim.priority} for dim in axes.dims]

@@ -9,7 +9,7 @@ from intarsia.layout.mesh import Mesh
 
 
 @dataclass(frozen=True)
-class Context:
+class NotationContext:
     shape: tuple[int, ...] | None = None
     mesh: Mesh | None = None
 

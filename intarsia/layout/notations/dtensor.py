@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from intarsia.errors import BadInputError
 from intarsia.layout.mesh import Mesh
-from intarsia.layout.notations.context import Context
-from intarsia.layout.sharding import Axes, Axis, Dim, Sharding, check_rank
-from intarsia.layout.syntax import Grammar, InexpressibleError, Parsed, commas, items, repeated
+from intarsia.layout.notations.context import NotationContext
+from intarsia.layout.sharding import AxisSharding, DimSharding, MeshAxis, Sharding, check_rank
+from intarsia.layout.syntax import Grammar, InexpressibleError, ParsedText, commas, items, repeated
 
 MESH_NAME = "dtensor-mesh"
 NAME = "dtensor-layout"
@@ -112,7 +112,7 @@ class DTensorMesh:
         )
 
 
-def _read_mesh(parsed: Parsed, tree: Any) -> DTensorMesh:
+def _read_mesh(parsed: ParsedText, tree: Any) -> DTensorMesh:
     name, *fields = tree.children
     if tree.data == "word":
         if name != "empty_mesh" and not (_DEVICE.fullmatch(name) and name.count(":") in (4, 5)):
@@ -143,7 +143,7 @@ def _read_mesh(parsed: Parsed, tree: Any) -> DTensorMesh:
     return DTensorMesh(grid, str(name or ""), local_ids, tuple(map(str, local)), tuple(map(str, everyone)), bool(spmd))
 
 
-def _check_devices(parsed: Parsed, devices: list[Any]) -> None:
+def _check_devices(parsed: ParsedText, devices: list[Any]) -> None:
     types = set()
     for device in devices:
         if not (match := _DEVICE.fullmatch(device)):
@@ -198,7 +198,7 @@ class DTensorLayout:
             raise InexpressibleError(NAME, "a partial sum")
         return DTensorLayout("static", tuple(map(_spec, sharding.axes.dims)), mesh)
 
-    def check(self, context: Context) -> None:
+    def check(self, context: NotationContext) -> None:
         if self.kind != "empty":
             context.check_own_mesh(self.mesh.mesh)
         if self.kind in ("static", "parted") and context.shape is not None:
@@ -206,7 +206,7 @@ class DTensorLayout:
             if self.kind == "static":
                 self._splits().check_shape(context.shape)
 
-    def sharding(self, context: Context) -> Sharding:
+    def sharding(self, context: NotationContext) -> Sharding:
         if self.kind == "single_device":
             return Sharding.on_one_device(self.mesh.mesh.device_ids[0], len(context.shape or ()))
         if self.kind != "static" or "match" in self.specs:
@@ -215,8 +215,8 @@ class DTensorLayout:
         return self._splits()
 
     def _splits(self) -> Sharding:
-        dims = (Dim(() if spec in _RESERVED else (Axis(spec),), open=spec == "any") for spec in self.specs)
-        return Sharding(self.mesh.mesh, Axes(tuple(dims)))
+        dims = (DimSharding(() if spec in _RESERVED else (MeshAxis(spec),), open=spec == "any") for spec in self.specs)
+        return Sharding(self.mesh.mesh, AxisSharding(tuple(dims)))
 
     def describe(self) -> dict[str, Any]:
         mesh = self.mesh.describe() if self.mesh.single_device else {"mesh_axes": self.mesh.axes}
@@ -229,7 +229,7 @@ class DTensorLayout:
         return f"{prefix}{''.join(f'{spec},' for spec in self.specs)} mesh:{self.mesh}"
 
 
-def _spec(dim: Dim) -> str:
+def _spec(dim: DimSharding) -> str:
     if not dim.axes:
         return "any" if dim.open else "unsharded"
     if any(axis.size for axis in dim.axes):

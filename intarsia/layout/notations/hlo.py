@@ -11,10 +11,10 @@ import numpy as np
 from intarsia.errors import BadInputError
 from intarsia.layout.mesh import MAX_AXES, Mesh, check_device_count
 from intarsia.layout.notations import axis_lists
-from intarsia.layout.notations.context import Context
-from intarsia.layout.sharding import Axes, Dim, Sharding
-from intarsia.layout.syntax import Grammar, InexpressibleError, Parsed, commas, items, repeated
-from intarsia.layout.tiling import Role, Tiling
+from intarsia.layout.notations.context import NotationContext
+from intarsia.layout.sharding import AxisSharding, DimSharding, Sharding
+from intarsia.layout.syntax import Grammar, InexpressibleError, ParsedText, commas, items, repeated
+from intarsia.layout.tiling import Role, TileAssignment
 
 NAME = "hlo-sharding"
 
@@ -48,7 +48,7 @@ class HloSharding:
 
     kind: str
     device: int = 0  # of a maximal one
-    tiling: Tiling | None = None
+    tiling: TileAssignment | None = None
     named: Sharding | None = None
     elements: tuple[HloSharding, ...] = ()
     compact: bool = field(default=False, compare=False)  # whether the devices print as `<=[...]`
@@ -60,7 +60,7 @@ class HloSharding:
         return HloSharding("tuple", elements=listed) if parsed.tree.data == "several" else listed[0]
 
     @staticmethod
-    def of_tiling(tiling: Tiling, compact: bool) -> HloSharding:
+    def of_tiling(tiling: TileAssignment, compact: bool) -> HloSharding:
         if math.prod(tiling.counts) == 1 and len(tiling.roles) == 1:
             return HloSharding(tiling.roles[0])
         return HloSharding("tiled", tiling=tiling, compact=compact)
@@ -77,9 +77,9 @@ class HloSharding:
             return (
                 HloSharding("replicated") if mesh.rank and mesh.in_order else HloSharding("maximal", mesh.device_ids[0])
             )
-        return HloSharding.of_tiling(Tiling.of(sharding), mesh.in_order)
+        return HloSharding.of_tiling(TileAssignment.of(sharding), mesh.in_order)
 
-    def check(self, context: Context) -> None:
+    def check(self, context: NotationContext) -> None:
         if self.kind == "tuple" and context.shape is not None:
             raise BadInputError("a tuple of shardings does not describe one tensor; give one of its elements")
         for element in self.elements:
@@ -87,32 +87,34 @@ class HloSharding:
         if self.named:
             context.check_own_mesh(self.named.mesh)
         if context.mesh and (self.tiling or self.kind == "maximal"):
-            (self.tiling or Tiling((), (self.device,))).check_devices(context.mesh)
+            (self.tiling or TileAssignment((), (self.device,))).check_devices(context.mesh)
         if context.shape is not None and (shaped := self.tiling or self.named):
             shaped.check_shape(context.shape)
 
-    def tiles(self, context: Context) -> Tiling | None:
+    def tiles(self, context: NotationContext) -> TileAssignment | None:
         """None when it is left to the compiler."""
         if self.kind in ("tuple", "manual") or (self.tiling and "manual" in self.tiling.roles):
             feature = "a tuple of shardings" if self.kind == "tuple" else "manual axes"
             raise InexpressibleError("a notation other than HLO's", feature, "give one tensor's tiles")
         if self.named:
-            return HloSharding.of(self.named, "a notation with no mesh").tiles(Context(context.shape, self.named.mesh))
+            return HloSharding.of(self.named, "a notation with no mesh").tiles(
+                NotationContext(context.shape, self.named.mesh)
+            )
         if self.tiling or self.kind == "unknown":
             return self.tiling
         if self.kind == "maximal":
-            return Tiling((1,) * len(context.shape or ()), (self.device,))
+            return TileAssignment((1,) * len(context.shape or ()), (self.device,))
         devices = np.reshape(context.need_mesh().device_ids, [1] * context.need_rank() + [-1])
-        return Tiling.normal(devices, ("unreduced" if self.kind == "unreduced" else "replicated",))
+        return TileAssignment.normal(devices, ("unreduced" if self.kind == "unreduced" else "replicated",))
 
-    def sharding(self, context: Context) -> Sharding:
+    def sharding(self, context: NotationContext) -> Sharding:
         if self.named:
             return self.named
         if self.kind == "maximal" and not (context.mesh and context.mesh.size == 1):
             return Sharding.on_one_device(self.device, len(context.shape or ()))
         if tiling := self.tiles(context):
             return tiling.on(context.need_mesh())
-        return Sharding(context.need_mesh(), Axes((Dim(open=True),) * context.need_rank()))
+        return Sharding(context.need_mesh(), AxisSharding((DimSharding(open=True),) * context.need_rank()))
 
     def describe(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"kind": self.kind}
@@ -136,7 +138,7 @@ class HloSharding:
         return f"{{maximal device={self.device}}}" if self.kind == "maximal" else f"{{{self.kind}}}"
 
 
-def _read(parsed: Parsed, tree: Any) -> HloSharding:
+def _read(parsed: ParsedText, tree: Any) -> HloSharding:
     if tree.data == "whole":
         return HloSharding(str(tree.children[0]))
     if tree.data == "maximal":
@@ -162,10 +164,10 @@ def _read(parsed: Parsed, tree: Any) -> HloSharding:
         raise parsed.error(first, "one device is written as {maximal device=N}")
     if len(devices) == 1 and roles:
         return HloSharding(roles[0] if len(roles) == 1 else "replicated")
-    return HloSharding.of_tiling(Tiling.normal(np.reshape(devices, grid), roles), compact)
+    return HloSharding.of_tiling(TileAssignment.normal(np.reshape(devices, grid), roles), compact)
 
 
-def _read_iota(parsed: Parsed, tree: Any) -> tuple[int, ...]:
+def _read_iota(parsed: ParsedText, tree: Any) -> tuple[int, ...]:
     sizes, order = map(parsed.numbers, tree.children)
     if 0 in sizes or len(sizes) > MAX_AXES or sorted(order) != (list(range(len(sizes))) if len(sizes) > 1 else []):
         problem = "<=[...] takes positive sizes, and then, only above rank 1, a T(...) that permutes its axes"
@@ -178,7 +180,7 @@ def _iota(sizes: tuple[int, ...], order: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(np.arange(math.prod(sizes)).reshape(sizes).transpose(order).ravel().tolist())
 
 
-def _iota_text(tiling: Tiling) -> str | None:
+def _iota_text(tiling: TileAssignment) -> str | None:
     """The shortest reshape and transpose of 0..n-1 that gives these devices, if any does."""
     devices, copies = tiling.devices, tiling.grid[-1] if "replicated" in tiling.roles else 1
     if devices == tuple(range(len(devices))):
@@ -198,7 +200,7 @@ def _iota_text(tiling: Tiling) -> str | None:
     return f"<=[{commas(sizes)}]T({commas(order)})" if fits else None
 
 
-def _tiling_text(tiling: Tiling, compact: bool) -> str:
+def _tiling_text(tiling: TileAssignment, compact: bool) -> str:
     text = f"devices=[{commas(tiling.grid)}]{(compact and _iota_text(tiling)) or commas(tiling.devices)}"
     if tiling.roles == ("replicated",):
         return f"{text} last_tile_dim_replicate"

@@ -13,10 +13,10 @@ import numpy as np
 
 from intarsia.errors import BadInputError
 from intarsia.layout.mesh import MAX_AXES, check_device_count
-from intarsia.layout.notations.context import Context
-from intarsia.layout.sharding import Axes, Dim, Sharding
+from intarsia.layout.notations.context import NotationContext
+from intarsia.layout.sharding import AxisSharding, DimSharding, Sharding
 from intarsia.layout.syntax import Grammar, InexpressibleError, repeated
-from intarsia.layout.tiling import Tiling
+from intarsia.layout.tiling import TileAssignment
 
 if TYPE_CHECKING:
     import onnx
@@ -27,7 +27,7 @@ _TEXT = Grammar("ONNX sharding spec", "'device: [0, 1] sharded_dim { axis: 0 sim
 
 
 @dataclass(frozen=True)
-class Part:
+class SimpleShardedDim:
     """One of the axes that a reshape fused into a tensor axis, or the whole of it."""
 
     size: int | str | None
@@ -37,7 +37,7 @@ class Part:
 @dataclass(frozen=True)
 class ShardedDim:
     axis: int  # may be negative
-    parts: tuple[Part, ...]
+    parts: tuple[SimpleShardedDim, ...]
 
     @property
     def shards(self) -> int:
@@ -72,7 +72,8 @@ class OnnxSpec:
         groups = tuple(named.get(entry, (entry,)) for entry in proto.device)
         dims = tuple(
             ShardedDim(
-                dim.axis, tuple(Part(p.dim_value or p.dim_param or None, p.num_shards) for p in dim.simple_sharding)
+                dim.axis,
+                tuple(SimpleShardedDim(p.dim_value or p.dim_param or None, p.num_shards) for p in dim.simple_sharding),
             )
             for dim in proto.sharded_dim
         )
@@ -90,13 +91,15 @@ class OnnxSpec:
         return spec
 
     @staticmethod
-    def of_tiling(tiling: Tiling | None, tensor: str = "") -> OnnxSpec:
+    def of_tiling(tiling: TileAssignment | None, tensor: str = "") -> OnnxSpec:
         if tiling is None:
             return OnnxSpec(tensor=tensor)
         if "unreduced" in tiling.roles:
             raise InexpressibleError(NAME, "a partial sum")
         groups = np.reshape(tiling.devices, (math.prod(tiling.counts), -1)).tolist()
-        dims = (ShardedDim(axis, (Part(None, count),)) for axis, count in enumerate(tiling.counts) if count > 1)
+        dims = (
+            ShardedDim(axis, (SimpleShardedDim(None, count),)) for axis, count in enumerate(tiling.counts) if count > 1
+        )
         return OnnxSpec(tuple(map(tuple, groups)), tuple(dims), tensor)
 
     def to_proto(self) -> onnx.ShardingSpecProto:
@@ -127,10 +130,10 @@ class OnnxSpec:
         self._check_distinct(axes)
         return axes
 
-    def check(self, context: Context) -> None:
+    def check(self, context: NotationContext) -> None:
         if context.mesh and self.groups:
             devices = tuple(device for group in self.groups for device in group)
-            Tiling((len(devices),), devices).check_devices(context.mesh)
+            TileAssignment((len(devices),), devices).check_devices(context.mesh)
         if context.shape is None:
             return
         for axis, dim in zip(self._axes(len(context.shape)), self.dims, strict=True):
@@ -140,7 +143,7 @@ class OnnxSpec:
             if size % dim.shards or any(int(part.size or 0) % part.shards for part in known):
                 raise BadInputError(f"axis {axis} has size {size}, which its shards do not divide evenly; pad it")
 
-    def tiles(self, context: Context) -> Tiling | None:
+    def tiles(self, context: NotationContext) -> TileAssignment | None:
         if not self.groups:
             return None
         other = "a notation other than ONNX's"
@@ -154,12 +157,14 @@ class OnnxSpec:
         axes = self._axes(rank)
         counts = {axis: dim.shards for axis, dim in zip(axes, self.dims, strict=True)}
         devices = np.reshape(self.groups, [*counts.values(), -1]).transpose(*np.argsort(axes).tolist(), len(axes))
-        return Tiling.normal(devices.reshape([*(counts.get(axis, 1) for axis in range(rank)), -1]), ("replicated",))
+        return TileAssignment.normal(
+            devices.reshape([*(counts.get(axis, 1) for axis in range(rank)), -1]), ("replicated",)
+        )
 
-    def sharding(self, context: Context) -> Sharding:
+    def sharding(self, context: NotationContext) -> Sharding:
         tiling = self.tiles(context)
         if tiling is None:
-            return Sharding(context.need_mesh(), Axes((Dim(open=True),) * context.need_rank()))
+            return Sharding(context.need_mesh(), AxisSharding((DimSharding(open=True),) * context.need_rank()))
         if len(tiling.devices) == 1 and context.mesh is None:
             return Sharding.on_one_device(tiling.devices[0], context.need_rank())
         return tiling.on(context.need_mesh())

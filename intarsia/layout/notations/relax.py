@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from intarsia.layout.notations.context import Context
+from intarsia.layout.notations.context import NotationContext
 from intarsia.layout.placement import REPLICATED, Placement, Split, check_placement, parse_placement, placement_text
 from intarsia.layout.sharding import Sharding
 from intarsia.layout.syntax import InexpressibleError
@@ -31,12 +31,12 @@ class RelaxPlacement:
             raise InexpressibleError(NAME, "a partial sum")
         return RelaxPlacement(sharding.closed_placement(NAME) or (REPLICATED,))
 
-    def check(self, context: Context) -> None:
+    def check(self, context: NotationContext) -> None:
         check_placement(self.entries, context.mesh, None if context.shape is None else len(context.shape))
         if context.mesh and context.shape is not None:
             self.sharding(context).check_shape(context.shape)
 
-    def sharding(self, context: Context) -> Sharding:
+    def sharding(self, context: NotationContext) -> Sharding:
         return Sharding.of(self.entries, context.need_mesh(), context.need_rank())
 
     def describe(self) -> dict[str, Any]:

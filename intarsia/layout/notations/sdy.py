@@ -8,9 +8,9 @@ from typing import Any
 from intarsia.errors import BadInputError
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.notations import axis_lists
-from intarsia.layout.notations.context import Context
-from intarsia.layout.sharding import Axes, Sharding
-from intarsia.layout.syntax import Grammar, InexpressibleError, Parsed
+from intarsia.layout.notations.context import NotationContext
+from intarsia.layout.sharding import AxisSharding, Sharding
+from intarsia.layout.syntax import Grammar, InexpressibleError, ParsedText
 
 NAME = "sdy"
 DEFAULT_SYMBOL = "@mesh"
@@ -75,7 +75,7 @@ class SdyMesh:
         return f"sdy.mesh {self.symbol} = {self.body}"
 
 
-def _read_mesh(parsed: Parsed, tree: Any) -> Mesh | None:
+def _read_mesh(parsed: ParsedText, tree: Any) -> Mesh | None:
     (names, shape), ids = axis_lists.read_sizes(parsed, tree.children[0]), parsed.numbers(tree.children[1])
     if not names and not ids:
         return None
@@ -87,7 +87,7 @@ def _read_mesh(parsed: Parsed, tree: Any) -> Mesh | None:
 
 @dataclass(frozen=True)
 class SdySharding:
-    axes: Axes
+    axes: AxisSharding
     symbol: str | None = DEFAULT_SYMBOL  # None when the mesh is written inline
     mesh: SdyMesh | None = None  # None while only its symbol is known
 
@@ -102,7 +102,7 @@ class SdySharding:
     @staticmethod
     def of(sharding: Sharding, symbol: str | None = DEFAULT_SYMBOL) -> SdySharding:
         if not sharding.mesh.rank:
-            return SdySharding(Axes(()), None, SdyMesh(sharding.mesh))
+            return SdySharding(AxisSharding(()), None, SdyMesh(sharding.mesh))
         return SdySharding(sharding.axes, symbol, SdyMesh.of(sharding.mesh, symbol or DEFAULT_SYMBOL))
 
     def on(self, mesh: SdyMesh) -> SdySharding:
@@ -111,17 +111,17 @@ class SdySharding:
             raise BadInputError(f"the sharding is on {self.symbol}, but the mesh is {mesh.symbol}; use one name")
         return replace(self, mesh=self.mesh or mesh)
 
-    def _mesh(self, context: Context) -> Mesh | None:
+    def _mesh(self, context: NotationContext) -> Mesh | None:
         return (self.mesh and self.mesh.mesh) or context.mesh
 
-    def check(self, context: Context) -> None:
+    def check(self, context: NotationContext) -> None:
         if self.mesh:
             self.axes.check_on(self.mesh.sizes)
             if self.mesh.mesh:
                 context.check_own_mesh(self.mesh.mesh)
         mesh = self._mesh(context)
         if mesh and not mesh.rank:
-            if self.axes != Axes(()):
+            if self.axes != AxisSharding(()):
                 raise BadInputError("a sharding on a mesh of one device lists no tensor axes; write []")
             return
         sharding = mesh and Sharding(mesh, self.axes)
@@ -130,7 +130,7 @@ class SdySharding:
             if sharding:
                 sharding.check_shape(context.shape)
 
-    def sharding(self, context: Context) -> Sharding:
+    def sharding(self, context: NotationContext) -> Sharding:
         mesh = self._mesh(context) or context.need_mesh()
         if not mesh.rank:
             return Sharding.on_one_device(mesh.device_ids[0], len(context.shape or ()))

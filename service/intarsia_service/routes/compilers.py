@@ -9,7 +9,7 @@ from intarsia.api.common import Page
 from intarsia.api.compilers import CandidateRequest, ListedCandidate, RegionRequest, SolveRequest
 from intarsia.api.tokens import Role
 from intarsia.limits import MAX_JSON_BYTES, MAX_PROBLEM_BYTES, MAX_PROBLEM_VALUES, MAX_SOLVE_SECONDS
-from intarsia.search.problem import Solution
+from intarsia.search.problem import CoverSolution
 from intarsia_service import graph_work
 from intarsia_service.access import Router, needs
 from intarsia_service.bodies import RAW_BYTES, json_content, limit_values, request_body
@@ -49,7 +49,7 @@ async def download_region(graph_id: str, request: RegionRequest, service: Servic
 @router.post(
     "/solve",
     max_body_size=MAX_PROBLEM_BYTES,
-    response_model=Solution,
+    response_model=CoverSolution,
     openapi_extra=request_body(json_content(SolveRequest)),
 )
 @needs(Role.SUBMIT)

@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from intarsia.backends.cuda.support import Operand, library_anchor
-from intarsia.backends.cuda.views import PARTS, VIEWS, Source, Views, addressing, broadcast
+from intarsia.backends.cuda.views import PARTS, Source, Views, addressing, broadcast
 from intarsia.errors import UnsupportedError
-from intarsia.graph.ir import HALF_TYPES, Graph, Node, Shape, is_float
+from intarsia.graph.ir import HALF_TYPES, VIEW_OPS, Graph, Node, Shape, is_float
 from intarsia.kernels.lowering.builder import LazyTensor
 from intarsia.kernels.lowering.movement import reshape, transpose
 from intarsia.layout.order import Layouts
@@ -26,8 +26,8 @@ _CORE = f"MatMul(Cast?(Where(IsNaN($s), const, $s:Softmax({_SCORES})) | Softmax(
 _PATTERN = {"rule": "pattern", "name": "attention", "pattern": _CORE}
 # A factor further off may be the mask's, which the call cannot take.
 ATTENTION_RULES: list[dict[str, Any]] = [
-    {"rule": "widen", "sub": _PATTERN, "through": [*VIEWS, *PARTS, "Mul", "Div"]},
-    {"rule": "widen", "sub": _PATTERN, "through": list(VIEWS)},
+    {"rule": "widen", "sub": _PATTERN, "through": [*VIEW_OPS, *PARTS, "Mul", "Div"]},
+    {"rule": "widen", "sub": _PATTERN, "through": list(VIEW_OPS)},
     _PATTERN,
 ]
 
@@ -92,7 +92,7 @@ class _Reader:
         if dtype not in HALF_TYPES:
             raise UnsupportedError("cuDNN's attention takes float16 and bfloat16 only; pass --precision fp16")
         names = {"queries": scoring.inputs[0], "keys": scoring.inputs[1], "values": mixing.inputs[1]}
-        sources = {role: views.source(name, VIEWS + PARTS) for role, name in names.items()}
+        sources = {role: views.source(name, VIEW_OPS + PARTS) for role, name in names.items()}
         result = self._result(mixing.outputs[0])
         if views.rest:
             raise _refusal(views.rest[0])
@@ -136,7 +136,7 @@ class _Reader:
                 name, self._scale = scaling[0], self._scale * scaling[1]
             elif node.kind == "Add" and self._mask is None and self._scale == 1:
                 mask, name = sorted(node.inputs, key=self._is_scores)
-                self._mask = views.source(mask, VIEWS + PARTS)
+                self._mask = views.source(mask, VIEW_OPS + PARTS)
             elif self._is_float_cast(node):
                 name = node.inputs[0]
             else:
