@@ -18,7 +18,8 @@ from benchmarks.peers import interleave
 from benchmarks.suite import DEFAULT_FOLDER, SuiteModel
 from benchmarks.tables import table
 from intarsia.devices.cpu import INSTRUCTION_SETS, cpu_device
-from intarsia.runtime.cpu.native import build_library, load_library
+from intarsia.kernels.toolchain import build_library
+from intarsia.runtime.cpu.native import load_library
 
 LEAST_SHARE = 0.85
 SHAPES = [(512, 512, 512), (1024, 1024, 1024), (2048, 2048, 2048), (512, 4096, 1024), (128, 768, 3072)]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from intarsia.backends.protocol import Kernel
+from intarsia.backends.engines import open_tuning_engine
 from intarsia.backends.registry import GENERATORS, get_backend
 from intarsia.devices.cpu import cpu_device
 from intarsia.devices.cuda import cuda_devices, import_cupy
@@ -24,7 +24,7 @@ from intarsia.graph.ir import Graph
 from intarsia.layout.order import Layouts, channels_last
 from intarsia.measure.timing import time_kernels
 from intarsia.runtime.engine import Engine
-from intarsia.runtime.engines import open_engine
+from intarsia.runtime.kernel import Kernel
 
 LEAST_SHARE = 0.85
 _COPIES = 30
@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, default=512, help="of each tensor; even, and far above the caches")
     arguments = parser.parse_args()
     target = Target(device=cuda_devices()[0] if arguments.device == "cuda" else cpu_device(), precision="fp16")
-    engine = open_engine(target)
+    engine = open_tuning_engine(target)
     values = np.tile(np.random.default_rng(0).standard_normal(1 << 19).astype(np.float16), arguments.megabytes)
     copy = _copy_rate(arguments.device, values)
     shares = {name: _kernel_rate(*_region(name, arguments.megabytes), target, engine, values) / copy for name in _CASES}

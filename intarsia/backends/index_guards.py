@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-from intarsia.errors import BadInputError
 from intarsia.graph.ir import VIEW_OPS, Graph, Node
 
 _RESHAPES = (*VIEW_OPS, "Cast", "Expand", "Identity")
@@ -29,13 +27,3 @@ def guard(graph: Graph, node: Node) -> dict[str, Any] | None:
 
 def guards(graph: Graph) -> list[dict[str, Any]]:
     return [found for node in run_time_indexers(graph) if (found := guard(graph, node))]
-
-
-def enforce(checks: Sequence[dict[str, Any]], inputs: Sequence[Any]) -> None:
-    for check in checks:
-        indices, extent = inputs[check["input"]], check["extent"]
-        if indices.size and not (-extent <= int(indices.min()) and int(indices.max()) < extent):
-            raise BadInputError(
-                f"tensor {check['name']!r} holds an index outside [{-extent}, {extent - 1}], "
-                f"the range that node {check['node']!r} can look up"
-            )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.graph.ir import Array, Graph
 from intarsia.layout.order import Layouts
-from intarsia.runtime.engine import Engine, Launch
+from intarsia.runtime.engine import Engine
+from intarsia.runtime.kernel import DeviceStep, HostStep, Kernel
 
 Schedule = Mapping[str, Any]
 """One way to build a region, as JSON: tile sizes, a block size, a library's algorithm."""
@@ -19,36 +20,6 @@ Schedule = Mapping[str, Any]
 class ScheduleSpace:
     schedules: tuple[Schedule, ...] = ({},)  # the default comes first
     family: str = ""  # regions of one non-empty family have the same space, and much the same winners
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """A compiled region, as a plan stores it. It holds no weight values, so it suits any copy of the model."""
-
-    binary: bytes = b""
-    settings: Mapping[str, Any] = field(default_factory=dict)  # JSON
-    constants: tuple[str, ...] = ()  # the region's constants that `load` needs, in order
-    workspace_bytes: int = 0  # scratch memory that other kernels may overwrite between runs
-    faults: tuple[str, ...] = ()  # the error for each non-zero status, from 1
-    adjacent_outputs: bool = False  # whether each output must start at the first aligned byte after the one before
-
-
-@runtime_checkable
-class DeviceStep(Protocol):
-    """A loaded kernel that works on the engine's memory, with static shapes."""
-
-    def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> Sequence[Launch]:
-        """Fill in the addresses. `status` points at an int32 that the kernel sets when it meets a fault.
-
-        The step may be bound many times, and outlives its launches.
-        """
-
-
-class HostStep(Protocol):
-    """A loaded kernel that takes and returns row-major NumPy arrays, of any shape. Safe across threads."""
-
-    def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        """The results belong to the caller."""
 
 
 class Backend(Protocol):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from importlib.metadata import entry_points
 
 from pydantic import BaseModel
@@ -10,10 +9,10 @@ from pydantic import BaseModel
 from intarsia.backends.protocol import Backend
 from intarsia.devices.device import Device
 from intarsia.errors import UnavailableError
+from intarsia.runtime.loaders import ENTRY_POINT_GROUP, installed
 
 FALLBACK = "onnxruntime"
 GENERATORS = {"cpu": "c", "cuda": "cupy"}
-_GROUP = "intarsia.backends"
 
 
 class BackendStatus(BaseModel):
@@ -23,18 +22,11 @@ class BackendStatus(BaseModel):
 
 
 def backend_names() -> list[str]:
-    return sorted(entry_points(group=_GROUP).names)
+    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
 
 
-@cache
 def get_backend(name: str) -> Backend:
-    installed = entry_points(group=_GROUP)
-    if name not in installed.names:
-        raise UnavailableError(f"no backend named {name!r} is installed; there are: {', '.join(backend_names())}")
-    try:
-        backend: Backend = installed[name].load()()
-    except Exception as error:  # a plug-in may fail in any way, and must not take the others with it
-        raise UnavailableError(f"backend {name!r} failed to load: {error}") from error
+    backend: Backend = installed(name)
     return backend
 
 

@@ -19,7 +19,7 @@ from intarsia.layout.device_specs import write_specs
 from intarsia.layout.modes import LayoutMode
 from intarsia.layout.notations.dtensor import DTensorMesh
 from intarsia.layout.sharding import Sharding
-from intarsia.runtime.model import Decision, PlanData
+from intarsia.runtime.manifest import Manifest, PartitionRecord
 from intarsia.runtime.sharded.program import Program
 
 DOMAIN = "intarsia"
@@ -29,7 +29,7 @@ _MOST_INLINE_BYTES = 1 << 30
 _MOST_PARAMETER_BYTES = 1024  # shape inference must be able to read these
 
 
-def export_onnx(plan: PlanData, path: Path) -> None:
+def export_onnx(plan: Manifest, path: Path) -> None:
     """The graph is the one that was tuned: its shapes are fixed and its constants folded. Its types are the model's."""
     graph = _tuned_graph(plan)
     model, _ = to_model(replace(graph, nodes=(), constants={}))
@@ -83,7 +83,7 @@ def _write_placements(model: onnx.ModelProto, graph: Graph, program: Program) ->
         write_layouts(model.graph, DTensorMesh.parse(program.dtensor_mesh), shardings)
 
 
-def _tuned_graph(plan: PlanData) -> Graph:
+def _tuned_graph(plan: Manifest) -> Graph:
     model = onnx.ModelProto.FromString(plan.model)
     constants = {
         tensor.name: plan.constants[tensor.name] if tensor.external_data else numpy_helper.to_array(tensor)
@@ -95,7 +95,7 @@ def _tuned_graph(plan: PlanData) -> Graph:
 
 
 def _function(
-    name: str, region: Graph, decision: Decision, opsets: list[onnx.OperatorSetIdProto]
+    name: str, region: Graph, decision: PartitionRecord, opsets: list[onnx.OperatorSetIdProto]
 ) -> onnx.FunctionProto:
     nodes = [node_to_proto(node) for node in region.nodes]
     function = helper.make_function(DOMAIN, name, [*region.inputs, *region.constants], region.outputs, nodes, opsets)

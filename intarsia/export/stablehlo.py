@@ -5,13 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 from intarsia.errors import BadInputError
-from intarsia.runtime.model import PlanData
+from intarsia.runtime.manifest import Manifest
 from intarsia.runtime.sharded.program import Program
 
 _BYTECODE_SUFFIXES = (".mlirbc", ".bc")
 
 
-def export_stablehlo(plan: PlanData, path: Path) -> None:
+def export_stablehlo(plan: Manifest, path: Path) -> None:
     """As text, or as portable bytecode if the file's name asks for that."""
     if not plan.module:
         raise BadInputError("the plan was tuned from an ONNX model, so it has no StableHLO module; use --format onnx")

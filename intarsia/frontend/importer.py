@@ -17,8 +17,9 @@ from intarsia.graph.dims import bind_dims
 from intarsia.graph.export import wide_type
 from intarsia.graph.ir import HALF_TYPES, RESHAPE_OPS, Array, Graph, Node, ValueType
 from intarsia.graph.mapped import spill
+from intarsia.graph.ort_session import RuntimeRefusalError
 from intarsia.graph.protos import node_to_proto, schema_of, type_from_proto, type_to_proto
-from intarsia.graph.session import RuntimeRefusalError, Session, evaluate
+from intarsia.graph.session import evaluate, reference_session
 from intarsia.limits import MAX_TENSOR_BYTES
 
 _MAX_FOLDED_BYTES = 1 << 26  # unless the operands are as large
@@ -118,7 +119,7 @@ def _infer_by_schema(single: Graph) -> dict[str, ValueType]:
 def _infer_by_runtime(single: Graph) -> dict[str, ValueType]:
     halves = [known.dtype for known in single.types.values() if known.dtype is not None and known.dtype in HALF_TYPES]
     found = {}
-    for output in Session.reference(single).outputs:
+    for output in reference_session(single).outputs:
         if not output.type.startswith("tensor("):
             raise RuntimeRefusalError(f"the type of its result, {output.type}, cannot be inferred")
         dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(output.type[7:-1].upper()))

@@ -5,12 +5,15 @@ from __future__ import annotations
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from intarsia.errors import BadInputError
-from intarsia.graph.ir import Array, Graph, ValueType
+from intarsia.graph.types import Array, ValueType
+
+if TYPE_CHECKING:  # a plan checks its inputs without importing ONNX
+    from intarsia.graph.ir import Graph
 
 
 def check_input(name: str, declared: ValueType, array: Any) -> None:

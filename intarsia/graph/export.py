@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from intarsia.graph.ir import HALF_TYPES, Array, DType, Graph, Node, ValueType, nested_graphs
+from intarsia.graph.ir import HALF_TYPES, DType, Graph, Node, ValueType, nested_graphs
 from intarsia.graph.protos import node_to_proto, type_to_proto
+from intarsia.graph.types import widen_array
 
 _INLINE_BYTES = 1024  # shape inference reads small constants, and cannot see external ones
 _HALF_CODES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
@@ -46,10 +47,6 @@ def to_model(graph: Graph) -> tuple[onnx.ModelProto, tuple[str, ...]]:
 
 def wide_type(dtype: DType | None) -> DType | None:
     return np.dtype(np.float32) if dtype is not None and dtype in HALF_TYPES else dtype
-
-
-def widen_array(array: Array) -> Array:
-    return array.astype(np.float32) if array.dtype in HALF_TYPES else array
 
 
 def widen(graph: Graph) -> Graph:

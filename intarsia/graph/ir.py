@@ -6,20 +6,19 @@ more that is not a shape parameter. A *region* is a set of nodes extracted as a 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-DType = np.dtype[Any]
-Shape = tuple[int, ...]
+from intarsia.graph.types import Array as Array
+from intarsia.graph.types import DType as DType
+from intarsia.graph.types import Shape as Shape
+from intarsia.graph.types import ValueType as ValueType
 
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 HALF_TYPES: tuple[DType, ...] = (np.dtype(np.float16), BFLOAT16)
@@ -36,56 +35,6 @@ _SHAPE_PARAMETER_OPS = frozenset(
 
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype == BFLOAT16
-
-
-@dataclass(frozen=True)
-class ValueType:
-    """A tensor's type. An axis is a size, a symbol or None; a shape of None has unknown rank.
-
-    Sequences, maps and optionals have no dtype, and keep their serialised ONNX type in `container`.
-    """
-
-    dtype: DType | None
-    shape: tuple[int | str | None, ...] | None
-    container: bytes | None = None
-
-    @staticmethod
-    def of(array: Array) -> ValueType:
-        return ValueType(array.dtype, array.shape)
-
-    @property
-    def static(self) -> bool:
-        return self.dtype is not None and self.shape is not None and all(isinstance(n, int) for n in self.shape)
-
-    @property
-    def exchangeable(self) -> bool:
-        """Whether runtimes can take and give it as a NumPy value. Four-bit integers and 8-bit floats they cannot."""
-        return self.dtype is None or self.dtype.isbuiltin != 2 or self.dtype == BFLOAT16
-
-    @property
-    def dims(self) -> Shape:
-        """The shape of a static tensor."""
-        assert self.static, self
-        return cast(Shape, self.shape)
-
-    @property
-    def element(self) -> DType:
-        """The dtype of a tensor."""
-        assert self.dtype is not None, self
-        return self.dtype
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.dims) * self.element.itemsize
-
-    def transposed(self, axes: Iterable[int]) -> ValueType:
-        return ValueType(self.dtype, tuple(self.dims[axis] for axis in axes))
-
-    def __str__(self) -> str:
-        if self.dtype is None:
-            return "non-tensor"
-        axes = "..." if self.shape is None else ",".join("?" if n is None else str(n) for n in self.shape)
-        return f"{self.dtype}[{axes}]"
 
 
 @dataclass(frozen=True, eq=False)

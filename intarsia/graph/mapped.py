@@ -10,7 +10,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from intarsia.graph.ir import Array
+from intarsia.graph.types import Array
 
 _SPILL_BYTES = 1 << 16
 _mappings: WeakSet[mmap.mmap] = WeakSet()

@@ -1,90 +1,25 @@
-"""Opens ONNX Runtime sessions, and turns its errors into plain text."""
+"""Runs a graph in unoptimised ONNX Runtime, which is the reference."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import onnxruntime
-
 from intarsia.devices.cpu import usable_cores
-from intarsia.errors import IntarsiaError
-from intarsia.graph.export import to_model, widen, widen_array
-from intarsia.graph.ir import Array, Graph
+from intarsia.graph.export import to_model, widen
+from intarsia.graph.ir import Graph
+from intarsia.graph.ort_session import OrtSession, widen_feeds
 
 
-class RuntimeRefusalError(IntarsiaError):
-    """ONNX Runtime would not load a graph, or failed on its inputs."""
-
-    @staticmethod
-    def of(error: Exception) -> RuntimeRefusalError:
-        text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
-        # Drop its source locations and C++ signatures.
-        text = re.sub(r"\S*/onnxruntime\S+:\d+ (?:[^\n]*?\)(?: const)?(?: \[with [^\n]*?\])? )?", "", text)
-        return RuntimeRefusalError(" ".join(text.split())[:600])
-
-
-class Session:
-    def __init__(
-        self,
-        model: bytes,
-        weights: Mapping[str, Array],
-        threads: int,
-        optimize: bool,
-        providers: Sequence[Any] = (),
-        shares_cores: bool = True,
-    ) -> None:
-        """Whatever `providers` do not take runs on the CPU."""
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.intra_op_num_threads = threads
-        if not optimize:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            options.enable_cpu_mem_arena = False
-            options.add_session_config_entry("session.disable_prepacking", "1")
-        if shares_cores:  # otherwise its idle threads take them from whatever runs next
-            options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(w)) for w in weights.values()]
-        if weights:
-            options.add_external_initializers(list(weights), self._weights)
-        try:
-            self.native = onnxruntime.InferenceSession(
-                model, options, providers=[*providers, "CPUExecutionProvider"], enable_fallback=False
-            )
-        except Exception as error:  # its errors have no common base
-            raise RuntimeRefusalError.of(error) from error
-
-    @staticmethod
-    def reference(graph: Graph) -> Session:
-        """Nothing is optimised, and 16-bit floats are widened."""
-        graph = widen(graph)
-        model, external = to_model(graph)
-        weights = {name: graph.constants[name] for name in external}
-        return Session(model.SerializeToString(), weights, usable_cores(), optimize=False)
-
-    @property
-    def outputs(self) -> Sequence[Any]:
-        return list(self.native.get_outputs())
-
-    def run(self, feeds: Mapping[str, Any]) -> list[Any]:
-        try:
-            return list(self.native.run(None, feeds))
-        except Exception as error:
-            raise RuntimeRefusalError.of(error) from error
-
-
-def widen_feeds(feeds: Mapping[str, Any]) -> dict[str, Any]:
-    def widened(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(widened, value))
-        return widen_array(value) if isinstance(value, np.ndarray) else value
-
-    return {name: widened(value) for name, value in feeds.items()}
+def reference_session(graph: Graph) -> OrtSession:
+    """Nothing is optimised, and 16-bit floats are widened."""
+    graph = widen(graph)
+    model, external = to_model(graph)
+    weights = {name: graph.constants[name] for name in external}
+    return OrtSession(model.SerializeToString(), weights, usable_cores(), optimize=False)
 
 
 def evaluate(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
     """The reference outputs of a graph or a region."""
-    results = Session.reference(graph).run(widen_feeds({name: feeds[name] for name in graph.inputs}))
+    results = reference_session(graph).run(widen_feeds({name: feeds[name] for name in graph.inputs}))
     return dict(zip(graph.outputs, results, strict=True))

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from intarsia.backends.protocol import HostStep
 from intarsia.devices.device import Precision
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.frontend.model import Model
 from intarsia.frontend.precision import own_precision
 from intarsia.graph.ir import Array, Graph, is_float, nested_nodes
 from intarsia.graph.mapped import release_pages
-from intarsia.graph.session import RuntimeRefusalError, evaluate
+from intarsia.graph.ort_session import RuntimeRefusalError
+from intarsia.graph.session import evaluate
 from intarsia.measure.compare import DEFAULT_TOLERANCES, Difference, difference, worst_difference
 from intarsia.measure.samples import first_sample, second_sample
+from intarsia.runtime.kernel import HostStep
 
 Case = tuple[dict[str, Array], dict[str, Any]]  # inputs, and the reference's outputs
 

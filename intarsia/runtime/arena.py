@@ -9,13 +9,13 @@ from intarsia.runtime.engine import aligned
 
 
 @dataclass(frozen=True)
-class Block:
+class Allocation:
     nbytes: int
     first: int  # the steps during which it must be intact, both included
     last: int
 
 
-def place(blocks: Sequence[Block]) -> tuple[list[int], int]:
+def place(blocks: Sequence[Allocation]) -> tuple[list[int], int]:
     """Each block's offset, and the arena's size. The lowest gap is taken, as the likeliest to be in cache."""
     offsets = [0] * len(blocks)
     live: list[tuple[int, int, int]] = []  # start, end, last step

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from intarsia.graph.ir import Array, ValueType
+from intarsia.graph.types import Array, ValueType
 
 ALIGNMENT = 256  # cuBLASLt's heuristics assume it
 
@@ -70,7 +70,7 @@ class Engine(Protocol):
 
 
 @dataclass(frozen=True)
-class Seat:
+class StreamSlot:
     """Where a step of a segment runs: behind the earlier steps of its lane, and behind the steps in `after`."""
 
     lane: int
@@ -84,7 +84,7 @@ class Accelerator(Protocol):
     def callers_stream(self) -> AbstractContextManager[None]:
         """Within it, copies and segments join the caller's own queue of work. A caller's array is read only here."""
 
-    def branches(self, steps: Sequence[Sequence[Launch]], seats: Sequence[Seat]) -> Segment:
+    def branches(self, steps: Sequence[Sequence[Launch]], slots: Sequence[StreamSlot]) -> Segment:
         """A segment whose lanes run side by side."""
 
     def disturbed(self, since: float) -> bool:

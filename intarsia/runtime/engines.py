@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from intarsia.devices.device import Target
-from intarsia.runtime.cpu.engine import CpuEngine, build_team_library
+from intarsia.runtime.cpu.engine import CpuEngine
 from intarsia.runtime.engine import Engine
 
 
-def open_engine(target: Target, team_library: bytes = b"") -> Engine:
+def open_engine(target: Target, team_library: Callable[[], bytes]) -> Engine:
     """A plan brings its own `team_library`, so that it runs where there is no compiler."""
     if target.device.kind == "cpu":
-        return CpuEngine(target.threads, lambda: team_library or build_team_library())
+        return CpuEngine(target.threads, team_library)
     from intarsia.runtime.cuda.engine import CudaEngine
 
     return CudaEngine()

@@ -10,17 +10,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from intarsia.backends.protocol import DeviceStep, HostStep
-from intarsia.backends.registry import get_backend
 from intarsia.devices.device import Target
 from intarsia.errors import BadInputError, IntarsiaError
-from intarsia.graph.ir import Array, ValueType
 from intarsia.graph.mapped import release_pages
+from intarsia.graph.types import Array, ValueType
 from intarsia.runtime.cpu.engine import CpuEngine, CpuSegment
 from intarsia.runtime.engine import Accelerator, Engine, Launch, Memory, Segment
-from intarsia.runtime.lanes import spread
-from intarsia.runtime.model import Route
+from intarsia.runtime.kernel import DeviceStep, HostStep
+from intarsia.runtime.loaders import load_kernel
+from intarsia.runtime.manifest import DeviceProgram
 from intarsia.runtime.placement import lay_out
+from intarsia.runtime.streams import assign_streams
 
 Loaded = DeviceStep | HostStep
 _STATUS = np.dtype(np.int32)
@@ -28,11 +28,11 @@ _LEAST_LENT_BYTES = 1 << 14  # fewer are copied sooner than the launches are poi
 _RELEASE_BYTES = 1 << 24
 
 
-def load_steps(route: Route, constants: Mapping[str, Array], target: Target, engine: Engine) -> list[Loaded]:
+def load_steps(route: DeviceProgram, constants: Mapping[str, Array], target: Target, engine: Engine) -> list[Loaded]:
     loaded, touched = [], 0
     for step in route.steps:
         values = [constants[name] for name in step.kernel.constants]
-        loaded.append(get_backend(step.backend).load(step.kernel, values, target, engine))
+        loaded.append(load_kernel(step.backend, step.kernel, values, target, engine))
         touched += sum(value.nbytes for value in values)
         if touched > _RELEASE_BYTES:
             release_pages()
@@ -54,7 +54,7 @@ class Executor:
 
     def __init__(
         self,
-        route: Route,
+        route: DeviceProgram,
         loaded: Sequence[Loaded],
         constants: Mapping[str, Array],
         engine: Engine,
@@ -90,7 +90,7 @@ class Executor:
             uploads.append([value for value in read if value not in made and value not in born])
             born = dict.fromkeys(uploads[-1], numbers[0]) | made | born  # several steps may each write a part
         side_by_side = self._accelerator if self._route.side_by_side else None
-        lanes = [spread([steps[number] for number in numbers]) for numbers in runs] if side_by_side else []
+        lanes = [assign_streams([steps[number] for number in numbers]) for numbers in runs] if side_by_side else []
         ends = list(range(len(steps)))
         for numbers, spread_out in zip(runs, lanes, strict=False):
             ends[numbers[0] : numbers[-1] + 1] = [numbers[last] for last in spread_out.horizons]
@@ -117,7 +117,7 @@ class Executor:
             bound = [launches(number) for number in numbers]
             can_fault = any(steps[number].kernel.faults for number in numbers)
             segment = (
-                side_by_side.branches(bound, lanes[position].seats) if side_by_side else self._engine.segment(bound)
+                side_by_side.branches(bound, lanes[position].slots) if side_by_side else self._engine.segment(bound)
             )
             for value, redirects in self._lent.items():
                 redirects.append(cast(CpuSegment, segment).redirector(self._views[value]))

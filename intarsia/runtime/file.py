@@ -17,12 +17,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from intarsia.backends.protocol import Kernel
 from intarsia.devices.device import Target
 from intarsia.errors import BadInputError
-from intarsia.graph.ir import Array, ValueType
 from intarsia.graph.mapped import as_bytes, map_file, release_pages
-from intarsia.runtime.model import Decision, PlanData, Route, Step
+from intarsia.graph.types import Array, ValueType
+from intarsia.runtime.kernel import Kernel
+from intarsia.runtime.manifest import DeviceProgram, Manifest, PartitionRecord, Step
 
 FORMAT_VERSION = 1
 _MANIFEST = "plan.json"
@@ -33,7 +33,7 @@ _PADDING_ID = 0xD935  # the one that Android's zipalign uses
 _ZIP64_FIELD_BYTES = 20
 
 
-def write_plan(plan: PlanData, path: Path) -> None:
+def write_plan(plan: Manifest, path: Path) -> None:
     with path.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
         binaries: dict[bytes, str] = {}
 
@@ -78,14 +78,14 @@ def write_plan(plan: PlanData, path: Path) -> None:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
 
 
-def read_plan(path: Path) -> PlanData:
+def read_plan(path: Path) -> Manifest:
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["format"] > FORMAT_VERSION:
                 raise BadInputError(f"{path} has plan format {manifest['format']}; upgrade Intarsia to read it")
             content = map_file(file)
-            return PlanData(
+            return Manifest(
                 target=Target.model_validate(manifest["target"]),
                 inputs={name: _type_from_json(declared) for name, declared in manifest["inputs"].items()},
                 outputs=manifest["outputs"],
@@ -97,7 +97,7 @@ def read_plan(path: Path) -> PlanData:
                 fallback=_route_from_json(manifest["fallback"], archive),
                 module=archive.read(manifest["module"]),
                 model=archive.read(manifest["model"]),
-                decisions=[Decision(**entry) for entry in manifest["decisions"]],
+                decisions=[PartitionRecord(**entry) for entry in manifest["decisions"]],
                 team_library=archive.read(manifest["team_library"]),
                 sharding=manifest["sharding"],
                 stages=[_route_from_json(item, archive) for item in manifest["stages"]],
@@ -133,7 +133,7 @@ def _type_from_json(item: list[Any]) -> ValueType:
     return ValueType(dtype, None if shape is None else tuple(shape))
 
 
-def _route_to_json(route: Route, add_binary: Callable[[bytes], str]) -> dict[str, Any]:
+def _route_to_json(route: DeviceProgram, add_binary: Callable[[bytes], str]) -> dict[str, Any]:
     steps = [
         {**vars(step), "kernel": {**vars(step.kernel), "binary": add_binary(step.kernel.binary)}}
         for step in route.steps
@@ -143,12 +143,12 @@ def _route_to_json(route: Route, add_binary: Callable[[bytes], str]) -> dict[str
     return {**vars(route), "values": values, "steps": steps, **by_value}
 
 
-def _route_from_json(item: dict[str, Any], archive: zipfile.ZipFile) -> Route:
+def _route_from_json(item: dict[str, Any], archive: zipfile.ZipFile) -> DeviceProgram:
     def step(backend: str, kernel: dict[str, Any], inputs: list[int], outputs: list[int]) -> Step:
         return Step(backend, Kernel(**{**kernel, "binary": archive.read(kernel["binary"])}), (*inputs,), (*outputs,))
 
     values, steps = tuple(map(_type_from_json, item["values"])), tuple(step(**entry) for entry in item["steps"])
     fixed, orders = dict(item["fixed"]), {value: tuple(order) for value, order in item["orders"]}
-    return Route(
+    return DeviceProgram(
         values, (*item["inputs"],), (*item["outputs"],), steps, fixed, item["side_by_side"], orders, item["aliases"]
     )

@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from intarsia.runtime.arena import Block, place
+from intarsia.runtime.arena import Allocation, place
 from intarsia.runtime.engine import aligned
-from intarsia.runtime.model import Route
+from intarsia.runtime.manifest import DeviceProgram
 
 
 @dataclass(frozen=True)
-class Placement:
+class ArenaLayout:
     """Offsets in bytes."""
 
     values: Mapping[int, int]
@@ -22,8 +22,8 @@ class Placement:
 
 
 def lay_out(
-    route: Route, born: Mapping[int, int], ends: Sequence[int], status_bytes: int, apart: Collection[int] = ()
-) -> Placement:
+    route: DeviceProgram, born: Mapping[int, int], ends: Sequence[int], status_bytes: int, apart: Collection[int] = ()
+) -> ArenaLayout:
     """`born` has the step from which each value is in the arena. `ends` has, for each step, the last that may run
     beside it: whatever the step touches stays intact until then. The values in `apart` share their addresses with none.
     """
@@ -38,13 +38,13 @@ def lay_out(
         for group in (adjacent.get(value, (value,)) for value in born)
     }
     blocks = [
-        Block(starts[-1], born[group[0]], max(needed_until[v] for v in group)) for group, starts in groups.items()
+        Allocation(starts[-1], born[group[0]], max(needed_until[v] for v in group)) for group, starts in groups.items()
     ]
-    workspaces = [Block(step.kernel.workspace_bytes, number, ends[number]) for number, step in enumerate(steps)]
-    (status, *offsets), size = place([Block(status_bytes, -1, len(steps)), *workspaces, *blocks])
+    workspaces = [Allocation(step.kernel.workspace_bytes, number, ends[number]) for number, step in enumerate(steps)]
+    (status, *offsets), size = place([Allocation(status_bytes, -1, len(steps)), *workspaces, *blocks])
     values = {
         value: offset + start
         for (group, starts), offset in zip(groups.items(), offsets[len(steps) :], strict=True)
         for value, start in zip(group, starts, strict=False)
     }
-    return Placement(values, offsets[: len(steps)], status, size)
+    return ArenaLayout(values, offsets[: len(steps)], status, size)

@@ -14,14 +14,14 @@ from typing import Any
 from intarsia.devices.device import Target
 from intarsia.errors import BadInputError, UnavailableError, UnsuitedInputError, UnsupportedError
 from intarsia.graph.dims import check_names, conform
-from intarsia.graph.ir import Shape
+from intarsia.graph.types import Shape
 from intarsia.layout.order import Order, inverse, laid_out
 from intarsia.runtime.dlpack import adopted
 from intarsia.runtime.engine import Engine
 from intarsia.runtime.engines import open_engine
 from intarsia.runtime.executor import Executor, load_steps
 from intarsia.runtime.file import read_plan
-from intarsia.runtime.model import PlanData, Route
+from intarsia.runtime.manifest import DeviceProgram, Manifest
 from intarsia.runtime.sharded.route import ShardedRoute
 
 Shapes = tuple[Shape, ...]
@@ -37,10 +37,10 @@ class LoadedRoute:
     Routes that have one `loader` share their weights on the device.
     """
 
-    def __init__(self, route: Route, data: PlanData, target: Target, loader: Engine | None = None) -> None:
+    def __init__(self, route: DeviceProgram, data: Manifest, target: Target, loader: Engine | None = None) -> None:
         self._route, self._data, self._target = route, data, target
         self._constants = {**data.constants, **{name: data.constants[own] for name, own in route.aliases.items()}}
-        engine = open_engine(target, data.team_library)
+        engine = open_engine(target, lambda: data.team_library)
         self._loaded = load_steps(route, self._constants, target, loader or engine)
         self._idle: queue.SimpleQueue[Executor] = queue.SimpleQueue()
         self._idle.put(Executor(route, self._loaded, self._constants, engine))
@@ -53,7 +53,7 @@ class LoadedRoute:
         try:
             executor = self._idle.get_nowait()
         except queue.Empty:
-            engine = open_engine(self._target, self._data.team_library)
+            engine = open_engine(self._target, lambda: self._data.team_library)
             executor = Executor(route, self._loaded, self._constants, engine)
         try:
             results = zip(route.outputs, executor.run(inputs, times), strict=True)
@@ -65,7 +65,7 @@ class LoadedRoute:
 class Plan:
     """A tuned model. Get one from `load_plan`."""
 
-    def __init__(self, data: PlanData, fall_back: bool = True) -> None:
+    def __init__(self, data: Manifest, fall_back: bool = True) -> None:
         """Without `fall_back`, whatever would send a run to the fallback is raised."""
         self._data, self._fall_back = data, fall_back
         self._fallback: LoadedRoute | None = None
@@ -73,7 +73,7 @@ class Plan:
         self._lock = threading.Lock()
         self._tuned: dict[Shapes, LoadedRoute | ShardedRoute] = {}
         try:
-            loader = open_engine(data.target, data.team_library) if data.other_sizes else None
+            loader = open_engine(data.target, lambda: data.team_library) if data.other_sizes else None
             self._tuned = {
                 tuple(known.dims for known in route.input_types): (
                     ShardedRoute(data) if data.sharding else LoadedRoute(route, data, data.target, loader)

@@ -8,7 +8,7 @@ from typing import Any
 
 from intarsia.backends.protocol import Runtime
 from intarsia.backends.registry import FALLBACK, get_backend
-from intarsia.runtime.model import PlanData, Route, Step
+from intarsia.runtime.manifest import DeviceProgram, Manifest, Step
 from intarsia.sharding.staging import StagedModel
 from intarsia.tuning.assembly import single_step
 from intarsia.tuning.building import PlanBuilder
@@ -20,7 +20,7 @@ def whole_in(workload: Workload, runtime: str, schedule: dict[str, Any] | None =
     return Partitioning((Partition(workload.baseline(runtime), schedule),))
 
 
-def cut_into_stages(staging: StagedModel, rank: PlanData) -> list[Route] | None:
+def cut_into_stages(staging: StagedModel, rank: Manifest) -> list[DeviceProgram] | None:
     """None if a step spans stages, as one that runs the whole model in a runtime does."""
     route = rank.tuned
     values = dict(zip([*rank.inputs, *rank.outputs], route.inputs + route.outputs, strict=True))
@@ -38,7 +38,9 @@ def cut_into_stages(staging: StagedModel, rank: PlanData) -> list[Route] | None:
     ]
 
 
-def _renumbered(route: Route, inputs: Sequence[int], outputs: Sequence[int], steps: Sequence[Step]) -> Route:
+def _renumbered(
+    route: DeviceProgram, inputs: Sequence[int], outputs: Sequence[int], steps: Sequence[Step]
+) -> DeviceProgram:
     used = dict.fromkeys([*inputs, *(value for step in steps for value in step.inputs + step.outputs)])
     numbers = {value: number for number, value in enumerate(used)}
 
@@ -55,7 +57,7 @@ def _renumbered(route: Route, inputs: Sequence[int], outputs: Sequence[int], ste
     )
 
 
-def stages_in(workload: Workload, staging: StagedModel, name: str, schedule: Mapping[str, Any]) -> list[Route]:
+def stages_in(workload: Workload, staging: StagedModel, name: str, schedule: Mapping[str, Any]) -> list[DeviceProgram]:
     """Each stage as one step of a runtime."""
     graph, runtime, routes = staging.model.graph(), get_backend(name), []
     assert isinstance(runtime, Runtime)
@@ -65,7 +67,7 @@ def stages_in(workload: Workload, staging: StagedModel, name: str, schedule: Map
     return routes
 
 
-def sharded_plan(workload: Workload, staging: StagedModel, rank: PlanData, stages: Sequence[Route]) -> PlanData:
+def sharded_plan(workload: Workload, staging: StagedModel, rank: Manifest, stages: Sequence[DeviceProgram]) -> Manifest:
     """Each weight is stored once, whole. The plan's own route is the fallback's, and only says what was tuned."""
     unsharded = whole_in(workload, FALLBACK, {"optimize": workload.reference.optimised_fallback_is_right})
     builder = workload.open(PlanBuilder)

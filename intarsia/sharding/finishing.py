@@ -14,8 +14,8 @@ from intarsia.layout.order import order_name, row_major
 from intarsia.measure.compare import Difference
 from intarsia.measure.timing import Timing
 from intarsia.runtime.file import read_plan
-from intarsia.runtime.model import PlanData
-from intarsia.runtime.sharded.moves import Move
+from intarsia.runtime.manifest import Manifest
+from intarsia.runtime.sharded.moves import Reshard
 from intarsia.runtime.sharded.route import ShardedRoute
 from intarsia.sharding.assembly import cut_into_stages, sharded_plan, stages_in, whole_in
 from intarsia.sharding.links import CollectiveCosts
@@ -86,7 +86,7 @@ class ShardedPlanWriter:
         return write_files(SavedPlan(result, path, path.with_suffix(".json"), layouts), plan, explanation), timings
 
 
-def _tried(workload: Workload, plan: PlanData, timed: bool) -> tuple[ShardedRoute, Difference, Timing | None]:
+def _tried(workload: Workload, plan: Manifest, timed: bool) -> tuple[ShardedRoute, Difference, Timing | None]:
     route = ShardedRoute(plan)
     try:
         found, samples = workload.reference.check(route.run), route.time_runs() if timed else []
@@ -113,7 +113,7 @@ def _collectives(whole: ShardedModel, staging: StagedModel, prices: CollectiveCo
     program, reports = staging.program, []
     for step in (step for step in program.steps if step.stage is None):
         source, target = (program.values[number] for number in step.inputs + step.outputs)
-        exchange = whole.problem.tensors[source.tensor].moves[Move(source.parsed, target.parsed)]
+        exchange = whole.problem.tensors[source.tensor].moves[Reshard(source.parsed, target.parsed)]
         reports.append(
             CollectiveReport(
                 kind=exchange.kind,
@@ -131,7 +131,9 @@ def _collectives(whole: ShardedModel, staging: StagedModel, prices: CollectiveCo
 
 
 def _remarks(route: ShardedRoute, report: ShardingReport, timings: ShardedTimings) -> list[str]:
-    notes = [f"The ranks took turns on one device, and were not timed: {route.shortage}."] * bool(route.shortage)
+    notes = [f"The ranks took turns on one device, and were not timed: {route.missing_resources}."] * bool(
+        route.missing_resources
+    )
     if assumed := [name for name, link in report.links.items() if link.origin == "assumed"]:
         notes.append(f"The links along {', '.join(assumed)} were not measured, only assumed; give yours with --link.")
     alone = min(((timing.median_us, name) for name, timing in timings.baselines.items() if timing), default=None)
@@ -143,7 +145,7 @@ def _remarks(route: ShardedRoute, report: ShardingReport, timings: ShardedTiming
 
 
 def _result(
-    rank: JobResult, staging: StagedModel, plan: PlanData, report: ShardingReport, timings: ShardedTimings
+    rank: JobResult, staging: StagedModel, plan: Manifest, report: ShardingReport, timings: ShardedTimings
 ) -> JobResult:
     modelled = bool(report.links) or any(item.cost_source == "modelled" for item in rank.partitions)
     changes = {
@@ -181,7 +183,7 @@ def _explanation(whole: ShardedModel, staging: StagedModel, rank: Explanation) -
 
 
 def _layouts(
-    whole: ShardedModel, staging: StagedModel, plan: PlanData, rank: Sequence[TensorLayout]
+    whole: ShardedModel, staging: StagedModel, plan: Manifest, rank: Sequence[TensorLayout]
 ) -> list[TensorLayout]:
     types, program = whole.workload.graph.types, staging.program
     orders = {**{item.tensor: tuple(item.order) for item in rank}, **plan.orders}

@@ -16,7 +16,7 @@ from intarsia.layout.placement import PARTIAL, REPLICATED, Split
 from intarsia.measure.keys import cost_key
 from intarsia.measure.timing import Timing
 from intarsia.runtime.sharded.moves import SILENT, Exchange
-from intarsia.runtime.sharded.ranks import LIBRARIES, Ranks, library_version, shortage
+from intarsia.runtime.sharded.ranks import LIBRARIES, Ranks, library_version, missing_resources
 from intarsia.runtime.sharded.route import slowest
 from intarsia.tuning.records import Costs, schedule_text
 
@@ -63,12 +63,12 @@ class CollectiveBench:
             raise BadInputError(f"--link names the axis {name!r}, but the mesh {mesh} has only {', '.join(mesh.names)}")
         self._target, self._mesh, self._given = target, mesh, given
         open_axes = [axis for axis, name in enumerate(mesh.names) if name not in given and mesh.shape[axis] > 1]
-        self._direct = bool(open_axes) and not shortage(target, mesh.size)
+        self._direct = bool(open_axes) and not missing_resources(target, mesh.size)
         self._bench = mesh if self._direct else _PAIR
         if self._direct:
             timed = [exchange for exchange in exchanges if exchange.mesh_axis in open_axes]
         else:
-            timed = _FITTING if open_axes and not shortage(target, _PAIR.size) else []
+            timed = _FITTING if open_axes and not missing_resources(target, _PAIR.size) else []
         self._library, self._version = LIBRARIES[target.device.kind], library_version(target) if timed else ""
         self.keys = {exchange: self._key(exchange) for exchange in timed}
 

@@ -13,8 +13,8 @@ from intarsia.graph.structure import digest
 from intarsia.jobs import JobOptions, Measurement, Outcome
 from intarsia.layout.placement import Placement, parse_placement, placement_text
 from intarsia.measure.keys import cost_key
-from intarsia.runtime.sharded.moves import SILENT, Move
-from intarsia.runtime.sharded.ranks import shortage
+from intarsia.runtime.sharded.moves import SILENT, Reshard
+from intarsia.runtime.sharded.ranks import missing_resources
 from intarsia.sharding.links import CollectiveBench
 from intarsia.sharding.local_model import LocalModel, Placed
 from intarsia.sharding.problem import PlacementProblem
@@ -85,7 +85,7 @@ class ShardedModel:
             {name: link.model_dump() for name, link in options.links.items()},
             bool(problem.kept_inputs),
         ]
-        host = [shortage(self.workload.target, self.mesh.size) is None, list(self.links.keys.values())]
+        host = [missing_resources(self.workload.target, self.mesh.size) is None, list(self.links.keys.values())]
         key = digest([VERDICT_VERSION, summary_key, str(self.mesh), wishes, options.memory_limit, host])
         return ShardCostKeys(verdict_key=key, probes=probes, collective_keys=list(self.links.keys.values()))
 
@@ -133,7 +133,7 @@ class ShardedModel:
             return parse_placement(text, partial=True)
 
         homes, delivered = ({self._names[n]: read(p) for n, p in d.items()} for d in (placing.homes, placing.delivered))
-        moves = {self._names[n]: [Move(*map(read, move)) for move in chain] for n, chain in placing.moves.items()}
+        moves = {self._names[n]: [Reshard(*map(read, move)) for move in chain] for n, chain in placing.moves.items()}
         return PlacementAssignment(placing.strategies, homes, delivered, moves, placing.cost_us, placing.gap)
 
     def time_collectives(self, keys: Sequence[str]) -> list[Measurement]:

@@ -12,7 +12,7 @@ from intarsia.layout.constraints import LayoutConstraints, PlacementPin
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import PARTIAL, DistributedType, Placement, parse_placement
 from intarsia.rules.names import unknown_name
-from intarsia.runtime.sharded.moves import Exchange, Move, moves_among, placements_of
+from intarsia.runtime.sharded.moves import Exchange, Reshard, moves_among, placements_of
 from intarsia.sharding.strategies import Strategy, strategies_of
 
 MOST_DEVICES = 4096  # every rank is run to check the plan
@@ -24,7 +24,7 @@ class MovableTensor:
     """One that can be moved: an input, a result or a pinned weight. Other weights are stored as they are read."""
 
     placements: list[Placement]
-    moves: dict[Move, Exchange]
+    moves: dict[Reshard, Exchange]
     homes: list[Placement] | None  # where it may arrive, or pass on its way to its readers; None: where it is made
 
 
@@ -89,7 +89,7 @@ class PlacementProblem:
                 options = [option for option in options if self._allows(name, option.operands[position])] or options
         return options
 
-    def _space_of(self, whole: ValueType, partial: bool) -> tuple[list[Placement], dict[Move, Exchange]]:
+    def _space_of(self, whole: ValueType, partial: bool) -> tuple[list[Placement], dict[Reshard, Exchange]]:
         placements = placements_of(whole, self.mesh, partial)
         return placements, {move: move.exchange(whole, self.mesh) for move in moves_among(placements)}
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from intarsia.errors import BadInputError
 from intarsia.layout.placement import PARTIAL, Placement, replicated
-from intarsia.runtime.sharded.moves import SILENT, Exchange, Move, shard_type
+from intarsia.runtime.sharded.moves import SILENT, Exchange, Reshard, shard_type
 from intarsia.search.integer_program import IntegerProgram, ProgramSolution
 from intarsia.sharding.problem import PlacementProblem
 from intarsia.sharding.strategies import Strategy
@@ -37,7 +37,7 @@ class PlacementAssignment:
     strategies: list[int]  # for each node, an index into the problem's
     homes: dict[str, Placement]  # of the tensors that have one
     delivered: dict[str, Placement]  # of the graph's outputs
-    moves: dict[str, list[Move]]  # for each tensor, in an order in which they can run
+    moves: dict[str, list[Reshard]]  # for each tensor, in an order in which they can run
     cost_us: float
     gap: float
 
@@ -99,7 +99,7 @@ class _TensorFlow:
 
     start: _Ends
     ends: list[_Ends]
-    paid: dict[Move, int]
+    paid: dict[Reshard, int]
 
 
 class _PlacementProgram:
@@ -204,13 +204,13 @@ def _taken(ends: _Ends, solution: ProgramSolution) -> Placement:
     return max(ends, key=lambda placement: solution.values[list(ends[placement])].sum())
 
 
-def _chain(legs: Sequence[_TensorFlow], solution: ProgramSolution) -> list[Move]:
+def _chain(legs: Sequence[_TensorFlow], solution: ProgramSolution) -> list[Reshard]:
     """The moves that the solution pays for, less any that reach a placement for the second time."""
-    chain: dict[Placement, Move | None] = {_taken(leg.start, solution): None for leg in legs[:1]}
+    chain: dict[Placement, Reshard | None] = {_taken(leg.start, solution): None for leg in legs[:1]}
     for leg in legs:
         paid = [move for move, column in leg.paid.items() if solution.values[column] > 1e-6]
         reached = [_taken(leg.start, solution)]
-        ways: dict[Placement, list[Move]] = {reached[0]: []}
+        ways: dict[Placement, list[Reshard]] = {reached[0]: []}
         for placement in reached:
             for move in paid:
                 if move.source == placement and move.target not in ways:

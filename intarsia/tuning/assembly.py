@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from intarsia.backends.protocol import Kernel
 from intarsia.graph.ir import Graph, Node, Shape, ValueType
 from intarsia.layout.order import Layouts, Order
-from intarsia.runtime.model import Route, Step
+from intarsia.runtime.kernel import Kernel
+from intarsia.runtime.manifest import DeviceProgram, Step
 from intarsia.tuning.records import Partition
 
 Converter = Callable[[str, Order | None, Order | None], tuple[str, Kernel]]
@@ -41,7 +41,7 @@ def conversion_region(graph: Graph, tensor: str, source: Any, target: Any) -> tu
 
 def assemble(
     graph: Graph, partitions: Iterable[tuple[PlacedRegion, Kernel]], convert: Converter, ends: Layouts
-) -> Route:
+) -> DeviceProgram:
     """`partitions` are in an order in which they can run. `ends` has the orders of the graph's inputs and outputs."""
     values: dict[tuple[str, Order | None], int] = {}
     made_in: dict[str, Order | None] = {}
@@ -66,12 +66,14 @@ def assemble(
     fixed = {define(name, None): name for name in graph.outputs if name in graph.constants and name not in made_in}
     outputs = tuple(need(name, ends.get(name)) for name in graph.outputs)
     types = tuple(physical_type(graph.types[tensor], order) for tensor, order in values)
-    return Route(types, inputs, outputs, tuple(steps), fixed, orders={values[end]: end[1] for end in ends.items()})
+    return DeviceProgram(
+        types, inputs, outputs, tuple(steps), fixed, orders={values[end]: end[1] for end in ends.items()}
+    )
 
 
-def single_step(region: Graph, backend: str, kernel: Kernel, layouts: Layouts) -> Route:
+def single_step(region: Graph, backend: str, kernel: Kernel, layouts: Layouts) -> DeviceProgram:
     """A route that takes and gives a region's tensors in the kernel's own layouts."""
     names = region.inputs + region.outputs
     values = tuple(physical_type(region.types[name], layouts.get(name)) for name in names)
     inputs, outputs = tuple(range(len(region.inputs))), tuple(range(len(region.inputs), len(names)))
-    return Route(values, inputs, outputs, (Step(backend, kernel, inputs, outputs),), {})
+    return DeviceProgram(values, inputs, outputs, (Step(backend, kernel, inputs, outputs),), {})

@@ -9,14 +9,15 @@ from typing import cast
 
 import numpy as np
 
-from intarsia.backends.protocol import Kernel, Runtime
+from intarsia.backends.protocol import Runtime
 from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.graph.export import to_model
 from intarsia.graph.ir import Array, Graph
 from intarsia.graph.mapped import as_bytes, release_pages
+from intarsia.kernels.toolchain import build_team_library
 from intarsia.layout.order import Order
-from intarsia.runtime.cpu.engine import build_team_library
-from intarsia.runtime.model import Decision, PlanData, Route
+from intarsia.runtime.kernel import Kernel
+from intarsia.runtime.manifest import DeviceProgram, Manifest, PartitionRecord
 from intarsia.tuning.assembly import PlacedRegion, assemble, single_step
 from intarsia.tuning.catalog import is_runtime
 from intarsia.tuning.explaining import named_layouts
@@ -26,8 +27,8 @@ from intarsia.tuning.workload import Workload
 
 
 @dataclass(frozen=True)
-class BuiltRoute:
-    route: Route
+class BuiltProgram:
+    route: DeviceProgram
     keys: list[str]  # of each step
     conversions: list[Partition]  # as they occur, each naming its own tensor
 
@@ -49,7 +50,7 @@ class PlanBuilder:
         changed = replace(partitioning, in_place=True)
         return changed if any(placed.wholes for placed in self.regions(changed)) else None
 
-    def build(self, partitioning: Partitioning) -> BuiltRoute:
+    def build(self, partitioning: Partitioning) -> BuiltProgram:
         work, regions, conversions = self._workload, self.regions(partitioning), []
         with ThreadPoolExecutor(work.target.device.cores) as pool:
             list(pool.map(self._kernel, {self._identity(placed): placed for placed in regions}.values()))
@@ -70,7 +71,7 @@ class PlanBuilder:
             ends = work.boundary.by_name(partitioning.orders)
             route = assemble(work.graph, zip(regions, kernels, strict=True), convert, ends)
             route = replace(route, side_by_side=partitioning.side_by_side)
-        return BuiltRoute(route, [keys[id(step.kernel)] for step in route.steps], conversions)
+        return BuiltProgram(route, [keys[id(step.kernel)] for step in route.steps], conversions)
 
     def _identity(self, placed: PlacedRegion) -> object:
         """Equal for regions that one kernel serves. A generator's holds no names, so repeated layers share it."""
@@ -97,18 +98,18 @@ class PlanBuilder:
         names = {old: new for theirs, ours in operands for old, new in zip(theirs.reads, ours.reads, strict=True)}
         return replace(kernel, constants=tuple(names.get(name, name) for name in kernel.constants))
 
-    def plan_data(self, partitioning: Partitioning, route: Route) -> PlanData:
+    def plan_data(self, partitioning: Partitioning, route: DeviceProgram) -> Manifest:
         work, graph, model = self._workload, self._workload.graph, self._workload.model
         fallback, as_written, external = self._as_written
         decisions = [
-            Decision(
+            PartitionRecord(
                 each.backend, each.rule_name, [graph.nodes[n].name for n in each.nodes], named_layouts(graph, each)
             )
             for each in (part.implementation for part in partitioning.partitions)
             if each.nodes
         ]
         stored = {name: work.constants[name] for name in [*external, *model.defaults]}
-        return PlanData(
+        return Manifest(
             target=work.target,
             inputs={name: model.source.types[name] for name in model.source.inputs},
             outputs=graph.outputs,
@@ -123,7 +124,7 @@ class PlanBuilder:
             orders=work.boundary.resolved(partitioning.orders),
         )
 
-    def added_to(self, plan: PlanData, partitioning: Partitioning) -> PlanData:
+    def added_to(self, plan: Manifest, partitioning: Partitioning) -> Manifest:
         """The plan with this size too. A constant that import folded from its shapes gets a name of its own."""
         route, constants, aliases = self.build(partitioning).route, dict(plan.constants), {}
         for name, value in self._constants(route).items():
@@ -138,7 +139,7 @@ class PlanBuilder:
         )
 
     @cached_property
-    def _as_written(self) -> tuple[Route, bytes, tuple[str, ...]]:
+    def _as_written(self) -> tuple[DeviceProgram, bytes, tuple[str, ...]]:
         """The fallback, the model's own ONNX, and the weights that this leaves out."""
         work, source = self._workload, self._workload.model.source
         schedule = {"optimize": work.reference.optimised_fallback_is_right}
@@ -146,11 +147,11 @@ class PlanBuilder:
         model, external = to_model(source)
         return single_step(source, FALLBACK, kernel, {}), model.SerializeToString(), external
 
-    def _constants(self, route: Route) -> dict[str, Array]:
+    def _constants(self, route: DeviceProgram) -> dict[str, Array]:
         names = [*(name for step in route.steps for name in step.kernel.constants), *route.fixed.values()]
         return {name: self._workload.constants[name] for name in names}
 
-    def _team_library(self, route: Route) -> bytes:
+    def _team_library(self, route: DeviceProgram) -> bytes:
         work = self._workload
         native = work.target.device.kind == "cpu" and not all(is_runtime(step.backend) for step in route.steps)
         return build_team_library() if native and "c" in work.versions else b""

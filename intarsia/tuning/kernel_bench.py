@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from intarsia.backends.protocol import DeviceStep, Kernel, Schedule, ScheduleSpace
+from intarsia.backends.protocol import Schedule, ScheduleSpace
 from intarsia.backends.registry import get_backend
 from intarsia.errors import BadInputError, IntarsiaError, UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.graph.mapped import release_pages
-from intarsia.graph.session import RuntimeRefusalError
+from intarsia.graph.ort_session import RuntimeRefusalError
 from intarsia.graph.structure import digest
 from intarsia.jobs import Measurement, Outcome
 from intarsia.layout.order import Layouts, order_name
@@ -26,6 +26,7 @@ from intarsia.measure.timing import Timing, time_kernels
 from intarsia.measure.values import ReferenceValues
 from intarsia.measure.work import boundary_types, flops_of, multiplies_of, shapes_of
 from intarsia.runtime.executor import Executor, load_steps
+from intarsia.runtime.kernel import DeviceStep, Kernel
 from intarsia.tuning.assembly import single_step
 from intarsia.tuning.records import DISTURBED, Implementation, schedule_text
 from intarsia.tuning.workload import Workload

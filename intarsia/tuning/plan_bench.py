@@ -22,8 +22,8 @@ from intarsia.jobs import Measurement, Outcome
 from intarsia.layout.order import laid_out
 from intarsia.measure.timing import Timing, race
 from intarsia.runtime.engine import Accelerator
-from intarsia.runtime.lanes import spread
 from intarsia.runtime.plan import Plan
+from intarsia.runtime.streams import assign_streams
 from intarsia.tuning.building import PlanBuilder
 from intarsia.tuning.kernel_bench import KernelBench, Trial
 from intarsia.tuning.records import Partition, Partitioning
@@ -62,7 +62,7 @@ class _LoadedPlan:
         orders, sample = workload.boundary.by_name(partitioning.orders), workload.reference.sample
         self._feeds = {name: laid_out(sample[name], orders.get(name)) for name in self._names}
         self.run_sample = partial(self._plan.run, self._feeds)
-        self.has_branches = isinstance(workload.engine, Accelerator) and spread(built.route.steps).branched
+        self.has_branches = isinstance(workload.engine, Accelerator) and assign_streams(built.route.steps).branched
         self.profiles: list[list[float]] = []
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:

@@ -8,9 +8,9 @@ from intarsia.jobs import ConversionReport, PartitionReport
 from intarsia.jobs.explanation import Explanation
 from intarsia.layout.modes import LayoutMode
 from intarsia.runtime.file import write_plan
-from intarsia.runtime.model import PlanData
+from intarsia.runtime.manifest import Manifest
 from intarsia.tuning import reporting
-from intarsia.tuning.building import BuiltRoute, PlanBuilder
+from intarsia.tuning.building import BuiltProgram, PlanBuilder
 from intarsia.tuning.explaining import baseline_rival, explain
 from intarsia.tuning.planner import Planner
 from intarsia.tuning.records import Costs, Partitioning, SavedPlan, Tuned, Verdict
@@ -43,13 +43,13 @@ class PlanWriter:
         saved = SavedPlan(result, path, path.with_suffix(".json"), reporting.tensor_layouts(work, winner))
         return write_files(saved, plan, explanation)
 
-    def _added_to(self, plan: PlanData, verdict: Verdict, costs: Costs) -> tuple[PlanData, Explanation]:
+    def _added_to(self, plan: Manifest, verdict: Verdict, costs: Costs) -> tuple[Manifest, Explanation]:
         builder = self._workload.open(PlanBuilder)
         *_, explanation = self._describe(verdict, builder.build(verdict.winner), costs)
         return builder.added_to(plan, verdict.winner), explanation
 
     def _describe(
-        self, verdict: Verdict, built: BuiltRoute, costs: Costs
+        self, verdict: Verdict, built: BuiltProgram, costs: Costs
     ) -> tuple[list[PartitionReport], list[ConversionReport], Explanation]:
         work, winner, planner = self._workload, verdict.winner, self._workload.open(Planner)
         partitions = reporting.partition_reports(work.graph, winner, verdict.in_plan_us)
@@ -63,7 +63,7 @@ class PlanWriter:
         return partitions, conversions, explanation
 
 
-def write_files(saved: SavedPlan, plan: PlanData, explanation: Explanation) -> SavedPlan:
+def write_files(saved: SavedPlan, plan: Manifest, explanation: Explanation) -> SavedPlan:
     write_plan(plan, saved.plan)
     saved.explanation.write_text(explanation.model_dump_json(), encoding="utf-8")
     return saved

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 
-from intarsia.backends.cuda.onnxruntime import has_cuda_provider
 from intarsia.backends.registry import FALLBACK, backend_statuses, get_backend
 from intarsia.errors import BadInputError
 from intarsia.graph.structure import digest
 from intarsia.isolation.child import ChildFailedError
 from intarsia.jobs import Outcome
 from intarsia.measure.check import loops_of
+from intarsia.runtime.cuda.onnxruntime import has_cuda_provider
 from intarsia.tuning.planner import PLANNER_VERSION
 from intarsia.tuning.records import Summary
 from intarsia.tuning.workload import Workload, WorkloadHost

@@ -13,7 +13,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Protocol, TypeVar, cast
 
-from intarsia.backends.protocol import HostStep, Kernel, Runtime, Schedule
+from intarsia.backends.engines import open_tuning_engine
+from intarsia.backends.protocol import Runtime, Schedule
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses, get_backend
 from intarsia.devices.device import Target
 from intarsia.errors import BadInputError, UnsupportedError
@@ -33,7 +34,7 @@ from intarsia.measure.values import ReferenceValues
 from intarsia.rules import parse_spec
 from intarsia.runtime.cpu.engine import CpuEngine
 from intarsia.runtime.engine import Engine
-from intarsia.runtime.engines import open_engine
+from intarsia.runtime.kernel import HostStep, Kernel
 from intarsia.tuning.assembly import conversion_region
 from intarsia.tuning.boundary import Boundary
 from intarsia.tuning.constraints import BackendConstraints
@@ -95,7 +96,7 @@ class Workload:
 
     @cached_property
     def engine(self) -> Engine:
-        return open_engine(self.target)
+        return open_tuning_engine(self.target)
 
     @cached_property
     def _meter(self) -> NoiseMeter | None:

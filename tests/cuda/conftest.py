@@ -2,8 +2,8 @@ import pytest
 
 pytest.importorskip("cupy", reason="needs the cuda extra, whose wheels do not exist for every platform")
 
-from intarsia.backends.cuda.cublas import library as cublas_library
-from intarsia.backends.cuda.cudnn import library as cudnn_library
+from intarsia.runtime.cuda.cublas import library as cublas_library
+from intarsia.runtime.cuda.cudnn import library as cudnn_library
 from intarsia.runtime.cuda.engine import CudaEngine
 from tests.cuda.simulated import card, cublas, cudnn
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from intarsia.backends.cuda.cublas import CublasBackend
-from intarsia.backends.cuda.cublas.library import SIGNATURES, HeuristicResult
 from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.rules import enumerate_candidates, node_names, parse_spec
+from intarsia.runtime.cuda.cublas.library import SIGNATURES, HeuristicResult
 from tests.cuda.cases import ERF_GELU, PRODUCTS, case, ints
 from tests.cuda.library_cases import FOLDED, PACKED, POINTWISE
 from tests.cuda.simulated.cublas import WORKSPACES, enum, header

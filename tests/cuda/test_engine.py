@@ -24,7 +24,7 @@ from intarsia.errors import UnavailableError
 from intarsia.graph.ir import BFLOAT16, ValueType
 from intarsia.runtime.cuda.engine import CudaEngine
 from intarsia.runtime.cuda.graphs import Blocking
-from intarsia.runtime.engine import Seat
+from intarsia.runtime.engine import StreamSlot
 from tests.cuda.cases import GENERATED
 from tests.cuda.simulated import card
 from tests.cuda.support import TARGET, check_backend, feeds_for, images_last, run_on_engine
@@ -207,7 +207,9 @@ def test_callers_on_two_streams_take_turns_and_the_host_waits_for_neither(engine
 def test_lanes_wait_for_each_other_only_where_their_seats_say(engine, simulated):
     order = []
     steps = [[launch_of(lambda number=number: order.append(number))] for number in range(5)]
-    segment = engine.branches(steps, [Seat(0), Seat(0), Seat(1, (0,)), Seat(0, (2,)), Seat(2)])
+    segment = engine.branches(
+        steps, [StreamSlot(0), StreamSlot(0), StreamSlot(1, (0,)), StreamSlot(0, (2,)), StreamSlot(2)]
+    )
     segment.run()
     segment.run()
     engine.wait()
@@ -220,7 +222,7 @@ def test_lanes_wait_for_each_other_only_where_their_seats_say(engine, simulated)
 def test_a_blocking_launch_runs_between_two_graphs(engine, simulated):
     view, add = counter(engine)
     steps = [[add], [Blocking(lambda: card.contents(view).__imul__(2))], [add]]
-    segment = engine.branches(steps, [Seat(0), Seat(1, (0,)), Seat(0, (1,))])
+    segment = engine.branches(steps, [StreamSlot(0), StreamSlot(1, (0,)), StreamSlot(0, (1,))])
     for run, expected in ((segment.run, 3), (segment.run, 9), (segment.profile, 21)):
         run()
         assert (engine.read(view) == expected).all()

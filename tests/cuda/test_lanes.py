@@ -8,15 +8,15 @@ import cupy
 import numpy as np
 import pytest
 
-from intarsia.backends.protocol import Kernel
 from intarsia.errors import BadInputError
 from intarsia.graph.ir import ValueType
 from intarsia.measure.retakes import undisturbed
 from intarsia.measure.timing import Timing
 from intarsia.runtime.dlpack import adopted
 from intarsia.runtime.executor import Executor
-from intarsia.runtime.lanes import spread
-from intarsia.runtime.model import Route, Step
+from intarsia.runtime.kernel import Kernel
+from intarsia.runtime.manifest import DeviceProgram, Step
+from intarsia.runtime.streams import assign_streams
 from tests.cuda.simulated import card
 
 WORD = ValueType(np.dtype(np.uint64), (1,))
@@ -65,7 +65,7 @@ def random_route(seed):
         steps.append(Step("test", Kernel(workspace_bytes=24, adjacent_outputs=adjacent), inputs, outputs))
         loaded.append(HostMixer(number, len(outputs)) if on_host else Mixer(number, adjacent))
     unread = set(range(count)).difference(*(step.inputs for step in steps))
-    return Route((WORD,) * count, (0,), tuple(sorted(unread)), tuple(steps), {}), loaded
+    return DeviceProgram((WORD,) * count, (0,), tuple(sorted(unread)), tuple(steps), {}), loaded
 
 
 @pytest.mark.parametrize("side_by_side", [False, True])
@@ -86,13 +86,13 @@ def test_no_order_that_a_graph_allows_spoils_the_arena(engine, side_by_side):
 
 def test_each_branch_gets_a_lane_and_a_chain_gets_one():
     def lanes(*inputs):
-        return spread([Step("test", Kernel(), read, (number + 1,)) for number, read in enumerate(inputs)])
+        return assign_streams([Step("test", Kernel(), read, (number + 1,)) for number, read in enumerate(inputs)])
 
     chain = lanes((0,), (1,), (2, 1), (3, 0))
     assert not chain.branched and chain.horizons == [0, 1, 2, 3]
     block = lanes((0,), (1,), (1,), (3,), (1,), (2, 4, 5), (6,))
-    assert [seat.lane for seat in block.seats] == [0, 0, 1, 1, 2, 2, 2]
-    assert [seat.after for seat in block.seats] == [(), (), (0,), (), (0,), (1, 3), ()]
+    assert [slot.lane for slot in block.slots] == [0, 0, 1, 1, 2, 2, 2]
+    assert [slot.after for slot in block.slots] == [(), (), (0,), (), (0,), (1, 3), ()]
     assert block.horizons == [0, 4, 4, 4, 4, 5, 6]
 
 
@@ -112,7 +112,7 @@ class Foreign:
 
 
 def test_an_array_of_another_library_is_read_after_its_makers_work(engine):
-    route = Route((WORD, WORD), (0,), (1,), (Step("test", Kernel(workspace_bytes=8), (0,), (1,)),), {})
+    route = DeviceProgram((WORD, WORD), (0,), (1,), (Step("test", Kernel(workspace_bytes=8), (0,), (1,)),), {})
     executor = Executor(route, [Mixer(0, adjacent=False)], {}, engine)
     results = [executor.run([adopted("x", Foreign(value), "cuda")])[0] for value in range(3)]
     assert [card.fetched(result)[0] for result in results] == [mixed(0, [value], 0) for value in range(3)]

@@ -13,7 +13,7 @@ from intarsia.graph.ir import ValueType
 from intarsia.isolation.child import Child, ChildFailedError
 from intarsia.jobs import Outcome
 from intarsia.runtime.cuda.engine import CudaEngine
-from intarsia.runtime.engine import Seat
+from intarsia.runtime.engine import StreamSlot
 from intarsia.tuning.plan_bench import PlanBench
 from tests.cuda import cases
 from tests.cuda.cases import ERF_GELU, GENERATED, case
@@ -113,7 +113,7 @@ def test_lanes_fork_and_join_within_one_graph(engine, target):
         step.bind([memories[operand].pointer for operand in operands], [memories[result].pointer], 0, 0)
         for result, operands in enumerate([(0, 0), (1, 0), (1, 1), (2, 3)], 1)
     ]
-    segment = engine.branches(steps, [Seat(0), Seat(0), Seat(1, (0,)), Seat(0, (2,))])
+    segment = engine.branches(steps, [StreamSlot(0), StreamSlot(0), StreamSlot(1, (0,)), StreamSlot(0, (2,))])
     for value in (1, 2, 3):
         engine.write(first, np.full(first.shape, value, np.float32))
         segment.run()

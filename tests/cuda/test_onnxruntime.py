@@ -6,10 +6,10 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from intarsia.backends.cuda import onnxruntime as onnxruntime_cuda
 from intarsia.backends.onnxruntime import OnnxRuntimeBackend
-from intarsia.backends.protocol import DeviceStep
 from intarsia.errors import BadInputError, UnavailableError, UnsupportedError
+from intarsia.runtime.cuda import onnxruntime as onnxruntime_cuda
+from intarsia.runtime.kernel import DeviceStep
 from tests.cuda.cases import case
 from tests.cuda.support import TARGET, check_backend, retyped
 from tests.support.graphs import weights

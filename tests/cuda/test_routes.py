@@ -10,9 +10,9 @@ import pytest
 import intarsia
 from benchmarks.suite import SUITE
 from intarsia.backends.cuda.cudnn.backend import match_call
-from intarsia.backends.cuda.cudnn.library import _planner
 from intarsia.errors import BadInputError
 from intarsia.frontend.precision import with_precision
+from intarsia.runtime.cuda.cudnn.library import _planner
 from intarsia.runtime.file import write_plan
 from intarsia.search import solve
 from intarsia.tuning.building import PlanBuilder

@@ -5,8 +5,9 @@ import time
 
 import numpy as np
 
-from intarsia.backends.protocol import Kernel, ScheduleSpace
+from intarsia.backends.protocol import ScheduleSpace
 from intarsia.errors import UnsupportedError
+from intarsia.runtime.kernel import Kernel
 
 
 class FaultyBackend:

@@ -11,7 +11,7 @@ import pytest
 
 import intarsia
 from intarsia.devices import cpu
-from intarsia.runtime.arena import Block, place
+from intarsia.runtime.arena import Allocation, place
 from tests.support.graphs import model_of, saved, weights
 from tests.support.jobs import tune_locally
 
@@ -116,7 +116,7 @@ def test_files_that_are_not_whole_plans(path, tmp_path):
 @pytest.mark.parametrize("seed", range(5))
 def test_blocks_alive_together_never_overlap_and_others_share(seed):
     random = np.random.default_rng(seed)
-    blocks = [Block(int(random.integers(1, 5000)), first, first + int(random.integers(4))) for first in range(60)]
+    blocks = [Allocation(int(random.integers(1, 5000)), first, first + int(random.integers(4))) for first in range(60)]
     offsets, size = place(blocks)
     for step in range(64):
         live = sorted((at, at + b.nbytes) for at, b in zip(offsets, blocks, strict=True) if b.first <= step <= b.last)

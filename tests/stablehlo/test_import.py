@@ -14,8 +14,9 @@ from intarsia.frontend.importer import specialize
 from intarsia.frontend.source import source_of
 from intarsia.frontend.stablehlo.files import is_stablehlo
 from intarsia.frontend.stablehlo.importer import import_module
-from intarsia.graph.export import widen, widen_array
+from intarsia.graph.export import widen
 from intarsia.graph.session import evaluate
+from intarsia.graph.types import widen_array
 from tests.layout.models import model_of
 from tests.stablehlo.modules import BLOCK_INPUTS, NAMES, SAMPLES, layer_norm, normal, stored, transformer_block
 

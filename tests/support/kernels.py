@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from intarsia.backends.engines import open_tuning_engine
 from intarsia.backends.registry import get_backend
 from intarsia.devices.cpu import cpu_device
 from intarsia.devices.device import Target
 from intarsia.graph.session import evaluate
 from intarsia.measure.compare import worst_difference
-from intarsia.runtime.engines import open_engine
 from intarsia.runtime.executor import Executor, load_steps
 from intarsia.tuning.assembly import single_step
 
@@ -24,7 +24,7 @@ def whole_region(graph):
 def run_region(region, feeds, layouts=None, schedule=None, target=None, backend="c"):
     layouts, target = layouts or {}, target or cpu_target()
     route = single_step(region, backend, get_backend(backend).compile(region, layouts, schedule or {}, target), layouts)
-    engine = open_engine(target)
+    engine = open_tuning_engine(target)
     executor = Executor(route, load_steps(route, region.constants, target, engine), region.constants, engine)
     results = executor.run(
         [

@@ -6,11 +6,11 @@ import random
 
 import numpy as np
 
+from intarsia.backends.engines import open_tuning_engine
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses, get_backend
 from intarsia.devices.device import Device, Target
 from intarsia.errors import IntarsiaError
 from intarsia.graph.ir import Graph, Node, ValueType
-from intarsia.runtime.engines import open_engine
 from intarsia.runtime.executor import Executor, load_steps
 from intarsia.tuning.assembly import single_step
 
@@ -27,7 +27,7 @@ def run_known_good_kernel(device: Device) -> None:
 
     target = Target(device=device)
     kernel = backend.compile(region, {}, backend.schedules(region, {}, target).schedules[0], target)
-    route, engine = single_step(region, backend.name, kernel, {}), open_engine(target)
+    route, engine = single_step(region, backend.name, kernel, {}), open_tuning_engine(target)
     (y,) = Executor(route, load_steps(route, {}, target, engine), {}, engine).run([x])
     if not np.array_equal(y, x + x):
         raise IntarsiaError(f"{backend.name} added two vectors wrongly")

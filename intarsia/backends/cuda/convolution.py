@@ -5,16 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
-from intarsia.backends.cuda.support import ALIGNED_BYTES, Operand, library_anchor, operand_of
-from intarsia.backends.cuda.weights import Fold, FoldOp, Weights
+from intarsia.backends.cuda.support import library_anchor, operand_of
 from intarsia.devices.device import Precision
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph, Node, Shape
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.lowering.movement import PLACE
-from intarsia.layout.order import Layouts, Order, channels_last, moves_data, order_of, row_major, strides
+from intarsia.layout.order import Layouts, channels_last, moves_data, order_of
+from intarsia.runtime.cuda.cudnn.problems import Convolution, Stored
+from intarsia.runtime.cuda.operands import ALIGNED_BYTES, Operand
+from intarsia.runtime.cuda.weights import Fold, FoldOp, Weights
 
 _MAX_SPATIAL_AXES = 3
 
@@ -22,42 +23,6 @@ _FOLDED = "Add?(Mul?(BatchNormalization?(Add?(Conv(_, _, ...), const), ...), con
 # A pattern gives only its first match, and either side of a sum may be a convolution.
 _SUMS = (f"Add({_FOLDED}, _) | Sum({_FOLDED}, _)", f"Add(_, {_FOLDED}) | Sum(_, {_FOLDED})")
 CONVOLUTION_PATTERNS = [pattern for total in (_FOLDED, *_SUMS) for pattern in (total, f"Relu({total})")]
-
-
-class Stored(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    shape: Shape  # channels second, whatever the order in memory
-    channels_last: bool
-    first_channel: int = 0  # in a tensor that has `spare_channels` more, such as the result of a Concat
-    spare_channels: int = 0
-
-    @property
-    def order(self) -> Order:
-        return (channels_last if self.channels_last else row_major)(len(self.shape))
-
-    @property
-    def strides(self) -> Shape:
-        return strides((self.shape[0], self.shape[1] + self.spare_channels, *self.shape[2:]), self.order)
-
-
-class Convolution(BaseModel):
-    """`result = relu(convolve(image, filters) + residual + bias)`. The groups follow from the filters' shape."""
-
-    model_config = ConfigDict(frozen=True)
-
-    dtype: str
-    tensor_cores: bool
-    image: Stored
-    filters: Stored
-    result: Stored  # and the residual
-    before: Shape
-    after: Shape
-    strides: Shape
-    dilations: Shape
-    residual: bool
-    bias: bool
-    relu: bool
 
 
 @dataclass(frozen=True)

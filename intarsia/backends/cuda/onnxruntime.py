@@ -1,51 +1,10 @@
-"""ONNX Runtime's CUDA provider, which the `onnxruntime-gpu` package has."""
+"""What ONNX Runtime's CUDA provider may be given."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
-
-import numpy as np
-import onnx
-import onnxruntime
-
 from intarsia.backends import index_guards
-from intarsia.devices.cuda import current_device
-from intarsia.devices.device import Precision
-from intarsia.errors import BadInputError, UnavailableError
 from intarsia.graph.ir import Graph
-from intarsia.graph.session import RuntimeRefusalError, Session
-from intarsia.runtime.cuda.engine import CudaLaunch
-from intarsia.runtime.cuda.graphs import Blocking
-
-_PROVIDER = "CUDAExecutionProvider"
-_MEMORY = "cuda"
-_PROBE = '<ir_version: 8, opset_import: ["" : 17]> probe (float[1] x) => (float[1] y) { y = Relu(x) }'
-_OUT_OF_MEMORY = ("Failed to allocate memory", "out of memory")
-_DEVICE_FAILURES = ("CUDA failure", "CUDA error", "CUDNN failure", "CUBLAS failure")
-
-Port = tuple[str, str, Sequence[int]]
-"""A tensor's name, element type and shape."""
-
-
-@cache
-def has_cuda_provider() -> bool:
-    """One whose libraries are missing is still listed, but sessions then run on the CPU without it."""
-    if _PROVIDER not in onnxruntime.get_available_providers():
-        return False
-    onnxruntime.preload_dlls()  # NVIDIA's wheels are not on the loader's path
-    try:
-        session = Session(onnx.parser.parse_model(_PROBE).SerializeToString(), {}, 1, True, cuda_providers("fp32"))
-    except (RuntimeRefusalError, UnavailableError):
-        return False
-    return _PROVIDER in session.native.get_providers()
-
-
-def cuda_providers(precision: Precision) -> list[Any]:
-    """Left alone, the provider would use TF32 for float32."""
-    return [(_PROVIDER, {"device_id": current_device(), "use_tf32": int(precision == "tf32")})]
+from intarsia.runtime.cuda.onnxruntime import Port
 
 
 def hides_bad_indices(graph: Graph) -> bool:
@@ -64,38 +23,3 @@ def ports_of(region: Graph) -> list[list[Port]] | None:
         [(name, region.types[name].element.name, region.types[name].dims) for name in side]
         for side in (region.inputs, region.outputs)
     ]
-
-
-def raise_device_failure(error: Exception) -> None:
-    """These are no fault of the inputs, and the process may not survive them."""
-    if any(mark in str(error) for mark in _OUT_OF_MEMORY):
-        raise MemoryError(f"the GPU has no room for ONNX Runtime: {error}") from error
-    if any(mark in str(error) for mark in _DEVICE_FAILURES):
-        raise RuntimeError(f"ONNX Runtime failed on the GPU: {error}") from error
-
-
-@dataclass(frozen=True)
-class ArenaStep:
-    """Reads and writes the plan's own device memory. It runs on the provider's streams, between two CUDA graphs."""
-
-    session: Session
-    ports: Sequence[Sequence[Port]]
-    device_index: int
-
-    def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
-        return [Blocking(partial(self._run, inputs, outputs))]
-
-    def _run(self, inputs: Sequence[int], outputs: Sequence[int]) -> None:
-        # Anew each time, since an input of a node that runs on the host is copied when it is bound.
-        binding = self.session.native.io_binding()
-        sides = zip((binding.bind_input, binding.bind_output), self.ports, (inputs, outputs), strict=True)
-        for bind, ports, pointers in sides:
-            for (name, dtype, shape), pointer in zip(ports, pointers, strict=True):
-                bind(name, _MEMORY, self.device_index, np.dtype(dtype).type, list(shape), pointer)
-        binding.synchronize_inputs()
-        try:
-            self.session.native.run_with_iobinding(binding)
-        except RuntimeError as error:
-            raise_device_failure(error)
-            raise BadInputError(f"the model fails on these inputs: {RuntimeRefusalError.of(error)}") from error
-        binding.synchronize_outputs()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from intarsia.backends.cuda.support import Operand, operand_of
+from intarsia.backends.cuda.support import operand_of
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import VIEW_OPS, Graph, Node, Shape
 from intarsia.kernels.expr import Buffer, Load
@@ -16,6 +16,7 @@ from intarsia.kernels.index import indices_of, new_axes
 from intarsia.kernels.lowering import movement
 from intarsia.kernels.lowering.builder import LazyTensor, ProgramBuilder, stored_tensor
 from intarsia.layout.order import Layouts, order_of
+from intarsia.runtime.cuda.operands import Operand
 
 PARTS = ("Split", "Slice")  # views that need not start at a tensor's first element
 

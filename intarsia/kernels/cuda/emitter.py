@@ -3,35 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
-
-from pydantic import BaseModel
 
 from intarsia.kernels.cuda.kernel import write_kernel
 from intarsia.kernels.cuda.prelude import prelude
 from intarsia.kernels.cuda.schedule import CudaSchedule, Tiling, tiling
 from intarsia.kernels.cuda.sweep import Sweep, sweeps_of
-from intarsia.kernels.expr import Buffer, Role
+from intarsia.kernels.expr import Buffer
 from intarsia.kernels.nest import LoopProgram
+from intarsia.runtime.cuda.generated import Argument, Calls, KernelCall
 from intarsia.runtime.engine import aligned
 
-Argument = tuple[Role | Literal["status"], int]
-"""A pointer: a buffer's place among those of its role. For scratch, the number is its offset in the workspace."""
-
 _SETUP = CudaSchedule(vector=1)  # it runs once, so it had better compile quickly
-
-
-class KernelCall(BaseModel):
-    function: str
-    grid: int
-    block: int
-    arguments: list[Argument]
-
-
-class Calls(BaseModel):
-    setup: list[KernelCall]  # once, at load time
-    stages: list[KernelCall]
-    prepared_bytes: list[int]
 
 
 @dataclass(frozen=True)

@@ -11,24 +11,19 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
-from intarsia.graph.ir import Array, ValueType
 from intarsia.graph.mapped import as_bytes
-from intarsia.runtime.cpu.native import Library, build_library, load_library
+from intarsia.graph.types import Array, ValueType
+from intarsia.runtime.cpu.native import Library, load_library
 from intarsia.runtime.engine import aligned
 
 _REFERENCE_STEPS = 1 << 20  # a millisecond or two
 _HUGE_PAGE = 1 << 21
 _SLAB_BYTES = 1 << 24
 _EVICTION_BYTES_PER_THREAD = 1 << 22  # several times any core's private cache
-
-
-def build_team_library() -> bytes:
-    return build_library(files(__package__).joinpath("team.c").read_text(), ("-O2", "-pthread"))
 
 
 @dataclass(frozen=True)
@@ -100,7 +95,7 @@ class CpuSegment:
 class CpuEngine:
     """`team_library` is called when the first native code runs, so a plan of runtimes alone needs no compiler."""
 
-    def __init__(self, threads: int, team_library: Callable[[], bytes] = build_team_library) -> None:
+    def __init__(self, threads: int, team_library: Callable[[], bytes]) -> None:
         self._threads = threads
         self._team_library = team_library
         self._slab: Array = np.empty(0, np.uint8)

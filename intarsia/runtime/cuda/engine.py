@@ -16,9 +16,9 @@ import numpy as np
 
 from intarsia.devices.cuda import architecture_of, bus_id, current_device, import_cupy, room_for
 from intarsia.devices.nvml import others_computed
-from intarsia.graph.ir import Array, ValueType
+from intarsia.graph.types import Array, ValueType
 from intarsia.runtime.cuda.graphs import EVENT_RESOLUTION_US, Blocking, CudaSegment, Recording
-from intarsia.runtime.engine import Seat
+from intarsia.runtime.engine import StreamSlot
 
 CudaLaunch = Callable[["CudaEngine"], None]
 """Queues work on the engine's stream. It may be captured, so it neither allocates nor waits."""
@@ -139,14 +139,14 @@ class CudaEngine:
         return result
 
     def segment(self, steps: Sequence[Sequence[CudaLaunch]]) -> CudaSegment:
-        return CudaSegment([self], steps, [Seat(0)] * len(steps))
+        return CudaSegment([self], steps, [StreamSlot(0)] * len(steps))
 
-    def branches(self, steps: Sequence[Sequence[CudaLaunch]], seats: Sequence[Seat]) -> CudaSegment:
+    def branches(self, steps: Sequence[Sequence[CudaLaunch]], slots: Sequence[StreamSlot]) -> CudaSegment:
         if any(isinstance(launch, Blocking) for step in steps for launch in step):
             return self.segment(steps)  # lanes cannot reach from one graph into the next
         with self.current():
-            sides = [CudaEngine() for _ in range(max(seat.lane for seat in seats))]
-        return CudaSegment([self, *sides], steps, seats)
+            sides = [CudaEngine() for _ in range(max(slot.lane for slot in slots))]
+        return CudaSegment([self, *sides], steps, slots)
 
     def execute(self, launches: Sequence[CudaLaunch]) -> None:
         """Run the launches one by one, and wait for them."""

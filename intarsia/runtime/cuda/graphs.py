@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from intarsia.devices.cuda import import_cupy
-from intarsia.runtime.engine import Seat
+from intarsia.runtime.engine import StreamSlot
 
 if TYPE_CHECKING:
     from intarsia.runtime.cuda.engine import CudaEngine, CudaLaunch
@@ -64,13 +64,13 @@ def _captured(engine: CudaEngine, launches: Sequence[CudaLaunch]) -> Any:
 class CudaSegment:
     """Its first run is direct, which lets the libraries finish their lazy set-up. Later runs replay one graph.
 
-    `lanes` has an engine for each lane that the seats name, and begins with the one that owns the segment.
+    `lanes` has an engine for each lane that the slots name, and begins with the one that owns the segment.
     """
 
     def __init__(
-        self, lanes: Sequence[CudaEngine], steps: Sequence[Sequence[CudaLaunch]], seats: Sequence[Seat]
+        self, lanes: Sequence[CudaEngine], steps: Sequence[Sequence[CudaLaunch]], slots: Sequence[StreamSlot]
     ) -> None:
-        self._engine, self._lanes, self._seats = lanes[0], lanes, seats
+        self._engine, self._lanes, self._seats = lanes[0], lanes, slots
         self._steps = [list(step) for step in steps]
         self._recording: Recording | None = None
         self._marked: tuple[Recording, list[Any]] | None = None  # with an event round each step, and the events
@@ -90,18 +90,18 @@ class CudaSegment:
         if len(self._lanes) == 1:
             return [launch for step in self._steps for launch in step]
         # Were the launch to refer to the segment, only the cycle collector could free their device memory.
-        lanes, seats, steps = self._lanes, self._seats, self._steps
+        lanes, slots, steps = self._lanes, self._seats, self._steps
         main, *sides = (lane.stream for lane in lanes)
-        awaited = {number for seat in seats for number in seat.after}
+        awaited = {number for slot in slots for number in slot.after}
 
         def everything(_: CudaEngine) -> None:
             start = main.record()
             finished: dict[int, Any] = {}
             for stream in sides:
                 stream.wait_event(start)
-            for number, (seat, step) in enumerate(zip(seats, steps, strict=True)):
-                lane = lanes[seat.lane]
-                for earlier in seat.after:
+            for number, (slot, step) in enumerate(zip(slots, steps, strict=True)):
+                lane = lanes[slot.lane]
+                for earlier in slot.after:
                     lane.stream.wait_event(finished[earlier])
                 for launch in step:
                     launch(lane)

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from intarsia.graph.ir import Shape, ValueType
+from intarsia.graph.types import Shape, ValueType
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import PARTIAL, REPLICATED, Entry, Placement, Split, replicated
 
@@ -38,7 +38,7 @@ class Exchange:
 
 
 @dataclass(frozen=True)
-class Move:
+class Reshard:
     source: Placement
     target: Placement
 
@@ -76,11 +76,11 @@ def placements_of(whole: ValueType, mesh: Mesh, partial: bool) -> list[Placement
     ]
 
 
-def moves_among(placements: list[Placement]) -> list[Move]:
+def moves_among(placements: list[Placement]) -> list[Reshard]:
     """A split that a later mesh axis cuts further cannot change: its blocks would have to cross between groups."""
     possible, entries = set(placements), dict.fromkeys(entry for placement in placements for entry in placement)
     return [
-        Move(source, target)
+        Reshard(source, target)
         for source in placements
         for axis, before in enumerate(source)
         for after in entries

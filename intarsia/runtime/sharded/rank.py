@@ -18,10 +18,10 @@ from intarsia.errors import IntarsiaError
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.order import Order, laid_out
 from intarsia.layout.placement import Entry
-from intarsia.runtime.sharded.moves import Exchange, Move
+from intarsia.runtime.sharded.moves import Exchange, Reshard
 from intarsia.runtime.sharded.program import Program
 from intarsia.runtime.sharded.stages import DeviceStage, Loader, Runner
-from intarsia.runtime.sharded.transports import Group, Mpi, Nccl, Transport, exchange
+from intarsia.runtime.sharded.transports import Communicator, Group, Mpi, Nccl, exchange
 
 MEETING_VARIABLE = "INTARSIA_RANKS"  # the launcher's address and key; a command line would show the key to everyone
 
@@ -29,7 +29,7 @@ MEETING_VARIABLE = "INTARSIA_RANKS"  # the launcher's address and key; a command
 class Rank:
     def open(self, kind: DeviceKind, mesh: Mesh, device: int) -> dict[Group, Any]:
         self._mesh, self._at = mesh, mesh.coordinates[device]
-        self._transport: Transport = Mpi(mesh, device) if kind == "cpu" else Nccl(mesh, device)
+        self._transport: Communicator = Mpi(mesh, device) if kind == "cpu" else Nccl(mesh, device)
         return self._transport.invitations()
 
     def join(self, invitations: Mapping[Group, Any]) -> None:
@@ -40,7 +40,7 @@ class Rank:
         self._stored = {number: self._on_device(array) for number, array in stored.items()}
         self._runners: list[Runner] = []
         self._moves = {
-            number: Move(*(program.values[value].parsed for value in step.inputs + step.outputs))
+            number: Reshard(*(program.values[value].parsed for value in step.inputs + step.outputs))
             for number, step in enumerate(program.steps)
             if step.stage is None
         }

@@ -36,7 +36,7 @@ _POLL_SECONDS = 0.1
 _TAIL_BYTES = 2000
 
 
-def shortage(target: Target, count: int) -> str | None:
+def missing_resources(target: Target, count: int) -> str | None:
     """Why this host cannot run so many ranks side by side, if it cannot."""
     if count == 1:
         return "the mesh has one device"

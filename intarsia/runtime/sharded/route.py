@@ -10,9 +10,9 @@ import numpy as np
 
 from intarsia.devices.cuda import import_cupy
 from intarsia.layout.order import laid_out
-from intarsia.runtime.model import PlanData
+from intarsia.runtime.manifest import Manifest
 from intarsia.runtime.sharded.program import Program
-from intarsia.runtime.sharded.ranks import LIBRARIES, Ranks, shortage
+from intarsia.runtime.sharded.ranks import LIBRARIES, Ranks, missing_resources
 from intarsia.runtime.sharded.shards import holders, joined, shard
 from intarsia.runtime.sharded.stages import Stages
 from intarsia.runtime.sharded.turns import Turns
@@ -24,15 +24,15 @@ _TIMING_US = 8e6  # long enough to outlast a busy moment, which on any one core 
 class ShardedRoute:
     """Its devices serve one run at a time, so threads queue for them."""
 
-    def __init__(self, data: PlanData) -> None:
+    def __init__(self, data: Manifest) -> None:
         self._data, self._program = data, Program.read(data.sharding)
         self._lock = threading.Lock()
-        self.shortage = shortage(data.target, self._program.grid.size)
-        self._runner = Turns(data, self._program) if self.shortage else _SideBySide(data, self._program)
+        self.missing_resources = missing_resources(data.target, self._program.grid.size)
+        self._runner = Turns(data, self._program) if self.missing_resources else _SideBySide(data, self._program)
 
     @property
     def transport(self) -> Literal["mpi", "nccl", "turns"]:
-        return "turns" if self.shortage else LIBRARIES[self._data.target.device.kind]
+        return "turns" if self.missing_resources else LIBRARIES[self._data.target.device.kind]
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         """Arrays on a GPU pass through the host, and the outputs are then on a GPU too."""
@@ -53,7 +53,7 @@ class ShardedRoute:
 
 
 class _SideBySide:
-    def __init__(self, data: PlanData, program: Program) -> None:
+    def __init__(self, data: Manifest, program: Program) -> None:
         self._data, self._program = data, program
         self._start()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from intarsia.graph.ir import Array
+from intarsia.graph.types import Array
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import PARTIAL, REPLICATED, DistributedType, Entry, Placement, Split
 from intarsia.runtime.sharded.moves import shard_counts

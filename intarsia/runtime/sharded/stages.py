@@ -9,15 +9,14 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from intarsia.backends.protocol import Runtime
-from intarsia.backends.registry import get_backend
 from intarsia.devices.device import Target
-from intarsia.graph.ir import Array
+from intarsia.graph.types import Array
 from intarsia.layout.order import inverse
 from intarsia.runtime.engine import Memory
 from intarsia.runtime.engines import open_engine
 from intarsia.runtime.executor import Executor, Loaded, load_steps
-from intarsia.runtime.model import PlanData, Route, Step
+from intarsia.runtime.loaders import ONNX_RUNTIMES
+from intarsia.runtime.manifest import DeviceProgram, Manifest, Step
 from intarsia.runtime.sharded.program import Program
 from intarsia.runtime.sharded.shards import block_of, shard
 
@@ -26,12 +25,12 @@ Runner = Callable[[Sequence[Any]], list[Any]]
 
 @dataclass(frozen=True)
 class DeviceStage:
-    route: Route
+    route: DeviceProgram
     constants: Mapping[str, Array]
 
 
 class Stages:
-    def __init__(self, data: PlanData, program: Program) -> None:
+    def __init__(self, data: Manifest, program: Program) -> None:
         self._data, self._program = data, program
         self._weights = [[self._sharded_weights(step) for step in route.steps] for route in data.stages]
 
@@ -67,7 +66,7 @@ class Stages:
 
 def _model_in(step: Step) -> onnx.ModelProto | None:
     """A runtime's kernel is an ONNX model, which holds its smallest weights itself."""
-    return onnx.ModelProto.FromString(step.kernel.binary) if isinstance(get_backend(step.backend), Runtime) else None
+    return onnx.ModelProto.FromString(step.kernel.binary) if step.backend in ONNX_RUNTIMES else None
 
 
 def _with_inline(step: Step, shards: Mapping[str, Array]) -> Step:
@@ -84,13 +83,13 @@ class Loader:
 
     def __init__(self, target: Target, team_library: bytes) -> None:
         self._target = target
-        self.engine = open_engine(target, team_library)
+        self.engine = open_engine(target, lambda: team_library)
         self._arenas: dict[int, Memory] = {}
 
     def load(self, stage: DeviceStage) -> list[Loaded]:
         return load_steps(stage.route, stage.constants, self._target, self.engine)
 
-    def runner(self, route: Route, loaded: Sequence[Loaded]) -> Runner:
+    def runner(self, route: DeviceProgram, loaded: Sequence[Loaded]) -> Runner:
         keeps_status = any(step.kernel.faults for step in route.steps)
         executor = Executor(route, loaded, {}, self.engine, None if keeps_status else self._arena)
         orders = route.orders

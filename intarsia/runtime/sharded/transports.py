@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from intarsia.devices.cuda import import_cupy
-from intarsia.graph.ir import HALF_TYPES
+from intarsia.graph.types import is_half
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import PARTIAL, REPLICATED, Entry, Split
 from intarsia.runtime.sharded.shards import as_blocks, dense, from_blocks
@@ -17,7 +17,7 @@ from intarsia.runtime.sharded.shards import as_blocks, dense, from_blocks
 Group = tuple[int, tuple[int, ...]]  # a mesh axis, and where a line of devices along it stands on the other axes
 
 
-class Transport(Protocol):
+class Communicator(Protocol):
     """Buffers are row-major. One with a block for each device along the axis has them along its first axis."""
 
     arrays: Any  # NumPy or CuPy
@@ -44,7 +44,7 @@ class Transport(Protocol):
     def barrier(self) -> None: ...
 
 
-def exchange(transport: Transport, array: Any, axis: int, before: Entry, after: Entry, count: int, at: int) -> Any:
+def exchange(transport: Communicator, array: Any, axis: int, before: Entry, after: Entry, count: int, at: int) -> Any:
     """This rank's shard after a move. It stands at `at` among the `count` devices along the mesh axis."""
     arrays = transport.arrays
     blocks = as_blocks(arrays.asarray(array), after, count)
@@ -101,7 +101,7 @@ class Mpi:
         self._lines[axis].Alltoall(_raw(sent), _raw(received))
 
     def summable(self, array: Any) -> Any:
-        return array.astype(np.float32) if array.dtype in HALF_TYPES else array
+        return array.astype(np.float32) if is_half(array.dtype) else array
 
     def finish(self) -> None:
         """Its calls block."""

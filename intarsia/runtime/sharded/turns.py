@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from intarsia.layout.placement import PARTIAL, REPLICATED, Split
-from intarsia.runtime.model import PlanData
-from intarsia.runtime.sharded.moves import Move
+from intarsia.runtime.manifest import Manifest
+from intarsia.runtime.sharded.moves import Reshard
 from intarsia.runtime.sharded.program import Program, Step
 from intarsia.runtime.sharded.shards import as_blocks, block_of, dense, from_blocks, holders, joined, shard
 from intarsia.runtime.sharded.stages import Loader, Runner, Stages
@@ -22,7 +22,7 @@ _Held = dict[int, Any]  # one value's shards, by device
 class Turns:
     """Devices that hold the same arrays share them, and would compute the same, so only one of them does."""
 
-    def __init__(self, data: PlanData, program: Program) -> None:
+    def __init__(self, data: Manifest, program: Program) -> None:
         self._data, self._program, self._mesh = data, program, program.grid
         self._stages, self._loader = Stages(data, program), Loader(data.target, data.team_library)
         self._loaded: dict[object, Any] = {}
@@ -73,7 +73,7 @@ class Turns:
         return results
 
     def _move(self, step: Step, shards: _Held) -> _Held:
-        move = Move(*(self._program.values[number].parsed for number in step.inputs + step.outputs))
+        move = Reshard(*(self._program.values[number].parsed for number in step.inputs + step.outputs))
         axis, groups = move.mesh_axis, dict[object, list[int]]()
         for device, at in self._mesh.coordinates.items():
             groups.setdefault(at[:axis] + at[axis + 1 :], []).append(device)
@@ -87,7 +87,7 @@ class Turns:
         return results
 
 
-def _exchange(arrays: Sequence[Any], move: Move) -> list[Any]:
+def _exchange(arrays: Sequence[Any], move: Reshard) -> list[Any]:
     """What each device along a mesh axis holds after the move."""
     before, after, count = move.source[move.mesh_axis], move.target[move.mesh_axis], len(arrays)
     if after == PARTIAL:

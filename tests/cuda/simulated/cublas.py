@@ -14,8 +14,8 @@ from types import SimpleNamespace
 import numpy as np
 from cuda.pathfinder import find_nvidia_header_directory
 
-from intarsia.backends.cuda.cublas.library import SIGNATURES, library
 from intarsia.graph.ir import BFLOAT16
+from intarsia.runtime.cuda.cublas.library import SIGNATURES, library
 from tests.cuda.simulated import card
 
 WORKSPACES = (0, 4096)  # of the algorithms that are offered

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from intarsia.backends.cuda.cudnn import library
 from intarsia.graph.ir import BFLOAT16
+from intarsia.runtime.cuda.cudnn import library
 from tests.cuda.simulated import card
 
 # Enough of a compute capability 9.0 device for cuDNN's heuristics. It was not read from a card.

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from cuda.pathfinder import find_nvidia_header_directory
 
-from intarsia.backends.cuda.cudnn import library
 from intarsia.backends.cuda.cudnn.attention import match_attention
+from intarsia.runtime.cuda.cudnn import library
 from tests.cuda.library_cases import ATTENTIONS
 from tests.cuda.simulated import cudnn
 from tests.cuda.support import retyped

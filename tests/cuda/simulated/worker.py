@@ -5,10 +5,10 @@ from functools import cache
 
 import pytest
 
-from intarsia.backends.cuda.cublas.backend import CublasStep
-from intarsia.backends.cuda.cublas.library import Matmul
 from intarsia.devices.cuda import REFERENCE_GPU
 from intarsia.isolation.child import Child
+from intarsia.runtime.cuda.cublas.library import Matmul
+from intarsia.runtime.cuda.cublas.step import CublasStep
 from intarsia.tasks.contract import Finish
 from intarsia.tasks.steps import run_task
 from intarsia.tuning.cost_store import MemoryStore

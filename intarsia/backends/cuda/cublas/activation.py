@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from intarsia.backends.cuda.cublas.product import Activation
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Array, Graph, Node
+from intarsia.runtime.cuda.cublas.product import Activation
 
 _FAR = np.geomspace(8, 1e4, 16)
 _PROBES = np.concatenate([-_FAR, np.linspace(-8, 8, 257), _FAR])

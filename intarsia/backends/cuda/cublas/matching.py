@@ -12,17 +12,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from intarsia.backends.cuda.cublas.activation import activation_of
-from intarsia.backends.cuda.cublas.product import Call, Product
 from intarsia.backends.cuda.cublas.strides import Strided
-from intarsia.backends.cuda.support import Operand, library_anchor, operand_of
+from intarsia.backends.cuda.support import library_anchor, operand_of
 from intarsia.backends.cuda.views import Views, broadcast
-from intarsia.backends.cuda.weights import Fold, Weights
 from intarsia.devices.device import Precision
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import DType, Graph, Node, Shape
 from intarsia.kernels.lowering.builder import LazyTensor
 from intarsia.kernels.lowering.movement import reshape, transpose
 from intarsia.layout.order import Layouts
+from intarsia.runtime.cuda.cublas.product import Call, Product
+from intarsia.runtime.cuda.operands import Operand
+from intarsia.runtime.cuda.weights import Fold, Weights
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import numpy as np
 
 from intarsia.backends.cuda.convolution import match_convolution
 from intarsia.backends.cuda.cublas.matching import match_product
-from intarsia.backends.cuda.cublas.product import Call, Matrix, Product
 from intarsia.devices.device import Precision
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.layout.order import Layouts
+from intarsia.runtime.cuda.cublas.product import Call, Matrix, Product
 from intarsia.runtime.engine import aligned
 
 

@@ -7,10 +7,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from intarsia.backends.cuda.cublas.product import Matrix
 from intarsia.backends.cuda.views import addressing
 from intarsia.errors import UnsupportedError
 from intarsia.kernels.lowering.builder import LazyTensor
+from intarsia.runtime.cuda.cublas.product import Matrix
 
 _INT_MAX = 2**31 - 1
 

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
-from intarsia.backends.cuda.support import Operand, library_anchor
+from intarsia.backends.cuda.support import library_anchor
 from intarsia.backends.cuda.views import PARTS, Source, Views, addressing, broadcast
 from intarsia.errors import UnsupportedError
-from intarsia.graph.ir import HALF_TYPES, VIEW_OPS, Graph, Node, Shape, is_float
+from intarsia.graph.ir import HALF_TYPES, VIEW_OPS, Graph, Node, is_float
 from intarsia.kernels.lowering.builder import LazyTensor
 from intarsia.kernels.lowering.movement import reshape, transpose
 from intarsia.layout.order import Layouts
+from intarsia.runtime.cuda.cudnn.problems import Attention, Heads
+from intarsia.runtime.cuda.operands import Operand
 
 _ALIGNED_ELEMENTS = 8  # its kernels move 16 bytes at a time
 
@@ -30,30 +31,6 @@ ATTENTION_RULES: list[dict[str, Any]] = [
     {"rule": "widen", "sub": _PATTERN, "through": list(VIEW_OPS)},
     _PATTERN,
 ]
-
-
-class Heads(BaseModel):
-    """A tensor of `[batch, head, row, column]` within an operand. Distances are in elements."""
-
-    model_config = ConfigDict(frozen=True)
-
-    shape: Shape
-    strides: Shape
-    start: int
-
-
-class Attention(BaseModel):
-    """`result = softmax(scale * queries @ transposed keys + mask) @ values`"""
-
-    model_config = ConfigDict(frozen=True)
-
-    dtype: str
-    scale: float
-    queries: Heads
-    keys: Heads
-    values: Heads
-    mask: Heads | None
-    result: Heads
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from intarsia.backends.cuda.cublas.product import Matrix, Product
 from intarsia.devices.cuda import INSTALL_HINT
 from intarsia.errors import IntarsiaError, UnavailableError, UnsupportedError
+from intarsia.runtime.cuda.cublas.product import Matrix, Product
 from intarsia.runtime.engine import ALIGNMENT
 
 _DATA_TYPES = {"float32": 0, "float16": 2, "bfloat16": 14}

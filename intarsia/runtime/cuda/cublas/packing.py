@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel
 
-from intarsia.backends.cuda.cublas.product import Call, Matrix, Product
-from intarsia.backends.cuda.support import ALIGNED_BYTES
-from intarsia.graph.ir import Array
+from intarsia.graph.types import Array, dtype_named
+from intarsia.runtime.cuda.cublas.product import Call, Matrix, Product
+from intarsia.runtime.cuda.operands import ALIGNED_BYTES
 
 
 class Packing(BaseModel):
@@ -53,7 +53,7 @@ def packings(call: Call) -> list[Packing]:
     product = call.product
     if not call.weights:
         return [Packing()]
-    padding = -product.result.columns % (ALIGNED_BYTES // np.dtype(product.dtype).itemsize)
+    padding = -product.result.columns % (ALIGNED_BYTES // dtype_named(product.dtype).itemsize)
     if padding and product.batch == 1 and not product.residual:
         return [Packing(by_column=True, padding=padding), Packing(by_column=True)]
     return [Packing(by_column=True), Packing()]

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
-from intarsia.backends.cuda.convolution import Convolution
-from intarsia.backends.cuda.cudnn.graphs import UIDS, Problem, graph_of
 from intarsia.devices.cuda import INSTALL_HINT, current_device
 from intarsia.errors import UnavailableError, UnsupportedError
+from intarsia.runtime.cuda.cudnn.graphs import UIDS, Problem, graph_of
+from intarsia.runtime.cuda.cudnn.problems import Convolution
 from intarsia.runtime.cuda.engine import CudaEngine
 
 _MAX_WORKSPACE = 1 << 30
@@ -44,7 +44,7 @@ def library_version() -> str:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CudnnPlan:
     graph: Any
     position: int
     workspace_bytes: int
@@ -91,7 +91,7 @@ def plan_names(problem: Problem) -> list[str]:
     return names
 
 
-def build_plan(problem: Problem, name: str) -> Plan:
+def build_plan(problem: Problem, name: str) -> CudnnPlan:
     with _planning:
         return _planner(problem, current_device()).build(name)
 
@@ -123,12 +123,12 @@ class _Planner:
             graph.check_support()
         except cudnn.cudnnGraphNotSupportedError as error:
             raise _refusal("has no engine for this graph", error) from error
-        self._built: dict[str, Plan] = {}
+        self._built: dict[str, CudnnPlan] = {}
         self.positions: dict[str, int] = {}
         for position in range(graph.get_execution_plan_count()):
             self.positions.setdefault(graph.get_plan_name_at_index(position), position)
 
-    def build(self, name: str) -> Plan:
+    def build(self, name: str) -> CudnnPlan:
         if name not in self.positions:
             raise UnsupportedError(f"cuDNN does not offer the plan {name} for this graph on this GPU")
         if name not in self._built:
@@ -139,7 +139,7 @@ class _Planner:
                 if "ALLOCATION_FAILED" in str(error):
                     raise MemoryError(f"the GPU has no room for the cuDNN plan {name}") from error
                 raise _refusal(f"cannot build the plan {name}", error) from error
-            self._built[name] = Plan(self._graph, position, self._graph.get_workspace_size_plan_at_index(position))
+            self._built[name] = CudnnPlan(self._graph, position, self._graph.get_workspace_size_plan_at_index(position))
         return self._built[name]
 
 

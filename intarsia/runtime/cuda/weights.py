@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from intarsia.graph.ir import Array
+from intarsia.graph.types import Array
 
 FoldOp = Literal["add", "multiply", "normalize"]
 

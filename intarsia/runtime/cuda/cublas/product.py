@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from intarsia.backends.cuda.support import Operand
-from intarsia.backends.cuda.weights import Weights
+from intarsia.runtime.cuda.operands import Operand
+from intarsia.runtime.cuda.weights import Weights
 
 Activation = Literal["none", "relu", "gelu"]
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from intarsia.backends.cuda.convolution import Convolution, Stored
-from intarsia.backends.cuda.cudnn.attention import Attention, Heads
+from intarsia.runtime.cuda.cudnn.problems import Attention, Convolution, Heads, Stored
 
 Problem = Convolution | Attention
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from intarsia.backends.protocol import Kernel
 from intarsia.devices.device import Target
-from intarsia.graph.ir import Array, ValueType
+from intarsia.graph.types import Array, ValueType
 from intarsia.layout.order import Order, inverse
+from intarsia.runtime.kernel import Kernel
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Route:
+class DeviceProgram:
     """One way from the model's inputs to its outputs."""
 
     values: tuple[ValueType, ...]  # with the axes in memory order
@@ -43,7 +43,7 @@ class Route:
 
 
 @dataclass(frozen=True)
-class Decision:
+class PartitionRecord:
     """One partition, for export."""
 
     backend: str
@@ -53,19 +53,19 @@ class Decision:
 
 
 @dataclass(frozen=True)
-class PlanData:
+class Manifest:
     target: Target
     inputs: Mapping[str, ValueType]  # as the model declares them, symbols and all
     outputs: Sequence[str]
     optional: Sequence[str]  # inputs whose defaults are among the constants
     constants: Mapping[str, Array]
-    tuned: Route
-    fallback: Route  # the model as written, in ONNX Runtime
+    tuned: DeviceProgram
+    fallback: DeviceProgram  # the model as written, in ONNX Runtime
     model: bytes  # as written, with its large weights left in `constants`
-    decisions: Sequence[Decision]
+    decisions: Sequence[PartitionRecord]
     team_library: bytes = b""
     module: bytes = b""  # the caller's file, if it was StableHLO
-    other_sizes: Sequence[Route] = ()  # `tuned` and `decisions` are the first size's
+    other_sizes: Sequence[DeviceProgram] = ()  # `tuned` and `decisions` are the first size's
     orders: Mapping[str, Order] = field(default_factory=dict)  # of the inputs and outputs that were given a mode
     sharding: Mapping[str, Any] | None = None  # an `intarsia.runtime.sharded.program.Program`, as JSON
-    stages: Sequence[Route] = ()  # what each rank runs between its collectives, in place of `tuned`
+    stages: Sequence[DeviceProgram] = ()  # what each rank runs between its collectives, in place of `tuned`

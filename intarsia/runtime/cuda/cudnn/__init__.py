@@ -1,0 +1,1 @@
+"""Loads and runs convolutions and attention in cuDNN."""

@@ -1,0 +1,71 @@
+"""Loads a convolution or an attention, and binds it to a plan's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from pydantic import BaseModel
+
+from intarsia.devices.device import Target
+from intarsia.errors import UnavailableError, UnsupportedError
+from intarsia.graph.types import Array, dtype_named
+from intarsia.runtime.cuda.cudnn.graphs import Problem
+from intarsia.runtime.cuda.cudnn.library import build_plan, handle_for, library_version
+from intarsia.runtime.cuda.cudnn.problems import Attention, Convolution
+from intarsia.runtime.cuda.engine import CudaEngine, CudaLaunch
+from intarsia.runtime.cuda.operands import LoadedOperands, Operand, suited_engine
+from intarsia.runtime.cuda.weights import Weights
+from intarsia.runtime.engine import Engine
+from intarsia.runtime.kernel import Kernel
+
+
+class CudnnCall(BaseModel):
+    problem: Problem
+    operands: dict[str, Operand]  # by role
+    weights: Weights | None = None  # a convolution's constant filters
+
+
+def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> CudnnStep:
+    return CudnnStep(kernel, constants, suited_engine(engine, kernel, library_version()))
+
+
+class CudnnStep:
+    def __init__(self, kernel: Kernel, constants: Sequence[Array], engine: CudaEngine) -> None:
+        self._call = call = CudnnCall.model_validate(kernel.settings["call"])
+        try:
+            with engine.current():
+                self._plan = build_plan(call.problem, kernel.settings["plan"])
+        except UnsupportedError as error:
+            raise UnavailableError(f"{error}; tune the model again here") from error
+        if self._plan.workspace_bytes > kernel.workspace_bytes:
+            raise UnavailableError("the cuDNN plan needs a larger workspace on this GPU; tune the model again here")
+        handle_for(engine)  # now, and not in the middle of a capture
+
+        self._operands = LoadedOperands(call.operands, constants, engine)
+        if isinstance(call.problem, Convolution):
+            needed = ("filters", "bias") if call.problem.bias else ("filters",)
+            prepare = partial(_filters_and_bias, call.problem, call.weights, constants)
+            roles = [role for role in needed if role not in call.operands]
+            self._operands.add_prepared(roles, (call.problem.filters, call.problem.dtype, call.weights), prepare)
+
+    def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
+        problem, pointers = self._call.problem, self._operands.pointers(inputs)
+        itemsize = dtype_named(problem.dtype).itemsize
+        if isinstance(problem, Attention):
+            pointers = {role: base + getattr(problem, role).start * itemsize for role, base in pointers.items()}
+            pointers["result"] = outputs[0]
+        else:
+            pointers["result"] = outputs[0] + problem.result.first_channel * itemsize
+        return [lambda engine: self._plan.run(pointers, workspace, engine)]
+
+
+def _filters_and_bias(
+    convolution: Convolution, weights: Weights | None, constants: Sequence[Array]
+) -> dict[str, Array]:
+    stored = convolution.filters
+    if weights is None:
+        return {"bias": np.zeros(stored.shape[0], dtype_named(convolution.dtype))}
+    filters, bias = weights.folded(constants)
+    return {"filters": filters.reshape(stored.shape).transpose(stored.order), "bias": bias}
