@@ -81,7 +81,10 @@ def _shares(job: SucceededJob) -> Table:
 
 def _facts(job: SucceededJob) -> list[tuple[str, str]]:
     facts = [
-        ("Largest error", f"{job.max_error:.1e} (limit {job.tolerance:.1e})"),
+        (
+            "Largest error",
+            "not checked" if job.max_error is None else f"{job.max_error:.1e} (limit {job.tolerance:.1e})",
+        ),
         ("Costs", f"{job.measured} measured, {job.cached} reused, {job.unmeasured} unmeasured, of {job.candidates}"),
     ]
     if job.layouts:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
 from intarsia.backends import index_guards
@@ -15,7 +16,7 @@ from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.export import to_model, widen
 from intarsia.graph.ir import BFLOAT16, Array, Graph
-from intarsia.graph.ort_session import widen_feeds
+from intarsia.graph.ort_session import widen_feeds, with_seeds
 from intarsia.layout.order import Layouts
 from intarsia.runtime.kernel import Kernel
 from intarsia.runtime.onnxruntime import has_gpu, load, open_session
@@ -70,6 +71,7 @@ class OnnxRuntimeBackend:
             "guards": index_guards.guards(graph),
             "indices": {node.name: node.inputs[1] for node in index_guards.run_time_indexers(graph)},
         }
+        settings |= {"exact_sums": True} if _may_saturate(graph) else {}
         return Kernel(model.SerializeToString(), settings, external)
 
     def plain_call(
@@ -78,3 +80,16 @@ class OnnxRuntimeBackend:
         session = open_session(kernel, constants, target, shares_cores=False)
         arrays = widen_feeds(feeds) if kernel.settings["narrow_to"] else dict(feeds)
         return lambda: session.native.run(None, arrays)
+
+
+def with_reference_noise(kernel: Kernel) -> Kernel:
+    """For a check: once it is loaded, its random ops draw what the reference's draw, run for run."""
+    return (
+        replace(kernel, binary=with_seeds(kernel.binary, repeatable=True)) if kernel.settings.get("random") else kernel
+    )
+
+
+def _may_saturate(graph: Graph) -> bool:
+    """Without VNNI, pairs of 8-bit products are summed in 16 bits, which hold them for weights within ±64."""
+    weights = (value for value in graph.constants.values() if value.dtype == np.int8 and value.ndim > 1 and value.size)
+    return any(value.min() < -64 or value.max() > 64 for value in weights)

@@ -6,7 +6,7 @@ more that is not a shape parameter. A *region* is a set of nodes extracted as a 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -134,6 +134,14 @@ class Graph:
             for position, name in enumerate(node.inputs + node.captures)
             if name in self.constants and self.constants[name].ndim > 0 and not node.is_shape_parameter(position)
         )
+
+    def reached_from(self, is_source: Callable[[Node], bool]) -> set[str]:
+        """The tensors that depend on such nodes."""
+        reached = set[str]()
+        for node in self.nodes:
+            if is_source(node) or not reached.isdisjoint(node.reads):
+                reached.update(node.writes)
+        return reached
 
     def is_static(self, node: Node) -> bool:
         """Whether all its shapes are known before it runs."""

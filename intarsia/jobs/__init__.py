@@ -197,7 +197,7 @@ class SizeReport(BaseModel):
     predicted_us: float
     baselines: dict[str, float | None]
     baseline_spreads_us: dict[str, float] = {}
-    max_error: float
+    max_error: float | None  # None if no value could be compared
 
 
 class JobResult(BaseModel):
@@ -210,7 +210,7 @@ class JobResult(BaseModel):
     sharding: ShardingReport | None = None
     baselines: dict[str, float | None]
     baseline_spreads_us: dict[str, float] = {}
-    max_error: float
+    max_error: float | None  # None if no value could be compared
     tolerance: float
     candidates: int
     measured: int

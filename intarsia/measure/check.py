@@ -9,22 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from intarsia.devices.device import Precision
+from intarsia.devices.device import Target
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.frontend.model import Model
 from intarsia.frontend.precision import own_precision
 from intarsia.graph.ir import Array, Graph, is_float, nested_nodes
 from intarsia.graph.mapped import release_pages
-from intarsia.graph.ort_session import RuntimeRefusalError
-from intarsia.graph.session import evaluate
-from intarsia.measure.compare import DEFAULT_TOLERANCES, Difference, difference, worst_difference
-from intarsia.measure.samples import first_sample, second_sample
+from intarsia.graph.ort_session import RuntimeRefusalError, widen_feeds
+from intarsia.graph.session import reference_session
+from intarsia.measure.compare import DEFAULT_TOLERANCES, Difference, difference, worst, worst_difference
+from intarsia.measure.quantised import QuantisationNoise, noisy_outputs
+from intarsia.measure.samples import first_sample, left_padded, second_sample
 from intarsia.runtime.kernel import HostStep
 
 Case = tuple[dict[str, Array], dict[str, Any]]  # inputs, and the reference's outputs
+Runner = Callable[[Mapping[str, Array]], Sequence[Any]]
 
-_QUANTISED_MARKS = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits")
-_MOST_QUANTISED_ERROR = 0.25  # beyond this the optimised runtime is wrong, and no yardstick
+_QUANTISED_SAMPLES = range(4, 17)  # the more, the fewer values an output has
+_QUANTISED_VALUES = 128
 _RANDOM_DRAWS = 4
 _FEW_VALUES = 16
 
@@ -45,31 +47,55 @@ class Reference:
         self,
         model: Model,
         graph: Graph,
-        precision: Precision,
+        target: Target,
         asked_tolerance: float | None,
         open_fallback: Callable[[bool], HostStep],
     ) -> None:
         self._graph, self._open_fallback = graph, open_fallback
+        self.shares_noise = target.device.kind == "cpu"  # a GPU draws other numbers from the same seed
+        self.quantised = not asked_tolerance and bool(noisy_outputs(model.graph))
         self.sample = first_sample(graph, {**model.defaults, **model.samples})
-        # Moving a loop's inputs about might keep it from ending.
-        others = [] if loops_of(graph) else [second_sample(graph, self.sample, model.defaults)]
-        self.cases = _cases(model.sized, [self.sample, *others], bool(model.samples))
+        self.cases = _cases(model, [self.sample, *self._other_samples(model.defaults)])
         # A widened model's outputs still have their own narrow type.
-        usual = max(DEFAULT_TOLERANCES[precision], DEFAULT_TOLERANCES[own_precision(model.graph)])
-        self.tolerance = asked_tolerance or usual
-        self.random_outputs = self._random_outputs(self.tolerance / 10)
-        if not asked_tolerance and any(mark in node.op for node in graph.nodes for mark in _QUANTISED_MARKS):
-            error = self._optimised_error
-            self.tolerance = max(usual, 2 * error if error < _MOST_QUANTISED_ERROR else 0)
+        usual = max(DEFAULT_TOLERANCES[target.precision], DEFAULT_TOLERANCES[own_precision(model.graph)])
+        self.float_tolerance = asked_tolerance or usual
+        # The cases are taken in the order in which they ran, so that random ops draw the same noise.
+        self._noise = QuantisationNoise(model.graph, self.cases[::-1], usual) if self.quantised else None
+        self.tolerance = self._noise.tolerance if self._noise else self.float_tolerance
 
-    def check(self, run: Callable[[Sequence[Any]], Sequence[Any]]) -> Difference:
-        """How far a whole model is off. `run` goes by the graph's order, and is given the first sample last."""
-        graph = self._graph
-        found = [
-            self.compare(dict(zip(graph.outputs, run([sample[n] for n in graph.inputs]), strict=True)), expected)
-            for sample, expected in reversed(self.cases)
-        ]
-        return max(found, key=lambda item: item.error)
+    def _other_samples(self, fixed: Mapping[str, Array]) -> list[dict[str, Array]]:
+        graph, shuffles = self._graph, 1
+        if loops_of(graph):  # moving its inputs about might keep it from ending
+            return []
+        if self.quantised:
+            sizes = [math.prod(graph.types[name].dims) for name in graph.outputs if graph.types[name].static]
+            wanted = _QUANTISED_VALUES // max(min(sizes, default=_QUANTISED_VALUES), 1)
+            shuffles = min(max(wanted, _QUANTISED_SAMPLES[0]), _QUANTISED_SAMPLES[-1]) - 1
+        shuffled = [second_sample(graph, self.sample, fixed, seed) for seed in range(1, shuffles + 1)]
+        return [*shuffled, *filter(None, [left_padded(graph, self.sample, fixed)])]
+
+    def check(self, run: Callable[[Sequence[Any]], Sequence[Any]], same_noise: bool = False) -> Difference:
+        """How far a whole model is off. `run` goes by the graph's order, and is given the first sample last.
+
+        With `same_noise`, it has never run before, and its random ops have the reference's seeds.
+        """
+        graph, cases = self._graph, self.cases[::-1]
+        unknown = set() if same_noise and self.shares_noise else self._random_outputs
+        names, found, kept = [name for name in graph.outputs if name not in unknown], [], []
+        for sample, expected in cases:
+            results = dict(zip(graph.outputs, run([sample[name] for name in graph.inputs]), strict=True))
+            found += [
+                Difference(math.inf, f"{n!r} is not {graph.types[n]}") for n in unknown if not self._fits(n, results[n])
+            ]
+            if self._noise:
+                kept.append(results)
+            else:
+                found.append(worst_difference(results, {name: expected[name] for name in names}))
+        return worst([*found, self._noise.compare(kept, names)] if self._noise else found)
+
+    def _fits(self, name: str, result: Any) -> bool:
+        known = self._graph.types[name]
+        return known.dtype is None or (result.dtype == known.dtype and (not known.static or result.shape == known.dims))
 
     @property
     def samples(self) -> list[dict[str, Array]]:
@@ -77,7 +103,7 @@ class Reference:
 
     @property
     def notes(self) -> list[str]:
-        random = ", ".join(sorted(self.random_outputs))
+        random = ", ".join(sorted(() if self.shares_noise else self._random_outputs))
         notes = {
             "Optimised ONNX Runtime misses the tolerance, so sizes that were not tuned run unoptimised.": (
                 not self.optimised_fallback_is_right
@@ -86,6 +112,9 @@ class Reference:
                 len(self.cases) == 1
             ),
             f"Random outputs were checked for shape and type only: {random}.": bool(random),
+            "Activations are quantised, so the error is the distance from the model without that rounding.": (
+                self.quantised
+            ),
         }
         return [note for note, holds in notes.items() if holds]
 
@@ -96,7 +125,7 @@ class Reference:
     @cached_property
     def _optimised_error(self) -> float:
         try:
-            return self.check(self._open_fallback(True).run).error
+            return self.check(self._open_fallback(True).run, same_noise=True).error
         except IntarsiaError:
             return math.inf
         finally:
@@ -105,12 +134,10 @@ class Reference:
     def _run(self, step: HostStep, sample: Mapping[str, Array]) -> dict[str, Any]:
         return dict(zip(self._graph.outputs, step.run([sample[name] for name in self._graph.inputs]), strict=True))
 
-    def _random_outputs(self, noise: float) -> set[str]:
+    @cached_property
+    def _random_outputs(self) -> set[str]:
         """An output may pass through random ops and still be fixed. A few draws show that only of many floats."""
-        graph, drawn = self._graph, set[str]()
-        for node in graph.nodes:
-            if node.random or not drawn.isdisjoint(node.reads):
-                drawn.update(node.writes)
+        drawn, noise = self._graph.reached_from(lambda node: node.random), self.float_tolerance / 10
         sample, expected = self.cases[0]
         suspects = {name: value for name, value in expected.items() if name in drawn}
         if not suspects:
@@ -124,32 +151,29 @@ class Reference:
             or any(difference(draw[name], value).error > noise for draw in draws)
         }
 
-    def compare(self, results: Mapping[str, Any], expected: Mapping[str, Any]) -> Difference:
-        """For the whole model's outputs. A random one is checked only for its type and shape."""
-        for name in self.random_outputs:
-            known, result = self._graph.types[name], results[name]
-            if known.dtype is not None and (
-                result.dtype != known.dtype or (known.static and result.shape != known.dims)
-            ):
-                return Difference(math.inf, f"{name!r} is not {known}")
-        return worst_difference(results, {n: value for n, value in expected.items() if n not in self.random_outputs})
-
 
 def _is_float_tensor(value: Any) -> bool:
     return isinstance(value, np.ndarray) and is_float(value.dtype)
 
 
-def _cases(source: Graph, samples: list[dict[str, Array]], user_samples: bool) -> list[Case]:
+def _open_reference(model: Model) -> Runner:
+    session, inputs = reference_session(model.sized), model.sized.inputs
+    return lambda sample: session.run(widen_feeds({name: sample[name] for name in inputs}))
+
+
+def _cases(model: Model, samples: list[dict[str, Array]]) -> list[Case]:
     """The first sample must run. The others were made from it, and are dropped if they do not."""
-    remedy = "check the arrays given with --inputs" if user_samples else "pass real ones with --inputs FILE.npz"
+    remedy = "check the arrays given with --inputs" if model.samples else "pass real ones with --inputs FILE.npz"
     cases: list[Case] = []
-    for sample in samples:
-        try:
-            cases.append((sample, evaluate(source, sample)))
-        except RuntimeRefusalError as error:
-            if not cases:
-                raise BadInputError(f"the model fails on the sample inputs: {error}; {remedy}") from error
-        release_pages()
+    try:
+        run = _open_reference(model)
+        for sample in reversed(samples):  # in the order of `check`, since each run draws new noise
+            cases.insert(0, (sample, dict(zip(model.sized.outputs, run(sample), strict=True))))
+            release_pages()
+    except RuntimeRefusalError as error:
+        if failed := len(samples) - len(cases) - 1:
+            return _cases(model, samples[:failed] + samples[failed + 1 :])
+        raise BadInputError(f"the model fails on the sample inputs: {error}; {remedy}") from error
     floats = [value for value in cases[0][1].values() if _is_float_tensor(value)]
     if any(value.size for value in floats) and all(np.isnan(value).all() for value in floats):
         raise BadInputError(f"the model gives only NaN on the sample inputs, so nothing can be checked; {remedy}")

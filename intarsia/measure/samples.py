@@ -21,9 +21,11 @@ def first_sample(graph: Graph, given: Mapping[str, Array]) -> dict[str, Array]:
     }
 
 
-def second_sample(graph: Graph, first: Mapping[str, Array], fixed: Mapping[str, Array]) -> dict[str, Array]:
+def second_sample(
+    graph: Graph, first: Mapping[str, Array], fixed: Mapping[str, Array], seed: int = 1
+) -> dict[str, Array]:
     """The same values in other places, so that they stay within whatever range the model needs. Masks hide a third."""
-    random = np.random.default_rng(1)
+    random = np.random.default_rng(seed)
     sample = dict(first)
     for name, value in first.items():
         if name in fixed or value.size < 2:
@@ -34,6 +36,17 @@ def second_sample(graph: Graph, first: Mapping[str, Array], fixed: Mapping[str, 
         elif is_float(value.dtype) or _table_size(graph, name):
             sample[name] = random.permutation(value.reshape(-1)).reshape(value.shape)
     return sample
+
+
+def left_padded(graph: Graph, first: Mapping[str, Array], fixed: Mapping[str, Array]) -> dict[str, Array] | None:
+    """Masks and rows of tokens start with zeros, so a causal model has rows that are masked whole. None without any."""
+    padded = {}
+    for name, value in first.items():
+        sequence = _is_mask(graph, name) or (value.ndim > 1 and _table_size(graph, name))
+        if sequence and name not in fixed and value.shape[-1] > 1:
+            padded[name] = np.flip(value, -1).copy()  # whatever padding it had is now on the left
+            padded[name][..., : max(value.shape[-1] // 3, 1)] = 0
+    return {**first, **padded} if padded else None
 
 
 def _seeded(graph: Graph, name: str, random: np.random.Generator) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from intarsia.devices.cuda import current_device
 from intarsia.devices.device import Device, Target
 from intarsia.errors import BadInputError, UnavailableError, UnsupportedError
-from intarsia.graph.ort_session import OrtSession, RuntimeRefusalError, widen_feeds
+from intarsia.graph.ort_session import OrtSession, RuntimeRefusalError, widen_feeds, with_seeds
 from intarsia.graph.types import Array, dtype_named, widen_array
 from intarsia.runtime import index_guards
 from intarsia.runtime.cuda import onnxruntime as onnxruntime_cuda
@@ -41,10 +40,12 @@ def open_session(kernel: Kernel, constants: Sequence[Array], target: Target, sha
     providers = onnxruntime_cuda.cuda_providers(target.precision) if on_gpu else []
     if settings["narrow_to"]:
         constants = [widen_array(value) for value in constants]
-    model = _with_fresh_seeds(kernel.binary) if settings["random"] else kernel.binary
+    model = with_seeds(kernel.binary, repeatable=False) if settings["random"] else kernel.binary
     weights = dict(zip(kernel.constants, constants, strict=True))
     try:
-        return OrtSession(model, weights, target.threads, settings["optimize"], providers, shares_cores)
+        return OrtSession(
+            model, weights, target.threads, settings["optimize"], providers, shares_cores, "exact_sums" in settings
+        )
     except RuntimeRefusalError as error:
         if on_gpu:
             onnxruntime_cuda.raise_device_failure(error)
@@ -76,16 +77,3 @@ class OnnxRuntimeStep:
         return [
             value.astype(dtype_named(name)) if name else value for value, name in zip(results, narrow_to, strict=True)
         ]
-
-
-def _with_fresh_seeds(binary: bytes) -> bytes:
-    """An unseeded node is seeded by its position, so lone nodes in two sessions would draw the same numbers."""
-    import onnx
-
-    from intarsia.graph.ir import RANDOM_OPS, nested_nodes
-
-    model = onnx.ModelProto.FromString(binary)
-    for node in nested_nodes([model.graph]):
-        if node.op_type in RANDOM_OPS and all(attribute.name != "seed" for attribute in node.attribute):
-            node.attribute.append(onnx.helper.make_attribute("seed", float(secrets.randbits(24))))
-    return model.SerializeToString()

@@ -76,7 +76,7 @@ class ShardedPlanWriter:
         notes += _remarks(route, report, timings)
         result = _result(rank.result, staging, plan, report, timings).model_copy(
             update={
-                "max_error": found.error,
+                "max_error": found.error if found.compared else None,
                 "raced": raced,
                 "notes": [*notes, *(f"On one rank: {n}" for n in rank.result.notes)],
             }

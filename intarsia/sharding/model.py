@@ -176,7 +176,8 @@ class ShardedModel:
         whole, constants = self.workload, self.workload.graph.constants
         whole.values.ensure({*tensors, *(tensor for tensor, _ in local.inputs.values())} - constants.keys())
         model = local.model(lambda name: constants[name] if name in constants else whole.values.operand(name))
-        options = options.model_copy(update={"tolerance": whole.reference.tolerance})
+        tolerance = None if whole.reference.quantised else whole.reference.tolerance
+        options = options.model_copy(update={"tolerance": tolerance})
         return Workload(model, whole.target, options, whole.scratch)
 
 

@@ -6,22 +6,24 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from intarsia.backends.onnxruntime import with_reference_noise
 from intarsia.backends.protocol import Schedule, ScheduleSpace
-from intarsia.backends.registry import get_backend
+from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.errors import BadInputError, IntarsiaError, UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.graph.mapped import release_pages
 from intarsia.graph.ort_session import RuntimeRefusalError
 from intarsia.graph.structure import digest
 from intarsia.jobs import Measurement, Outcome
-from intarsia.layout.order import Layouts, order_name
-from intarsia.measure.compare import Difference, worst_difference
+from intarsia.layout.order import Layouts, inverse, order_name
+from intarsia.measure.compare import NOT_COMPARED, Difference, worst_difference
+from intarsia.measure.quantised import QuantisationNoise, noisy_outputs
 from intarsia.measure.timing import Timing, time_kernels
 from intarsia.measure.values import ReferenceValues
 from intarsia.measure.work import boundary_types, flops_of, multiplies_of, shapes_of
@@ -177,7 +179,7 @@ class Trial:
     def load(self, kernel: Kernel) -> tuple[Executor, Difference, bool]:
         """Load and run it. The last result says whether it works in the device's memory."""
         work = self.workload
-        route = single_step(self.region, self.implementation.backend, kernel, self.layouts)
+        route = single_step(self.region, self.implementation.backend, with_reference_noise(kernel), self.layouts)
         loaded = load_steps(route, work.constants, work.target, work.engine)
         executor = Executor(route, loaded, work.constants, work.engine)
         try:
@@ -187,13 +189,30 @@ class Trial:
         return executor, found, isinstance(loaded[0], DeviceStep)
 
     def _difference(self, executor: Executor) -> Difference:
+        """Scaled so that the limit is the reference's `tolerance`, whatever this region's own is."""
+        reference, region = self.workload.reference, self.region
+        same_noise = self.implementation.backend == FALLBACK and reference.shares_noise
         if self.implementation.kind == "baseline":
-            return self.workload.reference.check(executor.run)
-        results = dict(zip(self.region.outputs, executor.run(self.inputs), strict=True))
-        if any(node.random for node in self.region.nodes):
-            fits = all(not t.static or results[n].shape == t.dims for n in results for t in [self.region.types[n]])
-            return Difference(0) if fits else Difference(math.inf, "a random result has the wrong shape")
-        return worst_difference(results, self.expected)
+            return reference.check(executor.run, same_noise)
+        results = dict(zip(region.outputs, executor.run(self.inputs), strict=True))
+        if not same_noise and any(node.random for node in region.nodes):
+            fits = all(not t.static or results[n].shape == t.dims for n in results for t in [region.types[n]])
+            return NOT_COMPARED if fits else Difference(math.inf, "a random result has the wrong shape")
+        found, limit = worst_difference(results, self.expected), reference.float_tolerance
+        if found.error > limit and (noise := self._noise):
+            found, limit = noise.compare([self._row_major(results)], region.outputs), noise.tolerance
+        return replace(found, error=found.error / limit * reference.tolerance)
+
+    @cached_property
+    def _noise(self) -> QuantisationNoise | None:
+        """None unless the region itself rounds activations. Sums of integers that it was given must be exact."""
+        if not noisy_outputs(self.region):
+            return None
+        case = self._row_major(dict(zip(self.region.inputs, self.inputs, strict=True))), self._row_major(self.expected)
+        return QuantisationNoise(self.region, [case], self.workload.reference.float_tolerance)
+
+    def _row_major(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        return {n: v.transpose(inverse(self.layouts[n])) if n in self.layouts else v for n, v in tensors.items()}
 
     def stopwatch(self, executor: Executor, on_device: bool) -> Callable[[], float]:
         weight_bytes = sum(value.nbytes for value in self.workload.graph.constants.values())

@@ -8,14 +8,15 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
+from intarsia.backends.onnxruntime import with_reference_noise
 from intarsia.backends.protocol import Runtime
-from intarsia.backends.registry import get_backend
+from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.graph.mapped import release_pages
 from intarsia.jobs import Measurement, Outcome
@@ -42,6 +43,7 @@ class Check:
     detail: str
     in_plan_us: dict[str, float] = field(default_factory=dict)  # by key
     has_branches: bool = False  # that the device could run side by side
+    compared: bool = True  # False if there was no value to compare
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,12 @@ class PlanTiming:
 class _LoadedPlan:
     """Loaded and called as a saved plan would be."""
 
-    def __init__(self, workload: Workload, partitioning: Partitioning) -> None:
+    def __init__(self, workload: Workload, partitioning: Partitioning, reference_noise: bool = False) -> None:
         builder, self._names = workload.open(PlanBuilder), workload.graph.inputs
         built = builder.build(partitioning)
+        if reference_noise:
+            steps = tuple(replace(step, kernel=with_reference_noise(step.kernel)) for step in built.route.steps)
+            built = replace(built, route=replace(built.route, steps=steps))
         self._plan = Plan(builder.plan_data(partitioning, built.route), fall_back=False)
         release_pages()
         self._keys, self._uses = built.keys, Counter(step.key for step in partitioning.steps)
@@ -87,16 +92,17 @@ class PlanBench:
 
     def check(self, partitioning: Partitioning, profile: bool = False) -> Check:
         _free_memory()
-        reference, plan = self._workload.reference, _LoadedPlan(self._workload, partitioning)
+        reference, nodes = self._workload.reference, self._workload.graph.nodes
+        plan = _LoadedPlan(self._workload, partitioning, reference_noise=True)
+        drawers = {part.backend for part in partitioning.partitions for index in part.nodes if nodes[index].random}
         try:
-            found = reference.check(plan.run)
+            found = reference.check(plan.run, same_noise=drawers <= {FALLBACK})
         except BadInputError as error:
             return Check(math.inf, False, str(error))
         for _ in range(_PROFILE_RUNS * profile):
             plan.profile()
-        return Check(
-            found.error, found.error <= reference.tolerance, found.detail, plan.in_plan_us(), plan.has_branches
-        )
+        passed = found.error <= reference.tolerance
+        return Check(found.error, passed, found.detail, plan.in_plan_us(), plan.has_branches, found.compared)
 
     def time(self, entrants: Sequence[Entrant]) -> list[PlanTiming]:
         _free_memory()

@@ -168,7 +168,7 @@ class Tuned(Record):
 
     summary: Summary
     verdict: Verdict
-    error: float
+    error: float | None  # None if no value could be compared
     measured: int
     raced: bool
     budget_exhausted: bool

@@ -96,7 +96,7 @@ def job_result(
         predicted_us=sum(item.cost_us for item in partitions) + sum(item.cost_us for item in conversions),
         baselines=reports[0].baselines,
         baseline_spreads_us=reports[0].baseline_spreads_us,
-        max_error=max(size.error for size in sizes),
+        max_error=max((size.error for size in sizes if size.error is not None), default=None),
         tolerance=max(size.summary.tolerance for size in sizes),
         candidates=candidates,
         measured=measured,

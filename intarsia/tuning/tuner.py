@@ -205,10 +205,11 @@ class Tuner:
         ]
 
     def _tuned(self, verdict: Verdict, measured: int, raced: bool) -> Tuned:
+        check = self._judge.check(verdict.winner)
         return Tuned(
             summary=self._summary,
             verdict=verdict,
-            error=self._judge.check(verdict.winner).error,
+            error=check.error if check.compared else None,
             measured=measured,
             raced=raced,
             budget_exhausted=self._state.budget_exhausted,

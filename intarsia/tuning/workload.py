@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Protocol, TypeVar, cast
 
 from intarsia.backends.engines import open_tuning_engine
+from intarsia.backends.onnxruntime import with_reference_noise
 from intarsia.backends.protocol import Runtime, Schedule
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses, get_backend
 from intarsia.devices.device import Target
@@ -112,7 +113,7 @@ class Workload:
 
     @cached_property
     def reference(self) -> Reference:
-        return Reference(self.model, self.graph, self.target.precision, self.options.tolerance, self._open_fallback)
+        return Reference(self.model, self.graph, self.target, self.options.tolerance, self._open_fallback)
 
     @cached_property
     def values(self) -> ReferenceValues:
@@ -123,7 +124,7 @@ class Workload:
         return ReferenceValues(self.graph, sample, self.folder / name)
 
     def _open_fallback(self, optimize: bool) -> HostStep:
-        kernel = self.compile(self.baseline(FALLBACK), {"optimize": optimize})
+        kernel = with_reference_noise(self.compile(self.baseline(FALLBACK), {"optimize": optimize}))
         constants = [self.constants[name] for name in kernel.constants]
         return cast(HostStep, get_backend(FALLBACK).load(kernel, constants, self.target, self.engine))
 

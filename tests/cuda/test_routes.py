@@ -12,6 +12,7 @@ from benchmarks.suite import SUITE
 from intarsia.backends.cuda.cudnn.backend import match_call
 from intarsia.errors import BadInputError
 from intarsia.frontend.precision import with_precision
+from intarsia.measure.compare import worst_difference
 from intarsia.runtime.cuda.cudnn.library import _planner
 from intarsia.runtime.file import write_plan
 from intarsia.search import solve
@@ -49,7 +50,7 @@ def test_a_plan_runs_as_one_graph_on_host_and_device_arrays(simulated, tmp_path,
     write_plan(workload.open(PlanBuilder).plan_data(cover, route), tmp_path / "model.plan")
     plan = intarsia.load_plan(tmp_path / "model.plan")
 
-    (first, first_expected), (second, second_expected) = workload.reference.cases
+    (first, first_expected), (second, second_expected) = workload.reference.cases[:2]
     on_device = {name: cupy.empty(value.shape, value.dtype) for name, value in second.items()}
     for name, array in on_device.items():
         card.contents(array)[...] = second[name]
@@ -57,7 +58,7 @@ def test_a_plan_runs_as_one_graph_on_host_and_device_arrays(simulated, tmp_path,
     replayed = {name: card.fetched(array) for name, array in plan.run(on_device).items()}
     allowed = {"fp16": 5e-3, "bf16": 4e-2}.get(precision, 1e-5)
     for outputs, expected in ((direct, first_expected), (replayed, second_expected)):
-        assert workload.reference.compare(outputs, expected).error < allowed
+        assert worst_difference(outputs, expected).error < allowed
     assert simulated.captures == 1
     if "tokens" in first and precision == "fp16":
         with pytest.raises(BadInputError, match="'tokens'"):

@@ -77,7 +77,7 @@ def test_a_model_that_folds_away(tmp_path):
 def test_random_outputs_are_drawn_afresh(tmp_path):
     model = saved(model_of("g (float[64] x) => (float[64] y) { r = RandomNormalLike(x)  y = Add(r, x) }"), tmp_path)
     finish = tune_locally(model, tmp_path, backends=["c"])
-    assert any("shape and type only: y" in note for note in finish.result.notes)
+    assert finish.result.max_error < 1e-6
     plan, feeds = intarsia.load_plan(finish.plan), {"x": np.zeros(64, np.float32)}
     assert (plan.run(feeds)["y"] != plan.run(feeds)["y"]).any()
 
