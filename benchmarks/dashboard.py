@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import httpx
+import httpx2
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -103,7 +103,7 @@ def lists(graph_id: str) -> dict[str, str]:
     }
 
 
-def list_times(http: httpx.Client, path: str) -> list[float]:
+def list_times(http: httpx2.Client, path: str) -> list[float]:
     return [http.get(f"/v1/{path}").raise_for_status().elapsed.total_seconds() * 1000 for _ in range(RUNS)]
 
 
@@ -140,7 +140,7 @@ def main() -> None:
             graph_id = add_history(store, job, sizes.jobs)
         print(f"{sizes.jobs:,} jobs and {sizes.costs:,} costs on SQLite; {RUNS} runs each, the first included\n")
         print("| Request | Median (ms) | Slowest (ms) | Target (ms) |\n| --- | ---: | ---: | ---: |")
-        with served(settings) as (url, _), httpx.Client(base_url=url, trust_env=False, timeout=120) as http:
+        with served(settings) as (url, _), httpx2.Client(base_url=url, trust_env=False, timeout=120) as http:
             name = f"The graph view of {sizes.nodes:,} nodes in {len(job.partitions):,} partitions"
             print_row(name, graph_times(url, job.id), GRAPH_TARGET_MS)
             for name, path in lists(graph_id).items():

@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from pathlib import Path
 
-import httpx
+import httpx2
 import onnx
 from onnx import helper
 
@@ -67,7 +67,7 @@ def nested_model(depth: int) -> bytes:
     return model.SerializeToString()
 
 
-def measure_uploads(http: httpx.Client, pid: int, megabytes: int) -> None:
+def measure_uploads(http: httpx2.Client, pid: int, megabytes: int) -> None:
     digest = hashlib.sha256()
     for chunk in zeros(megabytes):
         digest.update(chunk)
@@ -83,7 +83,7 @@ def measure_uploads(http: httpx.Client, pid: int, megabytes: int) -> None:
         print(f"| A {megabytes:,} MB {name} | {seconds:.1f} | {rise:.0f} | {verdict(rise < 100)} |")
 
 
-def refusals(http: httpx.Client, store: Store) -> Iterator[tuple[str, Refusal]]:
+def refusals(http: httpx2.Client, store: Store) -> Iterator[tuple[str, Refusal]]:
     def post(path: str, content: bytes | str, **headers: str) -> Refusal:
         kind = "application/octet-stream" if path == "/v1/graphs" else "application/json"
         return lambda: http.post(path, content=content, headers={"Content-Type": kind, **headers}).status_code
@@ -136,7 +136,7 @@ def main() -> None:
         headers = {"Authorization": f"Bearer {store.tokens.create(Role.SUBMIT)[1]}"}
         with (
             served(settings, "--require-token", launcher=["prlimit", f"--data={10**9}"]) as (url, pid),
-            httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=300) as http,
+            httpx2.Client(base_url=url, headers=headers, trust_env=False, timeout=300) as http,
         ):
             measure_uploads(http, pid, options.megabytes)
             print("\n| Limit passed | Status | Seconds | Target: refused in under 1 |\n| --- | --- | --- | --- |")

@@ -27,7 +27,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import httpx
+import httpx2
 import psutil
 
 from benchmarks.cost_data import fill, key_of
@@ -79,12 +79,12 @@ def write_bodies(file: Path, keys: Sequence[str], size: int) -> Path:
     return file
 
 
-def warm(http: httpx.Client, bodies: Path) -> None:
+def warm(http: httpx2.Client, bodies: Path) -> None:
     for body in bodies.read_text().splitlines():
         assert None not in http.post("/v1/costs/lookup", content=body).raise_for_status().json()["results"]
 
 
-def during_a_solve(http: httpx.Client, url: str, bodies: Path, nodes: int = 5000) -> str:
+def during_a_solve(http: httpx2.Client, url: str, bodies: Path, nodes: int = 5000) -> str:
     graph = http.post("/v1/graphs", content=chain(nodes).SerializeToString()).raise_for_status().json()["id"]
     draw = random.Random(0)
     spans = [range(first, first + size) for size in range(1, 31) for first in range(nodes - size + 1)]
@@ -133,7 +133,7 @@ def measure(settings: Settings, count: int, rounds: int, solve: bool) -> dict[st
         hot = write_bodies(settings.home / "hot", keys[:HOT_KEYS], BATCH)
         cold = write_bodies(settings.home / "cold", keys, BATCH)
         samples: dict[str, list[Sample]] = {case: [] for case in (EMPTY, *TARGETS)}
-        with served(settings) as (url, pid), httpx.Client(base_url=url, trust_env=False, timeout=300) as http:
+        with served(settings) as (url, pid), httpx2.Client(base_url=url, trust_env=False, timeout=300) as http:
             load(url, cold, WARM_UP_SECONDS)  # opens the connections, and maps the index into each
             for _ in range(rounds):
                 with store.database.write() as connection:

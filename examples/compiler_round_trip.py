@@ -13,7 +13,7 @@ import sys
 import timeit
 from pathlib import Path
 
-import httpx
+import httpx2
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
@@ -50,9 +50,9 @@ def compile_and_time(model: onnx.ModelProto) -> float:
 
 
 def main(url: str, model: Path) -> None:
-    with httpx.Client(base_url=url, timeout=120) as service:
+    with httpx2.Client(base_url=url, timeout=120) as service:
 
-        def post(path: str, **request: object) -> httpx.Response:
+        def post(path: str, **request: object) -> httpx2.Response:
             response = service.post(path, **request)
             if response.is_error:
                 sys.exit(response.json()["detail"])

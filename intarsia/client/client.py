@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
 
-from httpx_sse import EventSource
+from httpx2 import EventSource
 
 from intarsia.api.common import MAX_NAME_LENGTH, Page
 from intarsia.api.compilers import CandidateRequest, ListedCandidate, RegionRequest, SolveRequest
@@ -136,7 +136,7 @@ class Client:
             try:
                 with self._http.stream("GET", events, headers={"Last-Event-ID": last_event_id}) as stream:
                     failures = 0
-                    for event in EventSource(stream).iter_sse():
+                    for event in EventSource(stream):
                         last_event_id = event.id or last_event_id
                         if event.event == "progress":
                             on_progress(Progress.model_validate_json(event.data))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import httpx
+import httpx2
 import tenacity
 from pydantic import TypeAdapter, ValidationError
 
@@ -21,7 +21,7 @@ from intarsia.errors import BadInputError, IntarsiaError
 
 T = TypeVar("T")
 
-_TIMEOUT = httpx.Timeout(660, connect=10)  # a search may take ten minutes
+_TIMEOUT = httpx2.Timeout(660, connect=10)  # a search may take ten minutes
 _LONGEST_WAIT_SECONDS = 60
 _BACK_OFF = tenacity.wait_exponential(multiplier=0.25, max=8) + tenacity.wait_random(0, 0.1)
 
@@ -37,9 +37,9 @@ class ServiceUnavailableError(IntarsiaError):
 class Transport:
     def __init__(self, url: str, token: str | None, retries: int) -> None:
         try:
-            address = httpx.URL(url)
-        except httpx.InvalidURL:
-            address = httpx.URL()
+            address = httpx2.URL(url)
+        except httpx2.InvalidURL:
+            address = httpx2.URL()
         if address.scheme not in ("http", "https") or not address.host:
             raise BadInputError(f"{url!r} is not a service's address; give one like http://127.0.0.1:8000")
         token = (os.environ.get("INTARSIA_TOKEN", "") if token is None else token).strip("\ufeff \t\r\n")
@@ -47,7 +47,7 @@ class Transport:
             raise BadInputError("the token has a character that no token has; copy it again into INTARSIA_TOKEN")
         self._address = address.copy_with(userinfo=b"")
         self._retries = retries
-        self._http = httpx.Client(
+        self._http = httpx2.Client(
             base_url=address,
             headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=_TIMEOUT,
@@ -95,19 +95,19 @@ class Transport:
             ) from error
 
     @contextmanager
-    def stream(self, method: str, path: str, tolerated: int = 200, **options: Any) -> Iterator[httpx.Response]:
+    def stream(self, method: str, path: str, tolerated: int = 200, **options: Any) -> Iterator[httpx2.Response]:
         """One attempt."""
         try:
             with self._http.stream(method, path, **options) as response:
                 if not response.is_success and response.status_code != tolerated:
                     raise self._refusal(response)
                 yield response
-        except httpx.TransportError as error:
+        except httpx2.TransportError as error:
             raise ServiceUnavailableError(
                 f"cannot reach the service at {self._address} ({error}); check the address, or run `intarsia serve`"
             ) from error
 
-    def _refusal(self, response: httpx.Response) -> IntarsiaError:
+    def _refusal(self, response: httpx2.Response) -> IntarsiaError:
         status, kind = response.status_code, IntarsiaError
         try:
             detail = Problem.model_validate_json(response.read()).detail

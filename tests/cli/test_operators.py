@@ -1,6 +1,6 @@
 """`intarsia db` and `intarsia token`, run in this process, since each start takes a second."""
 
-import httpx
+import httpx2
 import pytest
 from typer.testing import CliRunner
 
@@ -43,7 +43,7 @@ def test_a_running_service_takes_a_new_token_and_drops_a_revoked_one():
         url = read_until(serve, r"Serving at (\S+) ")[1]
 
         def status(secret):
-            return httpx.get(
+            return httpx2.get(
                 f"{url}/v1/costs", headers={"Authorization": f"Bearer {secret}"}, trust_env=False
             ).status_code
 

@@ -2,7 +2,7 @@ import json
 import os
 import signal
 
-import httpx
+import httpx2
 
 from intarsia.client.client import Client
 from tests.cli.commands import descendants, read_until, started, wait_until_all_ended
@@ -29,7 +29,7 @@ def test_serve_replaces_a_dead_worker_and_stops_cleanly(home):
 def test_sigterm_ends_an_open_event_stream_in_good_order():
     with started("serve", "--port", 0, "--workers", 0) as serve, Client(url := url_when_ready(serve)) as client:
         job = client.submit(client.upload_graph("dense.onnx").id)
-        with httpx.stream("GET", f"{url}/v1/jobs/{job.id}/events", trust_env=False, timeout=None) as events:
+        with httpx2.stream("GET", f"{url}/v1/jobs/{job.id}/events", trust_env=False, timeout=None) as events:
             serve.terminate()
             events.read()  # raises if the connection is cut instead
         stdout, stderr = serve.communicate(timeout=PATIENCE_SECONDS)

@@ -4,7 +4,7 @@ import threading
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
+import httpx2
 import pytest
 
 from intarsia import BadInputError, Client
@@ -29,7 +29,7 @@ class Relay(BaseHTTPRequestHandler):
         self.server.seen.append((self.command, self.path))
         fault = self.server.faults.pop(0) if self.server.faults else None
         if isinstance(fault, int):
-            answer = httpx.Response(fault, headers={"Retry-After": "7"})
+            answer = httpx2.Response(fault, headers={"Retry-After": "7"})
         else:
             answer = self.server.service.request(self.command, self.path, headers=dict(self.headers), content=body)
         if fault != "lost":
@@ -55,7 +55,7 @@ def proxy(store, monkeypatch):
         listener = stack.enter_context(listen("127.0.0.1", 0))
         stack.enter_context(serving(store, SHARED_POOL, listener, require_token=True))
         server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Relay))
-        server.service = stack.enter_context(httpx.Client(base_url=url_of(listener), trust_env=False, timeout=120))
+        server.service = stack.enter_context(httpx2.Client(base_url=url_of(listener), trust_env=False, timeout=120))
         server.url, server.faults, server.seen = f"http://127.0.0.1:{server.server_port}", [], []
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         stack.callback(server.shutdown)

@@ -1,6 +1,6 @@
 """Costs by a graph's nodes, from real jobs and from a compiler's reports."""
 
-import httpx
+import httpx2
 import pytest
 
 from tests.compilers.test_rest import TARGET, candidates, spec, upload
@@ -10,7 +10,7 @@ from tests.support.jobs import tune_remotely
 
 @pytest.fixture
 def api(service):
-    with httpx.Client(base_url=f"{service.url}/v1", timeout=120) as client:
+    with httpx2.Client(base_url=f"{service.url}/v1", timeout=120) as client:
         yield client
 
 

@@ -8,7 +8,7 @@ import sys
 import uuid
 from pathlib import Path
 
-import httpx
+import httpx2
 import numpy as np
 import onnx
 import onnxruntime
@@ -33,7 +33,7 @@ def spec(*patterns, name="mine", **fields):
 
 @pytest.fixture
 def api(service):
-    with httpx.Client(base_url=f"{service.url}/v1", timeout=60) as client:
+    with httpx2.Client(base_url=f"{service.url}/v1", timeout=60) as client:
         yield client
 
 

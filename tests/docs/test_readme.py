@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 
-import httpx
+import httpx2
 import onnx
 
 from tests.cli.commands import intarsia, read_until, started
@@ -59,6 +59,6 @@ def test_a_model_is_tuned_run_and_shown(tmp_path, monkeypatch):
 
     with started(*SERVE[1:], "--port", 0, "--workers", 0) as serve:
         url = read_until(serve, r"Serving at (\S+) ")[1]
-        assert "<title>Intarsia" in httpx.get(url, trust_env=False).text
-        (job,) = httpx.get(f"{url}/v1/jobs", trust_env=False).json()["items"]
+        assert "<title>Intarsia" in httpx2.get(url, trust_env=False).text
+        (job,) = httpx2.get(f"{url}/v1/jobs", trust_env=False).json()["items"]
     assert (job["graph_name"], job["state"]) == ("model.onnx", "succeeded")

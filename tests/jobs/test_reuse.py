@@ -1,6 +1,6 @@
 """Nothing is measured twice, and no plan borrows another model's weights."""
 
-import httpx
+import httpx2
 import pytest
 
 import intarsia
@@ -37,7 +37,7 @@ def test_the_result_accounts_for_itself(service, first):
     )
     assert job.predicted_us == pytest.approx(sum(item.cost_us for item in job.partitions + job.conversions))
     keys = [part.cost_key for part in job.partitions]
-    stored = httpx.post(f"{service.url}/v1/costs/lookup", json={"keys": keys}).json()["results"]
+    stored = httpx2.post(f"{service.url}/v1/costs/lookup", json={"keys": keys}).json()["results"]
     assert [row["cost_us"] for row in stored] == pytest.approx([part.alone_us for part in job.partitions])
 
 
@@ -63,12 +63,12 @@ def test_a_copy_in_which_only_the_weight_file_differs(service, first, tmp_path):
 
 def test_both_layouts_are_measured_and_the_chosen_ones_are_stored(service, first, tmp_path):
     job = tune_remotely(service, first[0], tmp_path / "plan", backends=["c"])
-    rows = httpx.get(f"{service.url}/v1/costs", params={"backend": "c", "limit": 500}).json()["items"]
+    rows = httpx2.get(f"{service.url}/v1/costs", params={"backend": "c", "limit": 500}).json()["items"]
     signatures = {
         row["signature"] for row in rows if row["ops"] == "Conv+Add+Relu" and "[1,32,12,12]" in row["signature"]
     }
     assert {"channels_last" in signature for signature in signatures} == {True, False}
-    layouts = httpx.get(f"{service.url}/v1/layouts", params={"job_id": job.id}).json()["items"]
+    layouts = httpx2.get(f"{service.url}/v1/layouts", params={"job_id": job.id}).json()["items"]
     orders = {row["tensor"]: row["order"] for row in layouts}
     assert (orders["image"], orders["logits"]) == ([0, 1, 2, 3], [0, 1])
     assert len(orders) == len(job.partitions) + 1

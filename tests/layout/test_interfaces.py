@@ -1,6 +1,6 @@
 """The command and the routes."""
 
-import httpx
+import httpx2
 
 from intarsia.api.layout_answers import in_notation
 from intarsia.api.layouts import TunedLayout
@@ -15,12 +15,12 @@ def test_the_command_prints_the_text_alone_or_exits_with_2():
 
 def test_the_route_converts_or_answers_with_a_problem(service):
     url, body = f"{service.url}/v1/layouts/convert", {"notation": "relax-placement", "shape": [4], "mesh": "x=2"}
-    answer = httpx.post(url, json={**body, "text": "S[0]", "to": "hlo-sharding"}).json()
+    answer = httpx2.post(url, json={**body, "text": "S[0]", "to": "hlo-sharding"}).json()
     assert (answer["canonical"], answer["slices"]) == ("{devices=[2]<=[2]}", [[[0, 2]], [[2, 4]]])
     for more, cause in (({"text": "S[0"}, "column 4"), ({"text": "R", "to": "xla-layout-mode"}, "cannot express")):
-        refusal = httpx.post(url, json=body | more)
+        refusal = httpx2.post(url, json=body | more)
         assert refusal.status_code == 422 and cause in refusal.json()["detail"]
-    assert httpx.get(f"{service.url}/v1/layouts", params={"notation": "tvm"}).status_code == 422
+    assert httpx2.get(f"{service.url}/v1/layouts", params={"notation": "tvm"}).status_code == 422
 
 
 def test_a_tuned_layout_that_a_notation_lacks_keeps_the_reason():

@@ -9,7 +9,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 import yaml
 from packaging.requirements import Requirement
@@ -106,7 +106,7 @@ def test_the_compose_commands_tune_a_model_on_postgresql_and_redis(postgres, red
         url = read_until(api, r"Serving at (\S+)")[1]
         _, _, *probe = (word.replace("http://127.0.0.1:8000", url) for word in SERVICES["api"]["healthcheck"]["test"])
         subprocess.run([sys.executable, *probe], env={}, check=True)
-        assert httpx.get(f"{url}/v1/jobs", trust_env=False).status_code == 401
+        assert httpx2.get(f"{url}/v1/jobs", trust_env=False).status_code == 401
         result = intarsia("tune", model, "--server", url, "--backend", "c", "--json", cwd=tmp_path)
         assert result.returncode == 0, result.stderr
         job = json.loads(result.stdout)

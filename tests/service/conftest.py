@@ -1,6 +1,6 @@
 """The real HTTP server with no worker, so that each test moves its jobs along by hand."""
 
-import httpx
+import httpx2
 import pytest
 
 from intarsia.client.client import Client
@@ -26,7 +26,7 @@ def url(store):
 
 @pytest.fixture
 def http(url):
-    with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
+    with httpx2.Client(base_url=url, trust_env=False, timeout=120) as client:
         yield client
 
 

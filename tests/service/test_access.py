@@ -1,6 +1,6 @@
 import re
 
-import httpx
+import httpx2
 import pytest
 from fastapi.routing import iter_route_contexts
 
@@ -100,7 +100,7 @@ def test_any_address_but_loopback_requires_a_token(store, monkeypatch):
     with (
         listen("127.0.0.1", 0) as listener,
         server.serving(store, SHARED_POOL, listener),
-        httpx.Client(base_url=url_of(listener), headers={"Host": "tuner.example"}, trust_env=False) as http,
+        httpx2.Client(base_url=url_of(listener), headers={"Host": "tuner.example"}, trust_env=False) as http,
     ):
         assert "needs a token" in problem_detail(http.get("/v1/jobs"), 401)
         headers = bearer(store.tokens.create(Role.ADMIN)[1])

@@ -1,5 +1,4 @@
 import pytest
-from httpx_sse import connect_sse
 
 from intarsia.api.jobs import SucceededJob
 from intarsia.errors import BadInputError
@@ -48,8 +47,8 @@ def test_a_failed_job_has_its_error(client, store, graph_id):
 def test_events_arrive_while_the_job_runs_and_can_be_resumed(http, client, store, graph_id):
     job = client.submit(graph_id)
     path = f"/v1/jobs/{job.id}/events"
-    with connect_sse(http, "GET", path) as source:
-        events = source.iter_sse()
+    with http.sse(path) as source:
+        events = iter(source)
         assert next(events).json() == {"state": "queued"}
         assert "no live worker can serve this job: none is running" in next(events).json()["message"]
         store.tasks.report(claim_next(store), Progress(stage="measure", message="a\n\nevent: forged", done=1, total=2))
@@ -60,8 +59,8 @@ def test_events_arrive_while_the_job_runs_and_can_be_resumed(http, client, store
         (last,) = events
 
     for after, expected in [(progress, [{"state": "cancelled"}]), (last, [])]:
-        with connect_sse(http, "GET", path, headers={"Last-Event-ID": after.id}) as source:
-            assert [event.json() for event in source.iter_sse()] == expected
+        with http.sse(path, headers={"Last-Event-ID": after.id}) as source:
+            assert [event.json() for event in source] == expected
 
 
 def test_an_idempotency_key_makes_one_job(client, http, store, graph_id):

@@ -2,7 +2,7 @@ import json
 import re
 from dataclasses import replace
 
-import httpx
+import httpx2
 import pytest
 
 from intarsia.jobs import Outcome
@@ -51,7 +51,7 @@ def test_the_service_is_alive_but_not_ready_without_its_broker(home, redis_serve
         open_store(replace(Settings.embedded(home), broker_url=redis_server.url)) as store,
         listen("127.0.0.1", 0) as listener,
         serving(store, SHARED_POOL, listener),
-        httpx.Client(base_url=url_of(listener), trust_env=False, timeout=120) as http,
+        httpx2.Client(base_url=url_of(listener), trust_env=False, timeout=120) as http,
     ):
         assert http.get("/readyz").status_code == 200
         redis_server.stop()

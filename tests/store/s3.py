@@ -5,7 +5,7 @@ import os
 import uuid
 from contextlib import contextmanager
 
-import httpx
+import httpx2
 import pytest
 
 
@@ -41,5 +41,5 @@ class S3:
 
     def new_bucket(self):
         name = uuid.uuid4().hex
-        httpx.put(f"{self._endpoint}/{name}", trust_env=False, timeout=120).raise_for_status()
+        httpx2.put(f"{self._endpoint}/{name}", trust_env=False, timeout=120).raise_for_status()
         return f"s3://{name}/some/prefix"
