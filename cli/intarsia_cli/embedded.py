@@ -13,7 +13,7 @@ from intarsia.errors import IntarsiaError
 from intarsia_service.listener import listen, url_of
 from intarsia_store.periodic import periodically
 from intarsia_store.queue.routing import private_pool
-from intarsia_store.scratch import disk_shortage
+from intarsia_store.scratch import describe_full_disk
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 from intarsia_worker.spec import WorkerSpec
@@ -71,17 +71,17 @@ def private_service(
 def _ending_on_a_full_disk(settings: Settings) -> Iterator[None]:
     """A worker waits for space, and without it cannot even store its job's failure. A command must not wait."""
     settings.create_home()
-    shortage = disk_shortage(settings.home)
+    full_disk = describe_full_disk(settings.home)
 
     def interrupt_once() -> None:
-        nonlocal shortage
-        if not shortage and (shortage := disk_shortage(settings.home)):
+        nonlocal full_disk
+        if not full_disk and (full_disk := describe_full_disk(settings.home)):
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
     try:
-        if not shortage:
+        if not full_disk:
             with periodically(interrupt_once, _SUPERVISE_SECONDS):
                 yield
     finally:
-        if shortage:
-            raise IntarsiaError(f"{shortage}; free some space and try again, and whatever was measured will be reused")
+        if full_disk:
+            raise IntarsiaError(f"{full_disk}; free some space and try again, and whatever was measured will be reused")

@@ -18,16 +18,16 @@ class Page(BaseModel, Generic[Item]):
     next_cursor: str | None = Field(default=None, description="Pass as `cursor` for the next page; null on the last")
 
 
-class FieldError(BaseModel):
+class InvalidField(BaseModel):
     field: str
     message: str
 
 
-class Problem(BaseModel):
+class ProblemDocument(BaseModel):
     """An RFC 9457 problem document."""
 
     type: str = "about:blank"
     title: str
     status: int
     detail: str
-    errors: list[FieldError] = []
+    errors: list[InvalidField] = []

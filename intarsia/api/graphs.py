@@ -29,7 +29,7 @@ class GraphManifest(BaseModel):
     )
 
 
-class Graph(BaseModel):
+class StoredGraph(BaseModel):
     id: str
     name: str = Field(description="As given when the graph was first uploaded")
     model: Digest

@@ -28,7 +28,7 @@ from intarsia.api.costs import (
     ReportedCost,
     Withdrawal,
 )
-from intarsia.api.graphs import Graph, GraphManifest
+from intarsia.api.graphs import GraphManifest, StoredGraph
 from intarsia.api.history import Comparison, LatencyPoint
 from intarsia.api.jobs import Job, JobState, SucceededJob
 from intarsia.api.layouts import LayoutAnswer, LayoutRequest, TunedLayout
@@ -36,7 +36,7 @@ from intarsia.api.model_inputs import ModelInputs
 from intarsia.api.specs import StoredSpec
 from intarsia.api.upkeep import PruneResult
 from intarsia.api.workers import Queue, Worker
-from intarsia.client.transport import ServiceUnavailableError, Transport
+from intarsia.client.connection import ServiceConnection, ServiceUnavailableError
 from intarsia.errors import BadInputError
 from intarsia.frontend.files import weight_files
 from intarsia.jobs import JobOptions, Progress
@@ -60,7 +60,7 @@ class Client:
     """
 
     def __init__(self, url: str, token: str | None = None, retries: int = 4) -> None:
-        self._http = Transport(url, token, retries)
+        self._http = ServiceConnection(url, token, retries)
 
     def __enter__(self) -> Self:
         return self
@@ -73,7 +73,7 @@ class Client:
 
     # Models and specs
 
-    def upload_graph(self, model: str | os.PathLike[str]) -> Graph:
+    def upload_graph(self, model: str | os.PathLike[str]) -> StoredGraph:
         """Send a model and its external weight files, except those that the service already has."""
         model = Path(model)
         weights = {location: _weight_file(model, location) for location in weight_files(model)}
@@ -82,7 +82,7 @@ class Client:
             weights={location: self.upload_blob(file) for location, file in weights.items()},
             name=model.name.encode(errors="replace").decode()[:MAX_NAME_LENGTH],
         )
-        return self._http.call(Graph, "POST", "/v1/graphs", json=manifest.model_dump())
+        return self._http.call(StoredGraph, "POST", "/v1/graphs", json=manifest.model_dump())
 
     def upload_blob(self, file: str | os.PathLike[str]) -> str:
         """Streams the file, and returns its digest, which is what `JobOptions.inputs` takes."""
@@ -100,8 +100,8 @@ class Client:
             self._http.retrying(send)
         return digest
 
-    def graph(self, graph_id: str) -> Graph:
-        return self._http.call(Graph, "GET", _path("graphs", graph_id))
+    def graph(self, graph_id: str) -> StoredGraph:
+        return self._http.call(StoredGraph, "GET", _path("graphs", graph_id))
 
     def graph_inputs(self, graph_id: str) -> ModelInputs:
         return self._http.call(ModelInputs, "GET", _path("graphs", graph_id, "inputs"))

@@ -10,7 +10,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from intarsia.api.common import Problem
+from intarsia.api.common import ProblemDocument
 from intarsia_service import routes
 from intarsia_service.access import SECURITY_SCHEMES
 from intarsia_service.bodies import SCHEMA_REFERENCE
@@ -21,7 +21,7 @@ from intarsia_service.state import ServiceState
 
 _PROBLEM = {
     "description": "A problem document",
-    "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+    "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}},
 }
 
 
@@ -30,8 +30,8 @@ class _Api(FastAPI):
         # FastAPI lists a model among the components only if it parses or writes that model itself.
         document = super().openapi()
         components = document["components"]
-        described = [Problem.model_json_schema(ref_template=SCHEMA_REFERENCE)]
-        components["schemas"]["Problem"] = described[0]
+        described = [ProblemDocument.model_json_schema(ref_template=SCHEMA_REFERENCE)]
+        components["schemas"]["ProblemDocument"] = described[0]
         for operation in (operation for path in document["paths"].values() for operation in path.values()):
             described += [body["schema"] for body in operation.get("requestBody", {}).get("content", {}).values()]
         for schema in described:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
-from intarsia.api.common import FieldError
+from intarsia.api.common import InvalidField
 from intarsia.errors import BadInputError
 from intarsia.limits import MAX_JSON_VALUES
 
@@ -25,7 +25,7 @@ _UNION_MEMBER = re.compile(r"constrained-\w+|str|(list|dict)\[.*\]")  # pydantic
 
 
 class BadFieldsError(BadInputError):
-    def __init__(self, fields: Sequence[FieldError]) -> None:
+    def __init__(self, fields: Sequence[InvalidField]) -> None:
         super().__init__(fields)
         self.fields = fields
 
@@ -39,7 +39,7 @@ def bad_fields(errors: Iterable[Mapping[str, Any]]) -> BadFieldsError:
     for error in islice(errors, _FIELDS_REPORTED):
         path = [str(step) for step in error["loc"][1:] if not _UNION_MEMBER.fullmatch(str(step))]
         messages.setdefault(".".join(path) or error["loc"][0], error["msg"])
-    return BadFieldsError([FieldError(field=field, message=message) for field, message in messages.items()])
+    return BadFieldsError([InvalidField(field=field, message=message) for field, message in messages.items()])
 
 
 def limit_values(chunks: Iterable[bytes], limit: int) -> None:

@@ -16,26 +16,26 @@ from intarsia.rules import Spec
 from intarsia.search.problem import CoverProblem, PricedCandidate, solve_problem
 from intarsia_service.bodies import parse_json, validated
 from intarsia_service.compiler_regions import list_candidates, read_parameters, region_model
-from intarsia_service.site import Site
+from intarsia_service.store_location import StoreLocation
 from intarsia_store.store import Store
 
 
-def candidates(site: Site, graph_id: str, spec: Spec, request: CandidateRequest) -> bytes:
-    with site.opened() as (store, folder):
+def candidates(location: StoreLocation, graph_id: str, spec: Spec, request: CandidateRequest) -> bytes:
+    with location.opened() as (store, folder):
         model = model_with_parameters(store, folder, graph_id)
     return to_json(Page(items=list_candidates(model, request.dims, spec, request)))
 
 
-def region(site: Site, graph_id: str, request: RegionRequest) -> bytes:
-    with site.opened() as (store, folder):
+def region(location: StoreLocation, graph_id: str, request: RegionRequest) -> bytes:
+    with location.opened() as (store, folder):
         model = model_with_parameters(store, folder, graph_id)
     return region_model(model, request.dims, request.nodes).SerializeToString()
 
 
-def solution(site: Site, body: Path) -> bytes:
+def solution(location: StoreLocation, body: Path) -> bytes:
     request = validated(SolveRequest, parse_json(body.read_bytes(), MAX_PROBLEM_VALUES))
     keys = list({each.cost_key for each in request.candidates if each.cost_key and each.cost is None})
-    with site.opened() as (store, folder):
+    with location.opened() as (store, folder):
         model = _model(store, folder, request.graph_id)
         stored = {key: row.cost_us for key, row in zip(keys, store.costs.best(keys), strict=True) if row}
     priced = tuple(

@@ -15,14 +15,14 @@ from intarsia.frontend.importer import check_size
 from intarsia.graph.dims import check_names, conform
 from intarsia.graph.ir import ValueType
 from intarsia.graph.protos import type_from_proto
-from intarsia_service.site import Site
+from intarsia_service.store_location import StoreLocation
 
 _SHAPE_OPERAND_BYTES = 4096
 
 
-def read_inputs(site: Site, graph_id: str, trial: InputTrial) -> ModelInputs:
+def read_inputs(location: StoreLocation, graph_id: str, trial: InputTrial) -> ModelInputs:
     """Those that have no default. Raises if the model cannot take the trial's sizes or its sample."""
-    with site.opened() as (store, folder):
+    with location.opened() as (store, folder):
         store.blobs.copy_to(store.graphs.get(graph_id).model, folder / "model")
         model = read_model(folder / "model")
         types = {value.name: type_from_proto(value.type) for value in model.graph.input}

@@ -17,14 +17,14 @@ from intarsia.devices.device import Device, Target
 from intarsia.jobs import Outcome
 from intarsia_service.compiler_regions import Region, imported_regions, written_regions
 from intarsia_service.graph_work import model_with_parameters
-from intarsia_service.site import Site
+from intarsia_service.store_location import StoreLocation
 from intarsia_store.store import Store
 
 _OTHERS_NAMED = 3
 
 
-def look_up_nodes(site: Site, lookup: NodeLookup) -> bytes:
-    with site.opened() as (store, folder):
+def look_up_nodes(location: StoreLocation, lookup: NodeLookup) -> bytes:
+    with location.opened() as (store, folder):
         known = [target for target in store.costs.targets() if target.backend == lookup.backend]
         sources = sorted({target.source for target in known}) or ["reported"]
         readings = [_regions(store, folder, lookup, source) for source in sources]

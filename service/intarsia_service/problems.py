@@ -13,7 +13,7 @@ from starlette.middleware.body_limit import MAX_BODY_SIZE_SCOPE_KEY
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from intarsia.api.common import FieldError, Problem
+from intarsia.api.common import InvalidField, ProblemDocument
 from intarsia.errors import BadInputError
 from intarsia_service.bodies import BadFieldsError, bad_fields
 from intarsia_store.errors import BusyError, ConflictError, NotFoundError, StoreUnavailableError
@@ -30,9 +30,11 @@ _STATUSES: dict[type[Exception], int] = {
 
 
 def problem(
-    status: int, detail: str, errors: Sequence[FieldError] = (), headers: Mapping[str, str] | None = None
+    status: int, detail: str, errors: Sequence[InvalidField] = (), headers: Mapping[str, str] | None = None
 ) -> Response:
-    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=_encodable(detail), errors=list(errors))
+    document = ProblemDocument(
+        title=HTTPStatus(status).phrase, status=status, detail=_encodable(detail), errors=list(errors)
+    )
     return Response(document.model_dump_json(), status, headers, MEDIA_TYPE)
 
 

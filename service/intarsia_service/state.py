@@ -11,7 +11,7 @@ from fastapi import Depends, Request
 
 from intarsia_service.gate import Gate
 from intarsia_service.offload import Offload
-from intarsia_service.site import Site
+from intarsia_service.store_location import StoreLocation
 from intarsia_store.costs.cache import CostCache
 from intarsia_store.store import Store
 
@@ -27,8 +27,8 @@ class ServiceState:
     stopping: threading.Event = field(default_factory=threading.Event)  # ends event streams, which would hold us up
 
     @property
-    def site(self) -> Site:
-        return Site(self.store.settings, self.scratch)
+    def location(self) -> StoreLocation:
+        return StoreLocation(self.store.settings, self.scratch)
 
 
 def service_of(request: Request) -> ServiceState:

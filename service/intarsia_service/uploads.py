@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 
-from intarsia.api.graphs import Graph, GraphManifest
+from intarsia.api.graphs import GraphManifest, StoredGraph
 from intarsia.errors import BadInputError
 from intarsia.frontend.outline import write_outline
 from intarsia.frontend.stablehlo.files import is_stablehlo
@@ -52,7 +52,7 @@ async def receive_upload(request: Request, scratch: Path) -> AsyncIterator[Uploa
         yield Upload(file, digest.hexdigest(), file.stat().st_size)
 
 
-async def admit_model(service: ServiceState, upload: Upload, name: str) -> Graph:
+async def admit_model(service: ServiceState, upload: Upload, name: str) -> StoredGraph:
     manifest = GraphManifest(model=upload.digest, name=name)
     if not await run_in_threadpool(service.store.graphs.find, graph_id(manifest)):
         await _check_model(service, upload.file, {})
@@ -60,7 +60,7 @@ async def admit_model(service: ServiceState, upload: Upload, name: str) -> Graph
     return await run_in_threadpool(service.store.graphs.add, manifest, upload.size)
 
 
-async def admit_manifest(service: ServiceState, manifest: GraphManifest) -> Graph:
+async def admit_manifest(service: ServiceState, manifest: GraphManifest) -> StoredGraph:
     if manifest.weights_omitted and manifest.weights:
         raise BadInputError("weights: `weights_omitted` is set, so list none")
     # As `external_range` spells them, since a model may say "./weights.bin".

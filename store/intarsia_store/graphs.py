@@ -7,7 +7,7 @@ import json
 
 from sqlalchemy import select
 
-from intarsia.api.graphs import Graph, GraphManifest
+from intarsia.api.graphs import GraphManifest, StoredGraph
 from intarsia_store.database import Database, Now, as_datetime, upsert
 from intarsia_store.errors import NotFoundError
 from intarsia_store.tables.fleet import graphs
@@ -24,19 +24,19 @@ class Graphs:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, manifest: GraphManifest, size: int) -> Graph:
+    def add(self, manifest: GraphManifest, size: int) -> StoredGraph:
         new_id = graph_id(manifest)
         with self._database.write() as connection:
             row = {"id": new_id, "size": size, "created_ms": Now(), **manifest.model_dump(exclude={"weights_omitted"})}
             connection.execute(upsert(connection, graphs).values(row).on_conflict_do_nothing())
         return self.get(new_id)
 
-    def find(self, graph_id: str) -> Graph | None:
+    def find(self, graph_id: str) -> StoredGraph | None:
         with self._database.read() as connection:
             row = connection.execute(select(graphs).where(graphs.c.id == graph_id)).first()
-        return None if row is None else Graph(**row._asdict(), created_at=as_datetime(row.created_ms))
+        return None if row is None else StoredGraph(**row._asdict(), created_at=as_datetime(row.created_ms))
 
-    def get(self, graph_id: str) -> Graph:
+    def get(self, graph_id: str) -> StoredGraph:
         if (graph := self.find(graph_id)) is None:
             raise NotFoundError(f"there is no graph with id {graph_id!r}; upload the model to POST /v1/graphs")
         return graph

@@ -35,7 +35,7 @@ def scratch_folder(home: Path) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def disk_shortage(home: Path) -> str | None:
+def describe_full_disk(home: Path) -> str | None:
     return f"the disk that holds {home} is full" if shutil.disk_usage(home).free < _LEAST_FREE_BYTES else None
 
 

@@ -10,7 +10,7 @@ import pytest
 from intarsia import BadInputError, Client
 from intarsia.api.costs import CompilerTarget, ReportedCost
 from intarsia.api.tokens import Role
-from intarsia.client.transport import ServiceUnavailableError
+from intarsia.client.connection import ServiceUnavailableError
 from intarsia_service.listener import listen, url_of
 from intarsia_service.server import serving
 from intarsia_store.queue.routing import SHARED_POOL

@@ -71,7 +71,7 @@ def test_other_sites_are_refused(http, url):
 def test_the_openapi_document_defines_whatever_it_refers_to(http):
     document = http.get("/openapi.json").json()
     referred = set(re.findall('"[$]ref": "(.*?)"', json.dumps(document)))
-    assert "#/components/schemas/Problem" in referred
+    assert "#/components/schemas/ProblemDocument" in referred
     assert referred <= {f"#/components/schemas/{name}" for name in document["components"]["schemas"]}
 
 

@@ -13,7 +13,7 @@ from intarsia.tuning.records import JobFiles, Json
 from intarsia_store.errors import StoreUnavailableError
 from intarsia_store.queue.tasks import Claim, LeaseLost
 from intarsia_worker.interruptions import HandBack, WorkerFault
-from intarsia_worker.seat import Seat
+from intarsia_worker.resources import WorkerResources
 
 T = TypeVar("T")
 
@@ -22,18 +22,18 @@ _DRAIN_SECONDS = 10
 
 
 class TaskContext:
-    def __init__(self, seat: Seat, claim: Claim, files: JobFiles) -> None:
+    def __init__(self, resources: WorkerResources, claim: Claim, files: JobFiles) -> None:
         self.job_id = claim.job_id
         self.graph_id = claim.graph_id
         self.options = claim.options
-        self.device = seat.bench.offer.device
+        self.device = resources.bench.offer.device
         self.files = files
         self.state = claim.checkpoint
         self.measuring_seconds = claim.measuring_seconds
         self.new_verdict: KeyedVerdict | None = None
-        self._seat = seat
-        self._store = seat.store
-        self._patiently = seat.patiently
+        self._resources = resources
+        self._store = resources.store
+        self._retrying = resources.retrying
         self._claim = claim
         self._since_ms = claim.job_started_ms if claim.options.fresh else 0
         self._started = self._lease_checked = self._last_at_work = time.monotonic()
@@ -48,51 +48,51 @@ class TaskContext:
         return time.monotonic() - self._started - self._waited
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
-        bench, asked = self._seat.bench, time.monotonic()
+        bench, asked = self._resources.bench, time.monotonic()
         with bench.lock.held(self._check_still_wanted):
             self._waited += time.monotonic() - asked
             return bench.child.call(function, *arguments, timeout=timeout, check=self._check_still_wanted)
 
     def costs(self, keys: Sequence[str]) -> dict[str, list[Measurement]]:
-        return self._patiently(self._store.costs.for_graph, keys, self.graph_id, since_ms=self._since_ms)
+        return self._retrying(self._store.costs.for_graph, keys, self.graph_id, since_ms=self._since_ms)
 
     def winners(self, family: str) -> Sequence[Measurement]:
         if self.options.fresh:
             return []
-        return self._patiently(self._store.costs.best_of_family, family, self.device.fingerprint)
+        return self._retrying(self._store.costs.best_of_family, family, self.device.fingerprint)
 
     def reserve(self, key: str) -> None:
-        seat = self._seat
+        resources = self._resources
         self._key_in_hand = None
         self._check_still_wanted()
-        if self._has_measured and self._patiently(
-            self._store.tasks.outranked, self._claim, seat.pool, seat.bench.offer
+        if self._has_measured and self._retrying(
+            self._store.tasks.outranked, self._claim, resources.pool, resources.bench.offer
         ):
             raise HandBack("a shorter job goes first")
-        if not self._patiently(seat.reservations.reserve, key):
+        if not self._retrying(resources.reservations.reserve, key):
             raise HandBack("another worker is measuring one of its keys", awaited_key=key)
         self._key_in_hand = key
 
     def record(self, measurements: Sequence[Measurement]) -> None:
         failed = any(each.outcome not in (Outcome.OK, Outcome.UNSUPPORTED) for each in measurements)
-        if failed and (fault := self._seat.find_fault()):
+        if failed and (fault := self._resources.find_fault()):
             raise WorkerFault(fault)
         # No lease is needed: a measurement is true even if its job has just been cancelled.
-        self._patiently(self._store.costs.record, measurements, self.job_id, self.graph_id, since_ms=self._since_ms)
+        self._retrying(self._store.costs.record, measurements, self.job_id, self.graph_id, since_ms=self._since_ms)
         if self._key_in_hand is not None and not self._has_measured:
             self._has_measured = True
-            self._patiently(self._store.tasks.forgive_losses, self._claim)
+            self._retrying(self._store.tasks.forgive_losses, self._claim)
         self._key_in_hand = None
 
     def measured_keys(self) -> set[str]:
-        return self._patiently(self._store.costs.keys_recorded_by, self.job_id)
+        return self._retrying(self._store.costs.keys_recorded_by, self.job_id)
 
     def verdict(self, key: str) -> Json | None:
         if self.options.fresh:
             # It rests on the costs that this job replaces, so it must go even if the job stores no other.
-            self._patiently(self._store.verdicts.forget, key)
+            self._retrying(self._store.verdicts.forget, key)
             return None
-        return self._patiently(self._store.verdicts.get, key)
+        return self._retrying(self._store.verdicts.get, key)
 
     def keep_verdict(self, key: str, verdict: Json) -> None:
         self.new_verdict = key, verdict
@@ -104,15 +104,15 @@ class TaskContext:
 
     def _check_still_wanted(self) -> None:
         now, key = time.monotonic(), self._key_in_hand
-        if not self._seat.stopping():
+        if not self._resources.stopping():
             self._last_at_work = now
         elif key is None or now - self._last_at_work > _DRAIN_SECONDS:
-            self._patiently.check()
+            self._retrying.check()
         if self._lease_lost and key is None:
             raise LeaseLost
         if now - self._lease_checked >= _LEASE_CHECK_SECONDS:
             with suppress(StoreUnavailableError):  # it may be back by the time there is something to store
                 self._lease_lost = not self._store.tasks.holds(self._claim)
-                if self._lease_lost and not (key and self._seat.reservations.awaited(key)):
+                if self._lease_lost and not (key and self._resources.reservations.awaited(key)):
                     raise LeaseLost
             self._lease_checked = time.monotonic()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from intarsia.devices.device import Device
 from intarsia.errors import IntarsiaError
-from intarsia_store.scratch import disk_shortage
+from intarsia_store.scratch import describe_full_disk
 from intarsia_worker.bench import Bench
 
 _KERNEL_SECONDS = 120
@@ -15,8 +15,8 @@ _KERNEL_SECONDS = 120
 
 def find_fault(bench: Bench, home: Path, check: Callable[[], None]) -> str | None:
     """`check` is called while waiting, and may raise to give up."""
-    if shortage := disk_shortage(home):
-        return shortage
+    if full_disk := describe_full_disk(home):
+        return full_disk
     try:
         with bench.lock.held(check):
             bench.child.call(_run_known_good_kernel, bench.offer.device, timeout=_KERNEL_SECONDS, check=check)

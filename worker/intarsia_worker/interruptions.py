@@ -29,7 +29,7 @@ class WorkerFault(BaseException):
     """The worker is unfit, so what went wrong says nothing about the job."""
 
 
-class Patience:
+class OutageRetrier:
     """Waits out an outage of the store, since giving up would waste the work in hand."""
 
     def __init__(self, stopping: Callable[[], bool]) -> None:

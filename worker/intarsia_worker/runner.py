@@ -16,7 +16,7 @@ from intarsia_store.queue.tasks import Claim, LeaseLost
 from intarsia_worker.context import TaskContext
 from intarsia_worker.interruptions import HandBack, WorkerFault
 from intarsia_worker.logs import log_fields
-from intarsia_worker.seat import Seat
+from intarsia_worker.resources import WorkerResources
 from intarsia_worker.workspace import Workspace
 
 TaskFunction = Callable[[TaskKind, Json, JobContext], Advance | Finish | None]
@@ -29,10 +29,10 @@ _log = logging.getLogger(__name__)
 class TaskRunner:
     """`work` is for the main thread, and `heartbeat` may be called from another meanwhile."""
 
-    def __init__(self, seat: Seat, workspace: Workspace, run_task: TaskFunction) -> None:
-        self._seat = seat
-        self._tasks = seat.store.tasks
-        self._patiently = seat.patiently
+    def __init__(self, resources: WorkerResources, workspace: Workspace, run_task: TaskFunction) -> None:
+        self._resources = resources
+        self._tasks = resources.store.tasks
+        self._retrying = resources.retrying
         self._workspace = workspace
         self._run_task = run_task
         self._busy = threading.Lock()
@@ -41,29 +41,31 @@ class TaskRunner:
 
     def work(self) -> None:
         """Until nothing is waiting that this worker can do."""
-        seat = self._seat
+        resources = self._resources
         with suppress(HandBack):  # it is stopping, and the sweep finds whatever it could not hand back
-            while not seat.stopping():
+            while not resources.stopping():
                 with self._busy:
-                    claim = self._patiently(self._tasks.claim, seat.worker_id, seat.pool, seat.bench.offer)
+                    claim = self._retrying(
+                        self._tasks.claim, resources.worker_id, resources.pool, resources.bench.offer
+                    )
                     if claim is None:
                         return
-                    with log_fields(job_id=claim.job_id, task_id=claim.task_id, worker_id=seat.worker_id):
+                    with log_fields(job_id=claim.job_id, task_id=claim.task_id, worker_id=resources.worker_id):
                         self._hold(claim)
                     if self._fault:
                         self._stay_out_of_service()
-                self._patiently(self._forget_ended_jobs)
+                self._retrying(self._forget_ended_jobs)
 
     def heartbeat(self) -> None:
         if (claim := self._claim) is not None:
             self._tasks.renew(claim)
-            self._seat.reservations.renew()
+            self._resources.reservations.renew()
         self._announce()
         self._forget_ended_jobs()
 
     def _announce(self) -> None:
-        seat = self._seat
-        seat.store.workers.announce(seat.worker_id, seat.pool, seat.bench.offer, self._fault)
+        resources = self._resources
+        resources.store.workers.announce(resources.worker_id, resources.pool, resources.bench.offer, self._fault)
 
     def _hold(self, claim: Claim) -> None:
         self._claim = claim
@@ -75,7 +77,7 @@ class TaskRunner:
         finally:
             self._claim = None
         if claim.kind == "measure":
-            self._patiently(self._seat.reservations.release)
+            self._retrying(self._resources.reservations.release)
 
     def _settle(self, claim: Claim) -> None:
         try:
@@ -83,7 +85,7 @@ class TaskRunner:
         except HandBack as interruption:
             self._hand_back(claim, interruption)
         except WorkerFault as fault:
-            if self._seat.pool == SHARED_POOL:
+            if self._resources.pool == SHARED_POOL:
                 self._fault = str(fault)
                 self._hand_back(claim, HandBack("the worker is unfit"))
             else:  # no other worker will come, and a command must not wait for ever
@@ -95,7 +97,7 @@ class TaskRunner:
         except BadInputError as error:
             self._fail(claim, str(error), bad_input=True)
         except (IntarsiaError, OSError) as error:
-            if fault := self._seat.find_fault():
+            if fault := self._resources.find_fault():
                 raise WorkerFault(fault) from error
             self._fail(claim, str(error))
         except Exception as error:
@@ -103,7 +105,7 @@ class TaskRunner:
             self._fail(claim, f"internal error ({type(error).__name__}: {error}); the worker's log has the details")
 
     def _execute(self, claim: Claim) -> None:
-        context = TaskContext(self._seat, claim, self._patiently(self._workspace.files, claim))
+        context = TaskContext(self._resources, claim, self._retrying(self._workspace.files, claim))
         try:
             outcome = self._run_task(claim.kind, claim.payload, context)
         except HandBack as interruption:
@@ -111,32 +113,32 @@ class TaskRunner:
             return
         match outcome:
             case Advance():
-                self._patiently(self._tasks.advance, claim, outcome)
+                self._retrying(self._tasks.advance, claim, outcome)
             case Finish():
-                add = self._seat.store.blobs.add
-                plan, explanation = (self._patiently(add, file) for file in (outcome.plan, outcome.explanation))
-                self._patiently(self._tasks.succeed, claim, outcome, plan, explanation)
+                add = self._resources.store.blobs.add
+                plan, explanation = (self._retrying(add, file) for file in (outcome.plan, outcome.explanation))
+                self._retrying(self._tasks.succeed, claim, outcome, plan, explanation)
                 _log.info("the job succeeded")
             case None if claim.kind == "measure":
-                self._patiently(self._tasks.finish_batch, claim, context.working_seconds)
+                self._retrying(self._tasks.finish_batch, claim, context.working_seconds)
             case _:
                 raise TypeError(f"a {claim.kind} task returned {outcome!r}")
 
     def _hand_back(self, claim: Claim, interruption: HandBack, measuring_seconds: float = 0) -> None:
         _log.info("handing the task back, since %s", interruption)
-        self._patiently(self._tasks.release, claim, measuring_seconds, interruption.awaited_key)
+        self._retrying(self._tasks.release, claim, measuring_seconds, interruption.awaited_key)
 
     def _fail(self, claim: Claim, error: str, *, bad_input: bool = False) -> None:
         _log.info("the job failed: %s", error)
-        self._patiently(self._tasks.fail, claim, error, bad_input=bad_input)
+        self._retrying(self._tasks.fail, claim, error, bad_input=bad_input)
 
     def _stay_out_of_service(self) -> None:
         _log.error("this worker is out of service, because %s", self._fault)
         while self._fault:
-            self._patiently(self._announce)
-            self._patiently.sleep(lease_ms() / 1000)
-            self._fault = self._seat.find_fault()
-        self._patiently(self._announce)
+            self._retrying(self._announce)
+            self._retrying.sleep(lease_ms() / 1000)
+            self._fault = self._resources.find_fault()
+        self._retrying(self._announce)
         _log.info("this worker passed its check, and is back in service")
 
     def _forget_ended_jobs(self) -> None:
@@ -144,8 +146,8 @@ class TaskRunner:
         if not self._busy.acquire(blocking=False):
             return
         try:
-            bench, known = self._seat.bench, self._workspace.job_ids
-            for job_id in known and known - self._seat.store.jobs.unfinished(known):
+            bench, known = self._resources.bench, self._workspace.job_ids
+            for job_id in known and known - self._resources.store.jobs.unfinished(known):
                 if bench.offer.device.kind != "cpu" or bench.child.resident_bytes > _SMALL_CHILD_BYTES:
                     bench.child.close()
                 self._workspace.remove(job_id)

@@ -21,8 +21,8 @@ from intarsia_store.scratch import scratch_folder
 from intarsia_store.settings import Settings
 from intarsia_store.store import Store, open_store
 from intarsia_worker.bench import open_bench
+from intarsia_worker.resources import WorkerResources
 from intarsia_worker.runner import TaskFunction, TaskRunner
-from intarsia_worker.seat import Seat
 from intarsia_worker.spec import WorkerSpec
 from intarsia_worker.workspace import Workspace
 
@@ -39,8 +39,10 @@ def run_worker(
         scratch = stack.enter_context(scratch_folder(settings.home))
         workspace = Workspace(store, scratch)
         bench = stack.enter_context(open_bench(spec.device, spec.backends, scratch, spec.device_model))
-        seat = Seat(worker_id, spec.pool, store, bench, Reservations(store.database, worker_id), _stop_requested)
-        runner = TaskRunner(seat, workspace, run_task)
+        resources = WorkerResources(
+            worker_id, spec.pool, store, bench, Reservations(store.database, worker_id), _stop_requested
+        )
+        runner = TaskRunner(resources, workspace, run_task)
         queue = queue_name(spec.pool, profile_of(bench.offer))
 
         def heartbeat() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from intarsia.api.graphs import Graph
+from intarsia.api.graphs import StoredGraph
 from intarsia.tuning.records import JobFiles
 from intarsia_store.queue.tasks import Claim
 from intarsia_store.store import Store
@@ -44,7 +44,7 @@ class Workspace:
             if kept > self._job_limit:
                 self.remove(job_id)
 
-    def _copy(self, claim: Claim, graph: Graph, folder: Path) -> JobFiles:
+    def _copy(self, claim: Claim, graph: StoredGraph, folder: Path) -> JobFiles:
         # No weight file can take this name, since a model cannot contain its own digest.
         model = folder / "model" / f"{graph.model}.onnx"
         # The service has checked that every location stays inside the model's folder.

@@ -28,7 +28,7 @@ async def list_graph_candidates(graph_id: str, request: CandidateRequest, servic
     """A spec's candidates on the graph as written, with their cost keys on the device that the caller declares."""
     spec = await run_in_threadpool(resolve_spec, service, "spec", request.spec)
     page = await service.offload.run(
-        graph_work.candidates, service.site, graph_id, spec, request, timeout=_READING_SECONDS
+        graph_work.candidates, service.location, graph_id, spec, request, timeout=_READING_SECONDS
     )
     return Response(page, media_type="application/json")
 
@@ -42,7 +42,7 @@ async def list_graph_candidates(graph_id: str, request: CandidateRequest, servic
 @needs(Role.SUBMIT)
 async def download_region(graph_id: str, request: RegionRequest, service: Service) -> Response:
     """Some nodes as an ONNX model of their own."""
-    model = await service.offload.run(graph_work.region, service.site, graph_id, request, timeout=_READING_SECONDS)
+    model = await service.offload.run(graph_work.region, service.location, graph_id, request, timeout=_READING_SECONDS)
     return Response(model, media_type="application/octet-stream")
 
 
@@ -59,5 +59,5 @@ async def solve(request: Request, service: Service) -> Response:
         with body.file.open("rb") as stream:  # here too, since a process may take a second to start
             await run_in_threadpool(limit_values, iter(lambda: stream.read(1 << 20), b""), MAX_PROBLEM_VALUES)
         timeout = MAX_SOLVE_SECONDS + _READING_SECONDS
-        solution = await service.offload.run(graph_work.solution, service.site, body.file, timeout=timeout)
+        solution = await service.offload.run(graph_work.solution, service.location, body.file, timeout=timeout)
     return Response(solution, media_type="application/json")

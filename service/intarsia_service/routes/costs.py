@@ -45,7 +45,7 @@ async def look_up_costs(request: Request) -> Response:
     service, body = service_of(request), parse_json(await request.body())
     if isinstance(body, dict) and "keys" not in body and ("nodes" in body or "graph_id" in body):
         lookup = validated(NodeLookup, body)
-        answer = await service.offload.run(look_up_nodes, service.site, lookup, timeout=_IMPORT_SECONDS)
+        answer = await service.offload.run(look_up_nodes, service.location, lookup, timeout=_IMPORT_SECONDS)
     else:
         keys = validated(CostLookup, body).keys
         results = service.cost_cache.peek(keys) or await run_in_threadpool(service.cost_cache.look_up, keys)

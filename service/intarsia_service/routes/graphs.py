@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Query, Request
 
 from intarsia.api.common import MAX_NAME_LENGTH
-from intarsia.api.graphs import Graph, GraphManifest
+from intarsia.api.graphs import GraphManifest, StoredGraph
 from intarsia.api.tokens import Role
 from intarsia.errors import BadInputError
 from intarsia.limits import MAX_JSON_BYTES, MAX_MODEL_BYTES
@@ -30,7 +30,7 @@ async def add_graph(
     request: Request,
     service: Service,
     name: Annotated[str, Query(max_length=MAX_NAME_LENGTH, description="What to call a model sent as raw bytes")] = "",
-) -> Graph:
+) -> StoredGraph:
     """Takes an ONNX file as the raw body, or a JSON manifest of blobs. The same files always get the same id."""
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type == "application/json":
@@ -41,7 +41,7 @@ async def add_graph(
 
 @router.get("/{graph_id}")
 @needs(Role.SUBMIT)
-def get_graph(graph_id: str, service: Service) -> Graph:
+def get_graph(graph_id: str, service: Service) -> StoredGraph:
     return service.store.graphs.get(graph_id)
 
 

@@ -80,7 +80,7 @@ def _transport_settings(url: str) -> dict[str, Any]:
     settings: dict[str, Any]
     if url.startswith("sqlite:///"):
         settings = {
-            "broker_transport": "intarsia_store.queue.sqlite_transport:Transport",
+            "broker_transport": "intarsia_store.queue.sqlite_transport:SqliteTransport",
             "broker_transport_options": {"path": make_url(url).database},
         }
         url = "sqlite://embedded"  # kombu warns of a URL without a host

@@ -23,7 +23,7 @@ CREATE INDEX IF NOT EXISTS messages_v1_by_queue ON messages_v1 (queue, id);
 _OLDEST = "SELECT id FROM messages_v1 WHERE queue = ? ORDER BY id LIMIT 1"
 
 
-class Channel(virtual.Channel):  # type: ignore[misc]
+class SqliteChannel(virtual.Channel):  # type: ignore[misc]
     def __init__(self, connection: Any, **options: Any) -> None:
         super().__init__(connection, **options)
         self._lock = threading.Lock()
@@ -55,8 +55,8 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         self._file.close()
 
 
-class Transport(virtual.Transport):  # type: ignore[misc]
-    Channel = Channel
+class SqliteTransport(virtual.Transport):  # type: ignore[misc]
+    Channel = SqliteChannel
     driver_type = driver_name = "sqlite"
     polling_interval = 0.05
     connection_errors = (*virtual.Transport.connection_errors, sqlite3.DatabaseError)

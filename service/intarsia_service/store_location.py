@@ -13,7 +13,7 @@ from intarsia_store.store import Store, open_store
 
 
 @dataclass(frozen=True)
-class Site:
+class StoreLocation:
     settings: Settings
     scratch: Path
 

@@ -9,11 +9,11 @@ from intarsia_store.queue.reservations import Reservations
 from intarsia_store.store import Store
 from intarsia_worker.bench import Bench
 from intarsia_worker.health import find_fault
-from intarsia_worker.interruptions import Patience
+from intarsia_worker.interruptions import OutageRetrier
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerResources:
     worker_id: str
     pool: str
     store: Store
@@ -22,8 +22,8 @@ class Seat:
     stopping: Callable[[], bool]
 
     @property
-    def patiently(self) -> Patience:
-        return Patience(self.stopping)
+    def retrying(self) -> OutageRetrier:
+        return OutageRetrier(self.stopping)
 
     def find_fault(self) -> str | None:
-        return find_fault(self.bench, self.store.settings.home, self.patiently.check)
+        return find_fault(self.bench, self.store.settings.home, self.retrying.check)

@@ -16,7 +16,7 @@ import httpx2
 import tenacity
 from pydantic import TypeAdapter, ValidationError
 
-from intarsia.api.common import Page, Problem
+from intarsia.api.common import Page, ProblemDocument
 from intarsia.errors import BadInputError, IntarsiaError
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class ServiceUnavailableError(IntarsiaError):
         self.retry_after = retry_after
 
 
-class Transport:
+class ServiceConnection:
     def __init__(self, url: str, token: str | None, retries: int) -> None:
         try:
             address = httpx2.URL(url)
@@ -110,7 +110,7 @@ class Transport:
     def _refusal(self, response: httpx2.Response) -> IntarsiaError:
         status, kind = response.status_code, IntarsiaError
         try:
-            detail = Problem.model_validate_json(response.read()).detail
+            detail = ProblemDocument.model_validate_json(response.read()).detail
             kind = BadInputError if response.is_client_error else kind
         except ValidationError:
             detail = f"{self._address} answered {status} {response.reason_phrase} to {response.request.url.path}"
