@@ -19,7 +19,7 @@ from benchmarks.gpu.steps import python
 
 # These are large, or tied to the image's driver or to its PyTorch and Transformers. So are their dependencies.
 _IN_THE_IMAGE = (
-    *("cuda-*", "cupy-*", "nvidia-cublas", "nvidia-cuda-*", "nvidia-cudnn-cu*", "nvidia-ml-py"),
+    *("cuda-*", "cupy-*", "nvidia-cublas", "nvidia-cuda-*", "nvidia-cudnn-cu*", "nvidia-ml-py", "nvidia-nccl-*"),
     *("huggingface-hub", "ml-dtypes", "numpy", "onnx", "onnx-ir", "onnxruntime", "uvloop"),
 )
 _PLATFORMS = ["manylinux2014_x86_64", "manylinux1_x86_64", *(f"manylinux_2_{n}_x86_64" for n in range(17, 36))]
