@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from benchmarks.gpu.steps import Finding, Ledger, Result, Step, as_json, python, table
+from benchmarks.gpu.steps import CommandStep, Finding, StepLog, StepResult, as_json, python, table
 from benchmarks.gpu.tuning import cold_tune_step, inputs_of, model_step, plan_of
 from intarsia.devices.cpu import usable_cores
 
@@ -33,9 +33,9 @@ def _judge_tests(device: str, output: str) -> Finding:
     return counts, "no test ran" if device == "cuda" and not counts.get("passed") else ""
 
 
-def _tests(name: str, device: str, seconds: float, *arguments: object, tool: str = "") -> Step:
+def _tests(name: str, device: str, seconds: float, *arguments: object, tool: str = "") -> CommandStep:
     command = python("pytest", "-m", "gpu", "-q", "--tb=short", "-p", "no:cacheprovider", *arguments)
-    return Step(name, [*_sanitizer(tool, device), *command], seconds, partial(_judge_tests, device))
+    return CommandStep(name, [*_sanitizer(tool, device), *command], seconds, partial(_judge_tests, device))
 
 
 def _sanitizer(tool: str, device: str) -> list[str]:
@@ -45,7 +45,7 @@ def _sanitizer(tool: str, device: str) -> list[str]:
     return ["compute-sanitizer", *f"--tool {tool} --error-exitcode 9 --report-api-errors no --launch-timeout 0".split()]
 
 
-def _phases(device: str, folder: Path, wanted: list[str]) -> list[list[Step]]:
+def _phases(device: str, folder: Path, wanted: list[str]) -> list[list[CommandStep]]:
     """The steps of a phase run side by side. Whatever is timed has the device to itself."""
 
     def is_wanted(name: str) -> bool:
@@ -58,7 +58,7 @@ def _phases(device: str, folder: Path, wanted: list[str]) -> list[list[Step]]:
     bandwidth = python("benchmarks.gpu.bandwidth", f"--device={device}", *["--megabytes=4"] * (device == "cpu"))
     phases = [
         [
-            Step("devices", doctor, 60, partial(_judge_doctor, device), {"INTARSIA_HOME": str(folder / "home")}),
+            CommandStep("devices", doctor, 60, partial(_judge_doctor, device), {"INTARSIA_HOME": str(folder / "home")}),
             *(_tests(path.stem, device, 150, path, workers) for path in files if "jobs" not in path.name),
             *(
                 _tests(f"{tool}-kernels", device, 150, *files, "-k", "generated and not jobs", tool=tool)
@@ -66,13 +66,13 @@ def _phases(device: str, folder: Path, wanted: list[str]) -> list[list[Step]]:
             ),
             *(model_step(name, model, 60, "--skeleton") for name, model in models.items()),
         ],
-        [Step("bandwidth", bandwidth, 45, as_json)],
+        [CommandStep("bandwidth", bandwidth, 45, as_json)],
         *(
             [cold_tune_step(model, device, "fp16", 120, f"--budget={60 if device == 'cuda' else 3}")]
             for name, model in models.items()
             if is_wanted(f"tune-{name}.fp16")  # making the step deletes the last plan
         ),
-        [Step(f"memcheck-{name}", _run_plan(model, device), 30) for name, model in models.items()],
+        [CommandStep(f"memcheck-{name}", _run_plan(model, device), 30) for name, model in models.items()],
         *([_tests(path.stem, device, 600, path)] for path in files if "jobs" in path.name),
     ]
     return [chosen for phase in phases if (chosen := [step for step in phase if is_wanted(step.name)])]
@@ -92,7 +92,7 @@ def _summary(data: Mapping[str, object]) -> str:
     return ", ".join(f"{key} {text(value)}" for key, value in data.items() if value and key != "notes")
 
 
-def _report(results: Mapping[str, Result]) -> str:
+def _report(results: Mapping[str, StepResult]) -> str:
     rows = [
         (name, result.problem or "passed", f"{result.seconds:.0f}", _summary(result.data))
         for name, result in results.items()
@@ -107,17 +107,17 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("build/gpu-check"))
     parser.add_argument("--minutes", type=float, default=9, help="for all the steps together")
     arguments = parser.parse_args()
-    ledger = Ledger(arguments.folder.resolve(), arguments.minutes, _report)
-    phases = _phases(arguments.device, ledger.folder, arguments.steps or ["*"])
+    log = StepLog(arguments.folder.resolve(), arguments.minutes, _report)
+    phases = _phases(arguments.device, log.folder, arguments.steps or ["*"])
     if not phases:
         parser.error(f"no step matches {' '.join(arguments.steps)}; the report lists their names")
     if not arguments.steps:
-        ledger.results.clear()
-    results: list[Result] = []
+        log.results.clear()
+    results: list[StepResult] = []
     for phase in phases:
         with ThreadPoolExecutor(usable_cores()) as pool:
-            results += pool.map(ledger.run, phase)
-    print(_report(ledger.results), f"Written to {ledger.folder / 'report.md'}", sep="\n")
+            results += pool.map(log.run, phase)
+    print(_report(log.results), f"Written to {log.folder / 'report.md'}", sep="\n")
     raise SystemExit(any(result.problem for result in results))
 
 

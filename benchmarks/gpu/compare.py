@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks.gpu.steps import Ledger, Result, Step, as_json, python, table
+from benchmarks.gpu.steps import CommandStep, StepLog, StepResult, as_json, python, table
 from benchmarks.gpu.tuning import cold_tune_step, inputs_of, model_step, plan_of
 from benchmarks.suite import SUITE
 from intarsia.devices.cpu import usable_cores
 
-LEAST_SPEED_UPS = {1: 1.25, 32: 1.05}  # geometric means over the suite, in float16
+LEAST_SPEED_UPS = {1: 1.3, 32: 1.1}  # geometric means over the suite, in float16
 MOST_TUNE_SECONDS = {"bert-base": 180, "resnet50": 180}  # at batch 1
 _NAMES = [model.name for model in SUITE]
 _STEP_SECONDS = 1800
@@ -26,7 +26,7 @@ _HEADER = (
 
 
 @dataclass(frozen=True)
-class Case:
+class SuiteCase:
     name: str
     batch: int
     precision: str
@@ -37,26 +37,26 @@ class Case:
     def step(self, kind: str) -> str:
         return f"{kind}-{self.name}-{self.batch}.{self.precision}"
 
-    def times(self, results: Mapping[str, Result]) -> dict[str, float]:
+    def times(self, results: Mapping[str, StepResult]) -> dict[str, float]:
         """The faster of eager PyTorch's layouts counts."""
-        found = dict(results.get(self.step("race"), Result("")).data.get("times_us", {}))
+        found = dict(results.get(self.step("race"), StepResult("")).data.get("times_us", {}))
         if eager := [time for label, time in found.items() if label.startswith("eager")]:
             found["eager"] = min(eager)
         return found
 
-    def speed_up(self, results: Mapping[str, Result]) -> float | None:
+    def speed_up(self, results: Mapping[str, StepResult]) -> float | None:
         """None unless the plan was right and every peer ran."""
-        if results.get(self.step("race"), Result("not run")).problem:
+        if results.get(self.step("race"), StepResult("not run")).problem:
             return None
         times = self.times(results)
         return min(times["compile"], times["eager"]) / times["plan"]
 
-    def tune_seconds(self, results: Mapping[str, Result]) -> float | None:
+    def tune_seconds(self, results: Mapping[str, StepResult]) -> float | None:
         tuned = results.get(self.step("tune"))
         return tuned.seconds if tuned and tuned.data else None
 
 
-def verdicts(cases: Sequence[Case], results: Mapping[str, Result]) -> list[tuple[str, bool]]:
+def verdicts(cases: Sequence[SuiteCase], results: Mapping[str, StepResult]) -> list[tuple[str, bool]]:
     """A sentence for each figure that has a target, and whether it misses it. A part of the suite misses none."""
     found = []
     for batch in sorted({case.batch for case in cases}):
@@ -72,13 +72,13 @@ def verdicts(cases: Sequence[Case], results: Mapping[str, Result]) -> list[tuple
     return found
 
 
-def _report(cases: Sequence[Case], results: Mapping[str, Result]) -> str:
+def _report(cases: Sequence[SuiteCase], results: Mapping[str, StepResult]) -> str:
     def shown(value: float | None, form: str, scale: float = 1) -> str:
         return "" if value is None else format(value * scale, form)
 
     rows = []
     for case in (case for case in cases if case.step("tune") in results):
-        errors = results.get(case.step("race"), Result("")).data.get("errors", {})
+        errors = results.get(case.step("race"), StepResult("")).data.get("errors", {})
         times = [shown(case.times(results).get(label), ".3f", 1e-3) for label in ("plan", "compile", "eager")]
         quality = [shown(errors.get(label), ".0e") for label in ("plan", "compile")]
         ratio, tuning = shown(case.speed_up(results), ".2f"), shown(case.tune_seconds(results), ".0f")
@@ -91,14 +91,14 @@ def _report(cases: Sequence[Case], results: Mapping[str, Result]) -> str:
     return "\n".join([title, "", table(_HEADER, rows), *(f"- {line}" for line in lines), ""])
 
 
-def _run(case: Case, ledger: Ledger, device: str, tune_options: Sequence[str]) -> None:
-    model = case.model(ledger.folder)
+def _run(case: SuiteCase, log: StepLog, device: str, tune_options: Sequence[str]) -> None:
+    model = case.model(log.folder)
     plan = plan_of(model, case.precision)
-    if inputs_of(model).exists() and not (plan.exists() and ledger.passed(case.step("tune"))):
-        ledger.run(cold_tune_step(model, device, case.precision, _STEP_SECONDS, *tune_options))
+    if inputs_of(model).exists() and not (plan.exists() and log.passed(case.step("tune"))):
+        log.run(cold_tune_step(model, device, case.precision, _STEP_SECONDS, *tune_options))
     if plan.exists():
         command = python("benchmarks.gpu.race", case.name, model, device, case.precision)
-        ledger.run(Step(case.step("race"), command, _STEP_SECONDS, as_json))
+        log.run(CommandStep(case.step("race"), command, _STEP_SECONDS, as_json))
 
 
 def main() -> None:
@@ -115,26 +115,28 @@ def main() -> None:
     if unknown := set(arguments.models) - set(_NAMES):
         parser.error(f"there is no model {', '.join(sorted(unknown))}; choose from {', '.join(_NAMES)}")
     batches, precision = arguments.batch or list(LEAST_SPEED_UPS), arguments.precision
-    everything = [Case(name, batch, precision) for batch in sorted({*LEAST_SPEED_UPS, *batches}) for name in _NAMES]
-    cases = [Case(name, batch, precision) for batch in batches for name in arguments.models]
+    everything = [
+        SuiteCase(name, batch, precision) for batch in sorted({*LEAST_SPEED_UPS, *batches}) for name in _NAMES
+    ]
+    cases = [SuiteCase(name, batch, precision) for batch in batches for name in arguments.models]
     folder = arguments.folder or Path(f"build/bench-{arguments.device}")
-    ledger = Ledger(folder.resolve(), arguments.minutes, partial(_report, everything))
+    log = StepLog(folder.resolve(), arguments.minutes, partial(_report, everything))
     for name in [case.step(kind) for case in cases for kind in ("tune", "race")] * arguments.again:
-        ledger.results.pop(name, None)
+        log.results.pop(name, None)
 
-    waiting = [case for case in cases if not ledger.passed(case.step("race"))]
+    waiting = [case for case in cases if not log.passed(case.step("race"))]
     exports = [
         model_step(case.name, model, _STEP_SECONDS, f"--batch={case.batch}")
         for case in waiting
-        if not inputs_of(model := case.model(ledger.folder)).exists()
+        if not inputs_of(model := case.model(log.folder)).exists()
     ]
     with ThreadPoolExecutor(max(usable_cores() // 2, 1)) as pool:
-        list(pool.map(ledger.run, exports))
+        list(pool.map(log.run, exports))
     for case in waiting:
-        _run(case, ledger, arguments.device, [f"--budget={arguments.budget}"] if arguments.budget else [])
-    print(_report(everything, ledger.results))
-    finished = all(ledger.passed(case.step(kind)) for case in cases for kind in ("tune", "race"))
-    raise SystemExit(not finished or any(missed for _, missed in verdicts(everything, ledger.results)))
+        _run(case, log, arguments.device, [f"--budget={arguments.budget}"] if arguments.budget else [])
+    print(_report(everything, log.results))
+    finished = all(log.passed(case.step(kind)) for case in cases for kind in ("tune", "race"))
+    raise SystemExit(not finished or any(missed for _, missed in verdicts(everything, log.results)))
 
 
 if __name__ == "__main__":

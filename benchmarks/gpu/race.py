@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch._inductor.config
 
 import intarsia
 from benchmarks.gpu.torch_graph import TorchGraph
@@ -64,6 +65,8 @@ def _eager(module: Any, inputs: list[Any]) -> Runner:
 
 
 def _compiled(module: Any, inputs: list[Any]) -> Runner:
+    # It then folds batch normalisations and reorders weights, as a plan does. Dynamo reads only this global setting.
+    torch._inductor.config.freezing = True
     compiled = torch.compile(module, mode="max-autotune", dynamic=False)
 
     def run() -> Any:

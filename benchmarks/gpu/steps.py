@@ -28,7 +28,7 @@ def python(module: str, *arguments: object) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Step:
+class CommandStep:
     name: str
     command: Sequence[str]
     seconds: float
@@ -37,7 +37,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Result:
+class StepResult:
     problem: str  # empty if it passed
     seconds: float = 0
     data: dict[str, Any] = field(default_factory=dict)
@@ -50,26 +50,28 @@ def as_json(output: str) -> Finding:
     return data, data.pop("problem", "")
 
 
-class Ledger:
+class StepLog:
     """The results in a folder. `results.json` and `report.md` are written again after every step."""
 
-    def __init__(self, folder: Path, minutes: float, report: Callable[[Mapping[str, Result]], str]) -> None:
+    def __init__(self, folder: Path, minutes: float, report: Callable[[Mapping[str, StepResult]], str]) -> None:
         self.folder, self._report = folder, report
         self._deadline = time.monotonic() + 60 * minutes
         self._lock = threading.Lock()
         (folder / "logs").mkdir(parents=True, exist_ok=True)
         saved = folder / "results.json"
         steps = json.loads(saved.read_text())["steps"] if saved.exists() else {}
-        self.results = {name: Result(**fields) for name, fields in steps.items()}
+        self.results = {name: StepResult(**fields) for name, fields in steps.items()}
 
     def passed(self, name: str) -> bool:
         return name in self.results and not self.results[name].problem
 
-    def run(self, step: Step) -> Result:
+    def run(self, step: CommandStep) -> StepResult:
         seconds = min(step.seconds, self._deadline - time.monotonic() - GRACE_SECONDS)
-        return self.record(step.name, self._execute(step, seconds) if seconds > 0 else Result("not run: time was up"))
+        return self.record(
+            step.name, self._execute(step, seconds) if seconds > 0 else StepResult("not run: time was up")
+        )
 
-    def record(self, name: str, result: Result) -> Result:
+    def record(self, name: str, result: StepResult) -> StepResult:
         with self._lock:
             self.results[name] = result
             steps = {name: asdict(result) for name, result in self.results.items()}
@@ -83,7 +85,7 @@ class Ledger:
         partial.write_text(text)
         partial.replace(self.folder / name)
 
-    def _execute(self, step: Step, seconds: float) -> Result:
+    def _execute(self, step: CommandStep, seconds: float) -> StepResult:
         logs = [self.folder / "logs" / f"{step.name}.{stream}" for stream in ("out", "err")]
         start = time.monotonic()
         with logs[0].open("wb") as stdout, logs[1].open("wb") as stderr:
@@ -91,7 +93,7 @@ class Ledger:
             try:
                 process = subprocess.Popen(step.command, stdout=stdout, stderr=stderr, env=environment, process_group=0)
             except OSError as error:
-                return Result(f"cannot start {step.command[0]}: {error.strerror}")
+                return StepResult(f"cannot start {step.command[0]}: {error.strerror}")
             problem = _wait(process, seconds)
         taken, data = time.monotonic() - start, {}
         output, errors = (log.read_text(errors="replace") for log in logs)
@@ -101,7 +103,7 @@ class Ledger:
             except (LookupError, ValueError) as error:
                 problem = f"its output cannot be read: {error!r}"
         tail = errors[-_TAIL_CHARACTERS:] + output[-_TAIL_CHARACTERS:]
-        return Result(problem, taken, data, tail if problem else "")
+        return StepResult(problem, taken, data, tail if problem else "")
 
 
 def _wait(process: subprocess.Popen[bytes], seconds: float) -> str:
@@ -118,7 +120,7 @@ def _wait(process: subprocess.Popen[bytes], seconds: float) -> str:
         process.wait()
 
 
-def _failures(results: Mapping[str, Result]) -> str:
+def _failures(results: Mapping[str, StepResult]) -> str:
     return "".join(
         f"\n## {name}: {result.problem}\n\n````\n{result.output.strip()}\n````\n"
         for name, result in results.items()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx
 
-from benchmarks.gpu.steps import Finding, Step, python
+from benchmarks.gpu.steps import CommandStep, Finding, python
 from benchmarks.skeleton import seeded
 from benchmarks.suite import write_seeded
 from intarsia.frontend.files import write_arrays
@@ -28,11 +28,11 @@ def plan_of(model: Path, precision: str) -> Path:
     return model.with_suffix(f".{precision}.plan")
 
 
-def model_step(name: str, model: Path, seconds: float, *options: str) -> Step:
-    return Step(f"write-{model.stem}", python("benchmarks.gpu.tuning", name, model, *options), seconds)
+def model_step(name: str, model: Path, seconds: float, *options: str) -> CommandStep:
+    return CommandStep(f"write-{model.stem}", python("benchmarks.gpu.tuning", name, model, *options), seconds)
 
 
-def cold_tune_step(model: Path, device: str, precision: str, seconds: float, *options: str) -> Step:
+def cold_tune_step(model: Path, device: str, precision: str, seconds: float, *options: str) -> CommandStep:
     """With no stored cost and no cached binary."""
     plan = plan_of(model, precision)
     home = plan.with_suffix(".home")
@@ -40,7 +40,7 @@ def cold_tune_step(model: Path, device: str, precision: str, seconds: float, *op
     plan.unlink(missing_ok=True)
     choices = [f"--device={device}", f"--precision={precision}", f"--inputs={inputs_of(model)}", *options]
     command = python("intarsia_cli", "tune", model, "-o", plan, "--json", *choices)
-    return Step(f"tune-{plan.stem}", command, seconds, partial(_judge_job, device), {"INTARSIA_HOME": str(home)})
+    return CommandStep(f"tune-{plan.stem}", command, seconds, partial(_judge_job, device), {"INTARSIA_HOME": str(home)})
 
 
 def _judge_job(device: str, output: str) -> Finding:

@@ -19,12 +19,12 @@ from intarsia.runtime.kernel import Kernel
 
 def load(
     kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine
-) -> OnnxRuntimeStep | onnxruntime_cuda.ArenaStep:
+) -> OnnxRuntimeStep | onnxruntime_cuda.OrtDeviceStep:
     settings = kernel.settings
     on_gpu = settings["gpu"] and has_gpu(target.device)
     session = open_session(kernel, constants, target, shares_cores=True)
     if on_gpu and settings.get("ports"):
-        return onnxruntime_cuda.ArenaStep(session, settings["ports"], current_device())
+        return onnxruntime_cuda.OrtDeviceStep(session, settings["ports"], current_device())
     return OnnxRuntimeStep(session, settings, on_gpu)
 
 

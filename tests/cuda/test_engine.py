@@ -23,7 +23,7 @@ from intarsia.devices.cuda import cuda_devices
 from intarsia.errors import UnavailableError
 from intarsia.graph.ir import BFLOAT16, ValueType
 from intarsia.runtime.cuda.engine import CudaEngine
-from intarsia.runtime.cuda.graphs import Blocking
+from intarsia.runtime.cuda.graphs import BlockingLaunch
 from intarsia.runtime.engine import StreamSlot
 from tests.cuda.cases import GENERATED
 from tests.cuda.simulated import card
@@ -221,7 +221,7 @@ def test_lanes_wait_for_each_other_only_where_their_seats_say(engine, simulated)
 
 def test_a_blocking_launch_runs_between_two_graphs(engine, simulated):
     view, add = counter(engine)
-    steps = [[add], [Blocking(lambda: card.contents(view).__imul__(2))], [add]]
+    steps = [[add], [BlockingLaunch(lambda: card.contents(view).__imul__(2))], [add]]
     segment = engine.branches(steps, [StreamSlot(0), StreamSlot(1, (0,)), StreamSlot(0, (1,))])
     for run, expected in ((segment.run, 3), (segment.run, 9), (segment.profile, 21)):
         run()

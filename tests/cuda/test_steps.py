@@ -5,8 +5,8 @@ import sys
 
 import psutil
 
-from benchmarks.gpu.compare import Case, verdicts
-from benchmarks.gpu.steps import Ledger, Result, Step, as_json
+from benchmarks.gpu.compare import SuiteCase, verdicts
+from benchmarks.gpu.steps import CommandStep, StepLog, StepResult, as_json
 from benchmarks.suite import SUITE
 
 # It starts a process that outlives it, and then hangs.
@@ -14,24 +14,24 @@ HANGS = "import subprocess, time; print(subprocess.Popen(['sleep', '60']).pid); 
 
 
 def step(name, code, seconds=60, **more):
-    return Step(name, [sys.executable, "-c", code], seconds, **more)
+    return CommandStep(name, [sys.executable, "-c", code], seconds, **more)
 
 
 def test_no_failure_hides_another_step(tmp_path):
-    ledger = Ledger(tmp_path, 5, lambda results: " ".join(results))
+    log = StepLog(tmp_path, 5, lambda results: " ".join(results))
     steps = [
         step("crash", "raise ValueError('the cause')"),
         step("hang", HANGS, seconds=2),
-        Step("absent", [str(tmp_path / "absent")], 60),
+        CommandStep("absent", [str(tmp_path / "absent")], 60),
         step("garbled", "print('no JSON')", judge=as_json),
         step("slow", """print('{"share": 0.5, "problem": "too slow"}')""", judge=as_json),
         step("fine", """print('noise'); print('{"share": 0.9}')""", judge=as_json),
     ]
     for count, item in enumerate(steps, 1):
-        ledger.run(item)
+        log.run(item)
         assert len(json.loads((tmp_path / "results.json").read_text())["steps"]) == count
 
-    results = Ledger(tmp_path, 5, str).results
+    results = StepLog(tmp_path, 5, str).results
     assert [name for name, result in results.items() if not result.problem] == ["fine"]
     assert (results["slow"].data, results["fine"].data) == ({"share": 0.5}, {"share": 0.9})
     assert "ValueError: the cause" in (tmp_path / "report.md").read_text()
@@ -40,16 +40,14 @@ def test_no_failure_hides_another_step(tmp_path):
 
 
 def test_a_step_past_the_deadline_is_not_started(tmp_path):
-    result = Ledger(tmp_path, 0, str).run(step("late", f"open({str(tmp_path / 'ran')!r}, 'w')"))
+    result = StepLog(tmp_path, 0, str).run(step("late", f"open({str(tmp_path / 'ran')!r}, 'w')"))
     assert "time was up" in result.problem and not (tmp_path / "ran").exists()
 
 
 def test_the_fastest_peer_counts_and_only_the_whole_suite_is_judged():
-    cases = [Case(model.name, 1, "fp16") for model in SUITE]
+    cases = [SuiteCase(model.name, 1, "fp16") for model in SUITE]
     times = {"plan": 100, "compile": 150, "eager": 140, "eager channels last": 120}
-    results = {case.step("race"): Result("", data={"times_us": times}) for case in cases}
-    assert verdicts(cases, results) == [
-        ("Batch 1, 8 of 8 models: the geometric mean is 1.20; the target is 1.25", True)
-    ]
-    results[cases[0].step("race")] = Result("compile failed", data={"times_us": {"plan": 1, "eager": 140}})
+    results = {case.step("race"): StepResult("", data={"times_us": times}) for case in cases}
+    assert verdicts(cases, results) == [("Batch 1, 8 of 8 models: the geometric mean is 1.20; the target is 1.3", True)]
+    results[cases[0].step("race")] = StepResult("compile failed", data={"times_us": {"plan": 1, "eager": 140}})
     assert verdicts(cases, results) == [("Batch 1, 7 of 8 models: the geometric mean is 1.20", False)]

@@ -13,9 +13,9 @@ from intarsia.graph.ir import Graph, Node, Shape
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.lowering.movement import PLACE
 from intarsia.layout.order import Layouts, channels_last, moves_data, order_of
-from intarsia.runtime.cuda.cudnn.problems import Convolution, Stored
+from intarsia.runtime.cuda.cudnn.problems import ConvolutionProblem, ImageLayout
 from intarsia.runtime.cuda.operands import ALIGNED_BYTES, Operand
-from intarsia.runtime.cuda.weights import Fold, FoldOp, Weights
+from intarsia.runtime.cuda.weights import ChannelFold, FoldedWeights, FoldOp
 
 _MAX_SPATIAL_AXES = 3
 
@@ -26,14 +26,14 @@ CONVOLUTION_PATTERNS = [pattern for total in (_FOLDED, *_SUMS) for pattern in (t
 
 
 @dataclass(frozen=True)
-class Match:
-    convolution: Convolution
+class ConvolutionMatch:
+    convolution: ConvolutionProblem
     operands: dict[str, Operand]  # the image and residual, and the filters and bias unless `weights` gives them
-    weights: Weights | None
+    weights: FoldedWeights | None
     constants: tuple[str, ...]
 
 
-def match_convolution(region: Graph, layouts: Layouts, precision: Precision, library: str) -> Match:
+def match_convolution(region: Graph, layouts: Layouts, precision: Precision, library: str) -> ConvolutionMatch:
     node, dtype = library_anchor(region, ("Conv",), library)
     image, filters, result = (region.types[name].dims for name in (*node.inputs[:2], node.outputs[0]))
     if len(image) - 2 > _MAX_SPATIAL_AXES:
@@ -48,11 +48,11 @@ def match_convolution(region: Graph, layouts: Layouts, precision: Precision, lib
     constants: list[str] = []
     for name in node.reads:  # so that a node in front is refused as such
         operand_of(region, name, constants)
-    epilogue = _Epilogue(region, node, constants, library)
+    epilogue = _ConvolutionEpilogue(region, node, constants, library)
     names, weights = epilogue.names, None
     operands = {role: operand_of(region, name, constants) for role, name in names.items()}
     if operands["filters"][0] == "constant":
-        weights = Weights(constant=operands.pop("filters")[1], channel_axis=0, folds=tuple(epilogue.folds))
+        weights = FoldedWeights(constant=operands.pop("filters")[1], channel_axis=0, folds=tuple(epilogue.folds))
 
     # A tensor that lies the same either way follows its neighbours, since cuDNN is fastest when all agree.
     image_last, result_last = (_is_channels_last(region, layouts, name) for name in (names["image"], *region.outputs))
@@ -65,10 +65,10 @@ def match_convolution(region: Graph, layouts: Layouts, precision: Precision, lib
     # A convolution over one axis is given a second, of size 1, for which cuDNN has its tuned engines.
     missing = int(len(image) == 3)
 
-    def stored(shape: Shape, last: bool) -> Stored:
-        return Stored(shape=(*shape[:2], *(1,) * missing, *shape[2:]), channels_last=last)
+    def stored(shape: Shape, last: bool) -> ImageLayout:
+        return ImageLayout(shape=(*shape[:2], *(1,) * missing, *shape[2:]), channels_last=last)
 
-    convolution = Convolution(
+    convolution = ConvolutionProblem(
         dtype=dtype.name,
         tensor_cores=dtype != np.float32 or precision == "tf32",
         image=stored(image, image_last),
@@ -83,7 +83,7 @@ def match_convolution(region: Graph, layouts: Layouts, precision: Precision, lib
         bias=bool(epilogue.folds or epilogue.relu or {"bias", "residual"} & names.keys()),
         relu=epilogue.relu,
     )
-    return Match(convolution, operands, weights, tuple(constants))
+    return ConvolutionMatch(convolution, operands, weights, tuple(constants))
 
 
 def library_takes(backend: str, region: Graph, layouts: Layouts) -> bool:
@@ -97,7 +97,7 @@ def library_takes(backend: str, region: Graph, layouts: Layouts) -> bool:
     return True
 
 
-def _placed(region: Graph, result: Stored, has_residual: bool) -> Stored:
+def _placed(region: Graph, result: ImageLayout, has_residual: bool) -> ImageLayout:
     """The result as it lies in the region's output, which is larger where a Concat is written in place."""
     last = region.nodes[-1]
     if last.kind != PLACE:
@@ -110,13 +110,13 @@ def _placed(region: Graph, result: Stored, has_residual: bool) -> Stored:
     return result.model_copy(update={"first_channel": first, "spare_channels": whole[1] - part[1]})
 
 
-class _Epilogue:
+class _ConvolutionEpilogue:
     """Sorts what follows a convolution into steps folded into its filters, tensors that are added, and a ReLU."""
 
     def __init__(self, region: Graph, convolution: Node, constants: list[str], library: str) -> None:
         self._region, self._constants, self._library = region, constants, library
         self.names = {"image": convolution.inputs[0], "filters": convolution.inputs[1]}
-        self.folds: list[Fold] = []
+        self.folds: list[ChannelFold] = []
         self.relu = False
         current = convolution.outputs[0]
         self._shape = region.types[current].dims
@@ -161,7 +161,7 @@ class _Epilogue:
 
     def _fold(self, op: FoldOp, names: list[str], epsilon: float = 0) -> None:
         numbers = tuple(operand_of(self._region, name, self._constants)[1] for name in names)
-        self.folds.append(Fold(op=op, constants=numbers, epsilon=epsilon))
+        self.folds.append(ChannelFold(op=op, constants=numbers, epsilon=epsilon))
 
     def _add_bias(self, name: str) -> None:
         if self._may_fold([name]):

@@ -22,7 +22,7 @@ PARTS = ("Split", "Slice")  # views that need not start at a tensor's first elem
 
 
 @dataclass(frozen=True)
-class Source:
+class ScaledView:
     """A tensor is `factor` times this view of the operand."""
 
     operand: Operand
@@ -30,7 +30,7 @@ class Source:
     factor: float = 1.0
 
 
-class _OneOperand(ProgramBuilder):
+class _ViewBuilder(ProgramBuilder):
     """Lowers a view of a given tensor."""
 
     def __init__(self, region: Graph, operand: LazyTensor) -> None:
@@ -41,7 +41,7 @@ class _OneOperand(ProgramBuilder):
         return self._operand
 
 
-class Views:
+class ViewTracer:
     """Keeps account of the nodes that the call stands for, and of the constants that it reads."""
 
     def __init__(self, region: Graph, layouts: Layouts, constants: list[str]) -> None:
@@ -75,7 +75,7 @@ class Views:
         buffer = Buffer("input", value_type.element, math.prod(value_type.dims))
         return stored_tensor(buffer, value_type.dims, order_of(self._layouts, name, len(value_type.dims)))
 
-    def source(self, name: str, kinds: Sequence[str] = VIEW_OPS) -> Source:
+    def source(self, name: str, kinds: Sequence[str] = VIEW_OPS) -> ScaledView:
         node = self.producer(name)
         if node and (scaling := self.scaling(node)):
             self.absorbed.add(node)
@@ -84,9 +84,9 @@ class Views:
         if node and self.is_view(node, kinds):
             self.absorbed.add(node)
             found = self.source(node.inputs[0], kinds)
-            views = movement.LOWERERS[node.kind](_OneOperand(self._region, found.view), node)
+            views = movement.LOWERERS[node.kind](_ViewBuilder(self._region, found.view), node)
             return replace(found, view=views if isinstance(views, LazyTensor) else views[node.outputs.index(name)])
-        return Source(operand_of(self._region, name, self._constants), self.stored(name))
+        return ScaledView(operand_of(self._region, name, self._constants), self.stored(name))
 
     def undo(self, views: Sequence[Node], tensor: LazyTensor) -> LazyTensor:
         """A tensor of the shape that these views end in, seen in the shape that they start from."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from intarsia.kernels.cuda.kernel import write_kernel
 from intarsia.kernels.cuda.prelude import prelude
-from intarsia.kernels.cuda.schedule import CudaSchedule, Tiling, tiling
+from intarsia.kernels.cuda.schedule import CudaSchedule, ThreadMapping, tiling
 from intarsia.kernels.cuda.sweep import Sweep, sweeps_of
 from intarsia.kernels.expr import Buffer
 from intarsia.kernels.nest import LoopProgram
-from intarsia.runtime.cuda.generated import Argument, Calls, KernelCall
+from intarsia.runtime.cuda.generated import Argument, KernelCall, KernelCalls
 from intarsia.runtime.engine import aligned
 
 _SETUP = CudaSchedule(vector=1)  # it runs once, so it had better compile quickly
@@ -19,7 +19,7 @@ _SETUP = CudaSchedule(vector=1)  # it runs once, so it had better compile quickl
 @dataclass(frozen=True)
 class CudaFile:
     source: str
-    calls: Calls
+    calls: KernelCalls
     constants: tuple[str, ...]
     workspace_bytes: int
 
@@ -36,7 +36,7 @@ def emit(program: LoopProgram, schedule: CudaSchedule) -> CudaFile:
 
     texts: list[str] = []
 
-    def call(function: str, sweep: Sweep, chosen: Tiling) -> KernelCall:
+    def call(function: str, sweep: Sweep, chosen: ThreadMapping) -> KernelCall:
         kernel = write_kernel(function, sweep, chosen)
         arguments: list[Argument] = [(buffer.role, places[buffer]) for buffer in sweep.buffers]
         if kernel.checks:
@@ -45,7 +45,7 @@ def emit(program: LoopProgram, schedule: CudaSchedule) -> CudaFile:
         texts.append(f"// <<<{kernel.grid}, {chosen.block}>>>({listed})\n{kernel.text}")
         return KernelCall(function=function, grid=kernel.grid, block=chosen.block, arguments=arguments)
 
-    calls = Calls(
+    calls = KernelCalls(
         setup=[call(f"setup{n}", sweep, tiling(sweep, _SETUP)) for n, sweep in enumerate(sweeps_of(program.setup))],
         stages=[call(f"stage{n}", sweep, tiling(sweep, schedule)) for n, sweep in enumerate(sweeps_of(program.stages))],
         prepared_bytes=[buffer.nbytes for buffer in prepared],

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from intarsia.errors import UnsupportedError
-from intarsia.kernels.cuda.lanes import KernelPrinter, Lanes
+from intarsia.kernels.cuda.lanes import KernelPrinter, VectorLanes
 from intarsia.kernels.cuda.rows import RowWriter
-from intarsia.kernels.cuda.schedule import Tiling
+from intarsia.kernels.cuda.schedule import ThreadMapping
 from intarsia.kernels.cuda.sweep import Sweep, size_of
 from intarsia.kernels.cuda.tiles import write_tiles
 from intarsia.kernels.expr import Checked
@@ -27,7 +27,7 @@ class KernelText:
     checks: bool
 
 
-def write_kernel(name: str, sweep: Sweep, tiling: Tiling) -> KernelText:
+def write_kernel(name: str, sweep: Sweep, tiling: ThreadMapping) -> KernelText:
     dialect = Dialect(_index_type(sweep, tiling), "", "__uint_as_float(0x7f800000u)", "__uint_as_float(0x7fc00000u)")
     pointers = {buffer: f"b{number}" for number, buffer in enumerate(sweep.buffers)}
     printer, sweep = KernelPrinter(dialect, pointers), sweep.unrolled(tiling.unroll)
@@ -46,7 +46,7 @@ def write_kernel(name: str, sweep: Sweep, tiling: Tiling) -> KernelText:
     return KernelText(f"{header} {{\n{printer.text}\n}}", grid, checks)
 
 
-def _index_type(sweep: Sweep, tiling: Tiling) -> str:
+def _index_type(sweep: Sweep, tiling: ThreadMapping) -> str:
     """32-bit arithmetic is cheaper, and serves unless some partial sum or loop counter could overflow."""
     reaches = [size_of(sweep.axes), *(reduction.size for reduction in sweep.reductions)]
     for index in find(Index, *(store.offset for store in sweep.stores), *sweep.values):
@@ -55,9 +55,9 @@ def _index_type(sweep: Sweep, tiling: Tiling) -> str:
     return "int" if max(reaches) + tiling.block <= _INT_MAX else "long long"
 
 
-def _write_points(printer: KernelPrinter, sweep: Sweep, tiling: Tiling) -> int:
+def _write_points(printer: KernelPrinter, sweep: Sweep, tiling: ThreadMapping) -> int:
     """Each thread takes one vector. Returns the number of blocks."""
-    lanes, index_type = Lanes(printer, sweep.axes, tiling.width(sweep.axes)), printer.dialect.index_type
+    lanes, index_type = VectorLanes(printer, sweep.axes, tiling.width(sweep.axes)), printer.dialect.index_type
     vectors = size_of(lanes.axes)
     position = printer.declare(index_type, f"({index_type})blockIdx.x * {tiling.block} + threadIdx.x", "i")
     if vectors % tiling.block:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from intarsia.kernels.cuda.sweep import MOST_TAPS, Store, exposed
+from intarsia.kernels.cuda.sweep import MOST_TAPS, PointStore, exposed
 from intarsia.kernels.expr import Branch, Buffer, Expr, Load, Reduce, Within
 from intarsia.kernels.index import Axis, Index, new_axis
 from intarsia.kernels.printer import C_TYPES, Printer, narrowed, widened
@@ -31,7 +31,7 @@ class KernelPrinter(Printer):
         self.define_all([axis for axis in axes if axis.extent > 1], position)
 
 
-class Lanes:
+class VectorLanes:
     """Runs over `axes` in steps of `width`, which divides the last one. The caller defines `self.axes`."""
 
     def __init__(self, printer: KernelPrinter, axes: Sequence[Axis], width: int) -> None:
@@ -49,7 +49,7 @@ class Lanes:
         self._share(exprs)
         return [[self._printer.value(lane) for lane in self._spread(expr)] for expr in exprs]
 
-    def store(self, stores: Sequence[Store], *conditions: str) -> None:
+    def store(self, stores: Sequence[PointStore], *conditions: str) -> None:
         """The values are computed whether or not the conditions hold."""
         values = self.values([store.value for store in stores])
         with self._printer.guard(*conditions):

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from intarsia.kernels.cuda.lanes import KernelPrinter, Lanes
-from intarsia.kernels.cuda.schedule import WARP, Tiling
+from intarsia.kernels.cuda.lanes import KernelPrinter, VectorLanes
+from intarsia.kernels.cuda.schedule import WARP, ThreadMapping
 from intarsia.kernels.cuda.sweep import Sweep, exposed, size_of
 from intarsia.kernels.expr import Expr, Load, Reduce
 from intarsia.kernels.index import Axis, Index, indices_of, new_axes
@@ -29,13 +29,13 @@ class _RowTotal(Expr):
 
 @dataclass(frozen=True)
 class _Turn:
-    lanes: Lanes
+    lanes: VectorLanes
     point: dict[Axis, Index]
     within_row: str  # a condition, if some threads have run past the end; they repeat the last vector
 
 
 class RowWriter:
-    def __init__(self, printer: KernelPrinter, sweep: Sweep, tiling: Tiling) -> None:
+    def __init__(self, printer: KernelPrinter, sweep: Sweep, tiling: ThreadMapping) -> None:
         self._printer, self._sweep, self._tiling = printer, sweep, tiling
         self._outer, self._inner = sweep.axes[: sweep.rows], sweep.axes[sweep.rows :]
         self._resident: dict[tuple[Axis, ...], list[_Turn]] = {}
@@ -96,7 +96,7 @@ class RowWriter:
                 self._resident[axes] = [self._spelled_turn(axes, start) for start in range(0, vectors, team)]
             yield from self._resident[axes]
             return
-        lanes, step = Lanes(printer, axes, width), printer.fresh("i")
+        lanes, step = VectorLanes(printer, axes, width), printer.fresh("i")
         header = f"{printer.dialect.index_type} {step} = {self._member}; {step} < {vectors}; {step} += {team}"
         with printer.block(f"for ({header})"):
             printer.define_used(lanes.axes, step)
@@ -104,7 +104,7 @@ class RowWriter:
 
     def _spelled_turn(self, axes: tuple[Axis, ...], start: int) -> _Turn:
         printer, own = self._printer, new_axes(axis.extent for axis in axes)
-        lanes = Lanes(printer, own, self._tiling.width(axes))
+        lanes = VectorLanes(printer, own, self._tiling.width(axes))
         vectors, step = size_of(lanes.axes), f"({self._member} + {start})"
         within_row = f"{step} < {vectors}" if start + self._tiling.team > vectors else ""
         printer.define_used(lanes.axes, f"({within_row} ? {step} : {vectors - 1})" if within_row else step)

@@ -33,7 +33,7 @@ class CudaSchedule(BaseModel):
 
 
 @dataclass(frozen=True)
-class Tiling:
+class ThreadMapping:
     """A schedule as one sweep applies it. A *team* of threads takes one row, or else one vector of points."""
 
     block: int
@@ -51,10 +51,10 @@ def _width(vector: int, axes: Sequence[Axis]) -> int:
     return math.gcd(vector, axes[-1].extent) if axes else 1
 
 
-def tiling(sweep: Sweep, schedule: CudaSchedule) -> Tiling:
+def tiling(sweep: Sweep, schedule: CudaSchedule) -> ThreadMapping:
     if schedule.tiled and sweep.crossing:
         vector = max(_width(schedule.vector, [axis]) for axis in (sweep.crossing[0], sweep.axes[-1]))
-        return Tiling(schedule.block, vector, tile=max(WARP, 8 * vector))
+        return ThreadMapping(schedule.block, vector, tile=max(WARP, 8 * vector))
     loops = [*(reduction.axes for reduction in sweep.row_reductions), sweep.axes[sweep.rows or 0 :]]
     vector = max(_width(schedule.vector, axes) for axes in loops)
     unroll = 1
@@ -62,21 +62,21 @@ def tiling(sweep: Sweep, schedule: CudaSchedule) -> Tiling:
         steps = axis.extent // vector if sweep.rows is None and axis is sweep.axes[-1] else axis.extent
         unroll = max(factor for factor in range(1, schedule.unroll + 1) if steps % factor == 0)
     if sweep.rows is None or schedule.reduction == "thread":
-        return Tiling(schedule.block, vector, unroll)
+        return ThreadMapping(schedule.block, vector, unroll)
     vectors = max(size_of(axes) // _width(vector, axes) for axes in loops)
     if schedule.reduction == "warp" or vectors <= WARP:
-        return Tiling(schedule.block, vector, unroll, min(WARP, 1 << (vectors - 1).bit_length()))
+        return ThreadMapping(schedule.block, vector, unroll, min(WARP, 1 << (vectors - 1).bit_length()))
     turns = -(-vectors // schedule.block)
     block = -(-vectors // (turns * WARP)) * WARP  # the fewest warps that need no more turns
-    return Tiling(block, vector, unroll, block)
+    return ThreadMapping(block, vector, unroll, block)
 
 
 def schedule_space(sweeps: Sequence[Sweep]) -> list[CudaSchedule]:
-    """The schedules that are worth timing and give different code, the default first. They suit the dearest sweep."""
+    """The schedules that are worth timing and give different code, the default first. They suit the slowest sweep."""
     if not sweeps:
         return [CudaSchedule()]
     choices = _choices(max(sweeps, key=_work))
-    distinct: dict[tuple[Tiling, ...], CudaSchedule] = {}
+    distinct: dict[tuple[ThreadMapping, ...], CudaSchedule] = {}
     for values in itertools.product(*choices.values()):
         schedule = CudaSchedule.model_validate(dict(zip(choices, values, strict=True)))
         distinct.setdefault(tuple(tiling(sweep, schedule) for sweep in sweeps), schedule)

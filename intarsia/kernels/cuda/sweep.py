@@ -40,19 +40,19 @@ def exposed(kind: type[T], roots: Iterable[Term]) -> list[T]:
 
 
 @dataclass(frozen=True)
-class Store:
+class PointStore:
     target: Buffer
     offset: Index
     value: Expr
 
-    def substitute(self, replacements: Mapping[Axis, Index]) -> Store:
-        return Store(self.target, substitute(self.offset, replacements), substitute(self.value, replacements))
+    def substitute(self, replacements: Mapping[Axis, Index]) -> PointStore:
+        return PointStore(self.target, substitute(self.offset, replacements), substitute(self.value, replacements))
 
 
 @dataclass(frozen=True)
 class Sweep:
     axes: tuple[Axis, ...]
-    stores: tuple[Store, ...]
+    stores: tuple[PointStore, ...]
     rows: int | None  # as in a nest
 
     @property
@@ -126,7 +126,7 @@ def sweeps_of(stages: Sequence[Stage]) -> list[Sweep]:
 
 def _sweep(nest: Nest) -> Sweep:
     value = rewrite(nest.value, _spell_out_taps) if nest.rows is None else nest.value
-    return Sweep(nest.axes, (Store(nest.target, nest.offset, value),), nest.rows)
+    return Sweep(nest.axes, (PointStore(nest.target, nest.offset, value),), nest.rows)
 
 
 def _spell_out_taps(term: Term) -> Term:

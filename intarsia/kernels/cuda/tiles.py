@@ -7,9 +7,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from intarsia.kernels.cuda.lanes import KernelPrinter, Lanes
-from intarsia.kernels.cuda.schedule import Tiling
-from intarsia.kernels.cuda.sweep import Store, Sweep, size_of
+from intarsia.kernels.cuda.lanes import KernelPrinter, VectorLanes
+from intarsia.kernels.cuda.schedule import ThreadMapping
+from intarsia.kernels.cuda.sweep import PointStore, Sweep, size_of
 from intarsia.kernels.expr import Buffer, load
 from intarsia.kernels.index import Axis, new_axis
 from intarsia.kernels.printer import C_TYPES
@@ -18,7 +18,7 @@ from intarsia.kernels.terms import substitute
 _SHARED_BYTES = 48 << 10  # what a kernel may declare
 
 
-def write_tiles(printer: KernelPrinter, sweep: Sweep, tiling: Tiling) -> int:
+def write_tiles(printer: KernelPrinter, sweep: Sweep, tiling: ThreadMapping) -> int:
     """Returns the number of blocks."""
     assert sweep.crossing
     (across, loads), along, edge = sweep.crossing, sweep.axes[-1], tiling.tile
@@ -34,9 +34,9 @@ def write_tiles(printer: KernelPrinter, sweep: Sweep, tiling: Tiling) -> int:
         printer.buffers = {**printer.buffers, buffer: printer.fresh("s")}
         printer.line(f"__shared__ {C_TYPES[buffer.dtype]} {printer.buffers[buffer]}[{size}];")
 
-    def visit(slow: Axis, fast: Axis, stores: Sequence[Store]) -> None:
+    def visit(slow: Axis, fast: Axis, stores: Sequence[PointStore]) -> None:
         width = tiling.width([fast])
-        lanes, turn, per_row = Lanes(printer, [fast], width), printer.fresh("i"), edge // width
+        lanes, turn, per_row = VectorLanes(printer, [fast], width), printer.fresh("i"), edge // width
         printer.line("#pragma unroll")
         with printer.block(f"for (int {turn} = 0; {turn} < {edge * per_row}; {turn} += {tiling.block})"):
             step = printer.declare("int", f"{turn} + threadIdx.x", "i")
@@ -51,7 +51,7 @@ def write_tiles(printer: KernelPrinter, sweep: Sweep, tiling: Tiling) -> int:
             ):
                 lanes.store(stores)
 
-    visit(along, across, [Store(buffer, place, item) for item, buffer in staged.items()])
+    visit(along, across, [PointStore(buffer, place, item) for item, buffer in staged.items()])
     printer.line("__syncthreads();")
     from_tiles = {item: load(buffer, place) for item, buffer in staged.items()}
     visit(across, along, [replace(store, value=substitute(store.value, from_tiles)) for store in sweep.stores])

@@ -17,7 +17,7 @@ import numpy as np
 from intarsia.devices.cuda import architecture_of, bus_id, current_device, import_cupy, room_for
 from intarsia.devices.nvml import others_computed
 from intarsia.graph.types import Array, ValueType
-from intarsia.runtime.cuda.graphs import EVENT_RESOLUTION_US, Blocking, CudaSegment, Recording
+from intarsia.runtime.cuda.graphs import EVENT_RESOLUTION_US, BlockingLaunch, CapturedLaunches, CudaSegment
 from intarsia.runtime.engine import StreamSlot
 
 CudaLaunch = Callable[["CudaEngine"], None]
@@ -142,7 +142,7 @@ class CudaEngine:
         return CudaSegment([self], steps, [StreamSlot(0)] * len(steps))
 
     def branches(self, steps: Sequence[Sequence[CudaLaunch]], slots: Sequence[StreamSlot]) -> CudaSegment:
-        if any(isinstance(launch, Blocking) for step in steps for launch in step):
+        if any(isinstance(launch, BlockingLaunch) for step in steps for launch in step):
             return self.segment(steps)  # lanes cannot reach from one graph into the next
         with self.current():
             sides = [CudaEngine() for _ in range(max(slot.lane for slot in slots))]
@@ -155,11 +155,11 @@ class CudaEngine:
                 launch(self)
             self.stream.synchronize()
 
-    def capture(self, launches: Sequence[CudaLaunch]) -> Recording:
+    def capture(self, launches: Sequence[CudaLaunch]) -> CapturedLaunches:
         with self.current(), room_for("a CUDA graph"):
-            return Recording(self, launches)
+            return CapturedLaunches(self, launches)
 
-    def replay(self, recording: Recording) -> None:
+    def replay(self, recording: CapturedLaunches) -> None:
         with self.current():
             recording.launch(self._queue)
 
@@ -195,7 +195,7 @@ class CudaEngine:
 
         return [cool]
 
-    def _time(self, graph: Recording) -> float:
+    def _time(self, graph: CapturedLaunches) -> float:
         cuda = self._cupy.cuda
         with self.current():
             start, stop = cuda.Event(), cuda.Event()

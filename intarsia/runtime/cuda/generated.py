@@ -32,7 +32,7 @@ class KernelCall(BaseModel):
     arguments: list[Argument]
 
 
-class Calls(BaseModel):
+class KernelCalls(BaseModel):
     setup: list[KernelCall]  # once, at load time
     stages: list[KernelCall]
     prepared_bytes: list[int]
@@ -45,7 +45,7 @@ def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Eng
 class CupyStep:
     def __init__(self, kernel: Kernel, constants: Sequence[Array], engine: CudaEngine) -> None:
         cuda = import_cupy().cuda
-        self._calls = calls = Calls.model_validate(kernel.settings["calls"])
+        self._calls = calls = KernelCalls.model_validate(kernel.settings["calls"])
         with engine.current():
             module = cuda.Module()
             try:

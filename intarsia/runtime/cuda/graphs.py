@@ -19,7 +19,7 @@ EVENT_RESOLUTION_US = 0.5
 
 
 @dataclass(frozen=True)
-class Blocking:
+class BlockingLaunch:
     """A launch that cannot be captured: it uses streams of its own, and returns when its work is done."""
 
     work: Callable[[], None]
@@ -32,13 +32,13 @@ class Blocking:
         self.work()
 
 
-class Recording:
+class CapturedLaunches:
     """Launches as one CUDA graph, or as several with blocking launches between them. Nothing runs until `launch`."""
 
     def __init__(self, engine: CudaEngine, launches: Sequence[CudaLaunch]) -> None:
         self._launches = launches  # a graph keeps neither their memory nor their code alive
         self._pieces: list[Any] = []
-        for blocking, group in itertools.groupby(launches, lambda launch: isinstance(launch, Blocking)):
+        for blocking, group in itertools.groupby(launches, lambda launch: isinstance(launch, BlockingLaunch)):
             run = list(group)
             self._pieces += run if blocking else [_captured(engine, run)]
 
@@ -70,17 +70,17 @@ class CudaSegment:
     def __init__(
         self, lanes: Sequence[CudaEngine], steps: Sequence[Sequence[CudaLaunch]], slots: Sequence[StreamSlot]
     ) -> None:
-        self._engine, self._lanes, self._seats = lanes[0], lanes, slots
+        self._engine, self._lanes, self._slots = lanes[0], lanes, slots
         self._steps = [list(step) for step in steps]
-        self._recording: Recording | None = None
-        self._marked: tuple[Recording, list[Any]] | None = None  # with an event round each step, and the events
+        self._recording: CapturedLaunches | None = None
+        self._marked: tuple[CapturedLaunches, list[Any]] | None = None  # with an event round each step, and the events
 
     def run(self) -> None:
         engine = self._engine
         if self._recording is not None:
             return engine.replay(self._recording)
         engine.wait()
-        for lane, run in itertools.groupby(zip(self._seats, self._steps, strict=True), lambda pair: pair[0].lane):
+        for lane, run in itertools.groupby(zip(self._slots, self._steps, strict=True), lambda pair: pair[0].lane):
             self._lanes[lane].execute([launch for _, step in run for launch in step])
         self._recording = engine.capture(self._forked())
         engine.stream.synchronize()
@@ -90,7 +90,7 @@ class CudaSegment:
         if len(self._lanes) == 1:
             return [launch for step in self._steps for launch in step]
         # Were the launch to refer to the segment, only the cycle collector could free their device memory.
-        lanes, slots, steps = self._lanes, self._seats, self._steps
+        lanes, slots, steps = self._lanes, self._slots, self._steps
         main, *sides = (lane.stream for lane in lanes)
         awaited = {number for slot in slots for number in slot.after}
 

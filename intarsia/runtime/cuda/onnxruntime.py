@@ -15,7 +15,7 @@ from intarsia.devices.device import Precision
 from intarsia.errors import BadInputError, UnavailableError
 from intarsia.graph.ort_session import OrtSession, RuntimeRefusalError
 from intarsia.runtime.cuda.engine import CudaLaunch
-from intarsia.runtime.cuda.graphs import Blocking
+from intarsia.runtime.cuda.graphs import BlockingLaunch
 
 _PROVIDER = "CUDAExecutionProvider"
 _MEMORY = "cuda"
@@ -56,7 +56,7 @@ def raise_device_failure(error: Exception) -> None:
 
 
 @dataclass(frozen=True)
-class ArenaStep:
+class OrtDeviceStep:
     """Reads and writes the plan's own device memory. It runs on the provider's streams, between two CUDA graphs."""
 
     session: OrtSession
@@ -64,7 +64,7 @@ class ArenaStep:
     device_index: int
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
-        return [Blocking(partial(self._run, inputs, outputs))]
+        return [BlockingLaunch(partial(self._run, inputs, outputs))]
 
     def _run(self, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         # Anew each time, since an input of a node that runs on the host is copied when it is bound.

@@ -13,7 +13,7 @@ from intarsia.graph.types import Array
 FoldOp = Literal["add", "multiply", "normalize"]
 
 
-class Fold(BaseModel):
+class ChannelFold(BaseModel):
     """`constants` are places among the kernel's. Those of a batch normalisation are in ONNX's order."""
 
     op: FoldOp
@@ -21,10 +21,10 @@ class Fold(BaseModel):
     epsilon: float = 0
 
 
-class Weights(BaseModel):
+class FoldedWeights(BaseModel):
     constant: int
     channel_axis: int  # of the result's channels
-    folds: tuple[Fold, ...] = ()
+    folds: tuple[ChannelFold, ...] = ()
 
     def folded(self, constants: Sequence[Array]) -> tuple[Array, Array]:
         """The weights with the result's channels first, and the bias. Each is rounded once."""

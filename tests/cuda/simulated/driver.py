@@ -39,7 +39,7 @@ def build_driver(folder):
 if __name__ == "__main__":
     cudnn.plan_without_a_card(pytest.MonkeyPatch())
     planners = {
-        f"{name}, {dtype}": library._Planner(match_attention(retyped(make(), dtype), {}).attention, handle=0)
+        f"{name}, {dtype}": library._CudnnPlanner(match_attention(retyped(make(), dtype), {}).attention, handle=0)
         for name, make in ATTENTIONS.items()
         for dtype in ("float16", "bfloat16")
     }

@@ -7,7 +7,7 @@ import pytest
 
 from intarsia.devices.cuda import REFERENCE_GPU
 from intarsia.isolation.child import Child
-from intarsia.runtime.cuda.cublas.library import Matmul
+from intarsia.runtime.cuda.cublas.library import MatmulDescriptors
 from intarsia.runtime.cuda.cublas.step import CublasStep
 from intarsia.tasks.contract import Finish
 from intarsia.tasks.steps import run_task
@@ -75,7 +75,7 @@ def _install():
 
 def _offer_faulty_algorithms(patch):
     """For a product of two computed matrices, one algorithm strays and one needs more memory than the card has."""
-    offer, bind = Matmul.algorithms, CublasStep.bind
+    offer, bind = MatmulDescriptors.algorithms, CublasStep.bind
 
     def algorithms(matmul, handle, wanted):
         sound = offer(matmul, handle, wanted)[0]
@@ -85,7 +85,7 @@ def _offer_faulty_algorithms(patch):
     def stray(engine):
         engine.stream.enqueue(lambda: setattr(card.state, "spoilt", True))
 
-    patch.setattr(Matmul, "algorithms", algorithms)
+    patch.setattr(MatmulDescriptors, "algorithms", algorithms)
     patch.setattr(
         CublasStep, "bind", lambda step, *a: [stray] if step._algorithm.algorithm == _ILLEGAL else bind(step, *a)
     )

@@ -15,9 +15,9 @@ from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.layout.order import Layouts
-from intarsia.runtime.cuda.cublas.library import Algorithm, Matmul, handle_for, library_version
-from intarsia.runtime.cuda.cublas.packing import Packing, packings
-from intarsia.runtime.cuda.cublas.product import Call
+from intarsia.runtime.cuda.cublas.library import MatmulAlgorithm, MatmulDescriptors, handle_for, library_version
+from intarsia.runtime.cuda.cublas.packing import WeightPacking, packings
+from intarsia.runtime.cuda.cublas.product import CublasCall
 from intarsia.runtime.cuda.cublas.step import load, staging_bytes
 from intarsia.runtime.cuda.operands import stamp
 from intarsia.runtime.kernel import Kernel
@@ -50,7 +50,7 @@ class CublasBackend:
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
         call, constants = match_call(region, layouts, target.precision)
         schedule = schedule or _schedules(call)[0]
-        packing, algorithm = Packing.model_validate(schedule), Algorithm.model_validate(schedule)
+        packing, algorithm = WeightPacking.model_validate(schedule), MatmulAlgorithm.model_validate(schedule)
         settings = {
             **stamp(library_version(), target),
             "call": call.model_dump(mode="json"),
@@ -64,12 +64,12 @@ class CublasBackend:
         )
 
 
-def _schedules(call: Call) -> tuple[Schedule, ...]:
+def _schedules(call: CublasCall) -> tuple[Schedule, ...]:
     """Each packing's favourite comes before any second choice."""
     handle, ways = handle_for(current_device()), packings(call)
 
-    def offers(packing: Packing) -> list[Schedule]:
-        algorithms = Matmul(packing.product(call)).algorithms(handle, _MOST_SCHEDULES // len(ways))
+    def offers(packing: WeightPacking) -> list[Schedule]:
+        algorithms = MatmulDescriptors(packing.product(call)).algorithms(handle, _MOST_SCHEDULES // len(ways))
         return [{**packing.model_dump(), **algorithm.model_dump()} for algorithm in algorithms]
 
     schedules = tuple(schedule for rank in itertools.zip_longest(*map(offers, ways)) for schedule in rank if schedule)

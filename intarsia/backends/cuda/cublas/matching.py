@@ -12,44 +12,44 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from intarsia.backends.cuda.cublas.activation import activation_of
-from intarsia.backends.cuda.cublas.strides import Strided
+from intarsia.backends.cuda.cublas.strides import StridedMatrices
 from intarsia.backends.cuda.support import library_anchor, operand_of
-from intarsia.backends.cuda.views import Views, broadcast
+from intarsia.backends.cuda.views import ViewTracer, broadcast
 from intarsia.devices.device import Precision
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import DType, Graph, Node, Shape
 from intarsia.kernels.lowering.builder import LazyTensor
 from intarsia.kernels.lowering.movement import reshape, transpose
 from intarsia.layout.order import Layouts
-from intarsia.runtime.cuda.cublas.product import Call, Product
+from intarsia.runtime.cuda.cublas.product import CublasCall, MatmulProblem
 from intarsia.runtime.cuda.operands import Operand
-from intarsia.runtime.cuda.weights import Fold, Weights
+from intarsia.runtime.cuda.weights import ChannelFold, FoldedWeights
 
 
 @dataclass(frozen=True)
 class _Addend:
     operand: Operand
-    strided: Strided
+    strided: StridedMatrices
     factor: float
 
 
-def match_product(region: Graph, layouts: Layouts, precision: Precision, constants: list[str]) -> Call:
+def match_product(region: Graph, layouts: Layouts, precision: Precision, constants: list[str]) -> CublasCall:
     """The constants that the call reads are added to `constants`."""
-    return _Reader(region, layouts, constants).read(precision)
+    return _ProductMatcher(region, layouts, constants).read(precision)
 
 
-class _Reader:
+class _ProductMatcher:
     def __init__(self, region: Graph, layouts: Layouts, constants: list[str]) -> None:
         self._region, self._constants = region, constants
         self._anchor, self._dtype = library_anchor(region, ("MatMul", "Gemm"), "cuBLASLt")
-        self._views = Views(region, layouts, constants)
+        self._views = ViewTracer(region, layouts, constants)
         self._views.absorbed.add(self._anchor)
         self._alpha: float = self._anchor.attr("alpha", 1.0)
         self._later_views: list[Node] = []
         self._addends: list[_Addend] = []
         self._shape: Shape = ()
 
-    def read(self, precision: Precision) -> Call:
+    def read(self, precision: Precision) -> CublasCall:
         region, anchor = self._region, self._anchor
         (left_operand, left), (right_operand, right) = self._factor(0), self._factor(1)
         batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
@@ -63,16 +63,16 @@ class _Reader:
         bias, residual = self._bias_and_residual()
 
         by_row = {
-            "left": Strided.of(broadcast(left, (*batch, *left.shape[-2:])), "left operand"),
-            "result": Strided.of(self._as_product(self._views.stored(region.outputs[0])), "result"),
+            "left": StridedMatrices.of(broadcast(left, (*batch, *left.shape[-2:])), "left operand"),
+            "result": StridedMatrices.of(self._as_product(self._views.stored(region.outputs[0])), "result"),
             **({"residual": residual.strided} if residual else {}),
         }
-        weights = Strided.of(broadcast(right, (*batch, *right.shape[-2:])), "right operand")
+        weights = StridedMatrices.of(broadcast(right, (*batch, *right.shape[-2:])), "right operand")
         stacked = {role: tall for role, item in by_row.items() if (tall := item.stacked()) and tall.rows[1]}
         if weights.is_shared and stacked.keys() == by_row.keys():
             # One tall product runs faster than a batch of short ones.
             by_row, weights, batch = stacked, replace(weights, batch=()), ()
-        product = Product(
+        product = MatmulProblem(
             dtype=self._dtype.name,
             result_dtype=result_dtype.name,
             tf32=self._dtype == np.float32 and precision == "tf32",
@@ -93,15 +93,15 @@ class _Reader:
         addends = {role: item.operand for role, item in (("residual", residual), ("bias", bias)) if item}
         return self._call(product, {"left": left_operand, "right": right_operand, **addends})
 
-    def _call(self, product: Product, operands: dict[str, Operand]) -> Call:
+    def _call(self, product: MatmulProblem, operands: dict[str, Operand]) -> CublasCall:
         """A constant matrix of weights may be laid out anew, if its bias is constant too."""
         stored = self._region.constants.get(self._anchor.inputs[1])
         if stored is None or stored.ndim != 2 or (product.bias and operands["bias"][0] != "constant"):
-            return Call(product=product, operands=operands)
-        folds = (Fold(op="add", constants=(operands.pop("bias")[1],)),) if product.bias else ()
+            return CublasCall(product=product, operands=operands)
+        folds = (ChannelFold(op="add", constants=(operands.pop("bias")[1],)),) if product.bias else ()
         axis = 0 if self._anchor.attr("transB", 0) else 1
-        weights = Weights(constant=operands.pop("right")[1], channel_axis=axis, folds=folds)
-        return Call(product=product, operands=operands, weights=(weights,))
+        weights = FoldedWeights(constant=operands.pop("right")[1], channel_axis=axis, folds=folds)
+        return CublasCall(product=product, operands=operands, weights=(weights,))
 
     def _factor(self, side: int) -> tuple[Operand, LazyTensor]:
         """The left or right operand, as matrices."""
@@ -145,7 +145,7 @@ class _Reader:
     def _add(self, name: str, shape: Shape, factor: float) -> None:
         operand = operand_of(self._region, name, self._constants)
         view = self._as_product(broadcast(self._views.stored(name), shape))
-        self._addends.append(_Addend(operand, Strided.of(view, "addend"), factor))
+        self._addends.append(_Addend(operand, StridedMatrices.of(view, "addend"), factor))
 
     def _as_product(self, tensor: LazyTensor) -> LazyTensor:
         """Undo the views met so far after the product."""

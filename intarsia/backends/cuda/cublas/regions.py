@@ -12,11 +12,11 @@ from intarsia.devices.device import Precision
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.layout.order import Layouts
-from intarsia.runtime.cuda.cublas.product import Call, Matrix, Product
+from intarsia.runtime.cuda.cublas.product import CublasCall, MatmulProblem, MatrixLayout
 from intarsia.runtime.engine import aligned
 
 
-def match_call(region: Graph, layouts: Layouts, precision: Precision) -> tuple[Call, tuple[str, ...]]:
+def match_call(region: Graph, layouts: Layouts, precision: Precision) -> tuple[CublasCall, tuple[str, ...]]:
     """The call, and the constants that it reads."""
     if any(node.kind == "Conv" for node in region.nodes):
         return _pointwise_convolution(region, layouts, precision)
@@ -35,7 +35,7 @@ def _ancestry(region: Graph, name: str) -> set[int]:
     return found
 
 
-def _siblings(region: Graph, layouts: Layouts, precision: Precision, constants: list[str]) -> Call:
+def _siblings(region: Graph, layouts: Layouts, precision: Precision, constants: list[str]) -> CublasCall:
     """The members of the batch share their left operand, and their results lie one after the other."""
     parts = [_ancestry(region, name) for name in region.outputs]
     if len(region.inputs) != 1 or sum(map(len, parts)) != len(region.nodes):
@@ -50,10 +50,10 @@ def _siblings(region: Graph, layouts: Layouts, precision: Precision, constants: 
     distance = aligned(region.types[region.outputs[0]].nbytes) // np.dtype(first.result_dtype).itemsize
     batched = {"batch": len(calls), "result": first.result.model_copy(update={"batch_stride": distance})}
     weights = tuple(call.weights[0] for call in calls)
-    return Call(product=first.model_copy(update=batched), operands=calls[0].operands, weights=weights)
+    return CublasCall(product=first.model_copy(update=batched), operands=calls[0].operands, weights=weights)
 
 
-def _pointwise_convolution(region: Graph, layouts: Layouts, precision: Precision) -> tuple[Call, tuple[str, ...]]:
+def _pointwise_convolution(region: Graph, layouts: Layouts, precision: Precision) -> tuple[CublasCall, tuple[str, ...]]:
     match = match_convolution(region, layouts, precision, "cuBLASLt")
     convolution = match.convolution
     image, result = convolution.image, convolution.result
@@ -70,18 +70,18 @@ def _pointwise_convolution(region: Graph, layouts: Layouts, precision: Precision
     if "bias" in match.operands:
         raise UnsupportedError("cuBLASLt convolves only with a constant bias")
 
-    def dense(rows: int, columns: int) -> Matrix:
-        return Matrix(rows=rows, columns=columns, row_stride=columns, batch_stride=0)
+    def dense(rows: int, columns: int) -> MatrixLayout:
+        return MatrixLayout(rows=rows, columns=columns, row_stride=columns, batch_stride=0)
 
     rows, depth, columns = image.shape[0] * pixels, image.shape[1], result.shape[1]
-    product = Product(
+    product = MatmulProblem(
         dtype=convolution.dtype,
         result_dtype=convolution.dtype,
         tf32=convolution.dtype == "float32" and convolution.tensor_cores,
         batch=1,
         left=dense(rows, depth),
         right=dense(depth, columns),
-        result=Matrix(rows=rows, columns=columns, row_stride=columns + result.spare_channels, batch_stride=0),
+        result=MatrixLayout(rows=rows, columns=columns, row_stride=columns + result.spare_channels, batch_stride=0),
         residual=dense(rows, columns) if convolution.residual else None,
         bias=bool(match.weights.folds),
         alpha=1,
@@ -89,5 +89,5 @@ def _pointwise_convolution(region: Graph, layouts: Layouts, precision: Precision
         activation="relu" if convolution.relu else "none",
     )
     operands = {"left" if role == "image" else role: operand for role, operand in match.operands.items()}
-    call = Call(product=product, operands=operands, weights=(match.weights,), result_start=result.first_channel)
+    call = CublasCall(product=product, operands=operands, weights=(match.weights,), result_start=result.first_channel)
     return call, match.constants

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from intarsia.backends.cuda.views import addressing
 from intarsia.errors import UnsupportedError
 from intarsia.kernels.lowering.builder import LazyTensor
-from intarsia.runtime.cuda.cublas.product import Matrix
+from intarsia.runtime.cuda.cublas.product import MatrixLayout
 
 _INT_MAX = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Strided:
+class StridedMatrices:
     """Each axis is an extent and a stride. Along an axis of extent 1, the stride means nothing."""
 
     batch: tuple[tuple[int, int], ...]
@@ -24,10 +24,10 @@ class Strided:
     columns: tuple[int, int]
 
     @staticmethod
-    def of(view: LazyTensor, role: str) -> Strided:
+    def of(view: LazyTensor, role: str) -> StridedMatrices:
         strides, _ = addressing(view, f"cuBLASLt cannot address the {role}")
         *batch, rows, columns = zip(view.shape, strides, strict=True)
-        return Strided(tuple(batch), rows, columns)
+        return StridedMatrices(tuple(batch), rows, columns)
 
     @property
     def is_shared(self) -> bool:
@@ -39,12 +39,12 @@ class Strided:
         """Whether it repeats one dense row throughout, as a bias does."""
         return self.is_shared and self.rows[1] == 0 and (self.columns[0] == 1 or self.columns[1] == 1)
 
-    def stacked(self) -> Strided | None:
+    def stacked(self) -> StridedMatrices | None:
         """The whole batch as one tall matrix, if its rows are evenly spaced."""
         rows = _merged([*self.batch, self.rows])
-        return Strided((), rows, self.columns) if rows else None
+        return StridedMatrices((), rows, self.columns) if rows else None
 
-    def matrix(self, role: str, may_transpose: bool) -> Matrix:
+    def matrix(self, role: str, may_transpose: bool) -> MatrixLayout:
         batch = _merged(self.batch)
         if batch is None:
             raise UnsupportedError(f"cuBLASLt cannot address the {role}: its batch axes have no single stride")
@@ -54,7 +54,9 @@ class Strided:
             if (unit == 1 or columns == 1) and step >= columns:
                 if max(batch[0], rows, step) > _INT_MAX:
                     raise UnsupportedError(f"the {role} has an axis too long for cuBLASLt")
-                return Matrix(rows=rows, columns=columns, row_stride=step, batch_stride=batch[1], transposed=transposed)
+                return MatrixLayout(
+                    rows=rows, columns=columns, row_stride=step, batch_stride=batch[1], transposed=transposed
+                )
         lines = "rows or columns" if may_transpose else "rows"
         raise UnsupportedError(f"cuBLASLt cannot address the {role}: it does not consist of separate, dense {lines}")
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from intarsia.backends.cuda.support import library_anchor
-from intarsia.backends.cuda.views import PARTS, Source, Views, addressing, broadcast
+from intarsia.backends.cuda.views import PARTS, ScaledView, ViewTracer, addressing, broadcast
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import HALF_TYPES, VIEW_OPS, Graph, Node, is_float
 from intarsia.kernels.lowering.builder import LazyTensor
 from intarsia.kernels.lowering.movement import reshape, transpose
 from intarsia.layout.order import Layouts
-from intarsia.runtime.cuda.cudnn.problems import Attention, Heads
+from intarsia.runtime.cuda.cudnn.problems import AttentionProblem, HeadLayout
 from intarsia.runtime.cuda.operands import Operand
 
 _ALIGNED_ELEMENTS = 8  # its kernels move 16 bytes at a time
@@ -35,27 +35,27 @@ ATTENTION_RULES: list[dict[str, Any]] = [
 
 @dataclass(frozen=True)
 class AttentionMatch:
-    attention: Attention
+    attention: AttentionProblem
     operands: dict[str, Operand]  # by the attention's field
     constants: tuple[str, ...]
 
 
 def match_attention(region: Graph, layouts: Layouts) -> AttentionMatch:
-    return _Reader(region, layouts).read()
+    return _AttentionMatcher(region, layouts).read()
 
 
 def _refusal(node: Node | None) -> UnsupportedError:
     return UnsupportedError(f"cuDNN's attention has no place for {node.kind if node else 'a softmax outside products'}")
 
 
-class _Reader:
+class _AttentionMatcher:
     def __init__(self, region: Graph, layouts: Layouts) -> None:
         self._region = region
         self._constants: list[str] = []
-        self._views = Views(region, layouts, self._constants)
+        self._views = ViewTracer(region, layouts, self._constants)
         self._softmax = library_anchor(region, ("Softmax",), "cuDNN")[0]
         self._scale = 1.0
-        self._mask: Source | None = None
+        self._mask: ScaledView | None = None
 
     def read(self) -> AttentionMatch:
         region, views, softmax = self._region, self._views, self._softmax
@@ -83,7 +83,7 @@ class _Reader:
         scale = self._scale * sources["queries"].factor * sources["keys"].factor
         if not np.finfo(np.float32).tiny <= scale <= float(np.finfo(np.float32).max):
             raise UnsupportedError("the scale of the scores is not a positive float32")
-        attention = Attention(
+        attention = AttentionProblem(
             dtype=dtype.name,
             scale=scale,
             queries=_heads(_four_axes(sources["queries"].view), "queries"),
@@ -152,7 +152,7 @@ def _four_axes(view: LazyTensor) -> LazyTensor:
     return reshape(view, (*(1,) * (4 - len(view.shape)), *view.shape))
 
 
-def _addressed(view: LazyTensor, role: str) -> Heads:
+def _addressed(view: LazyTensor, role: str) -> HeadLayout:
     refusal = f"cuDNN's attention cannot address the {role}"
     strides, start = addressing(view, refusal)
     if (strides[-1] != 1 and view.shape[-1] > 1) or min(strides) < 0 or start % _ALIGNED_ELEMENTS:
@@ -160,17 +160,17 @@ def _addressed(view: LazyTensor, role: str) -> Heads:
     # cuDNN checks even the strides that nothing steps along.
     span = max(1, *map(math.prod, zip(view.shape, strides, strict=True)))
     outer = (stride if extent > 1 else span for extent, stride in zip(view.shape[:-1], strides, strict=False))
-    return Heads(shape=view.shape, strides=(*outer, 1), start=start)
+    return HeadLayout(shape=view.shape, strides=(*outer, 1), start=start)
 
 
-def _heads(view: LazyTensor, role: str) -> Heads:
+def _heads(view: LazyTensor, role: str) -> HeadLayout:
     heads = _addressed(view, role)
     if any(n % _ALIGNED_ELEMENTS for n in (heads.shape[-1], *heads.strides[:-1])):
         raise UnsupportedError(f"cuDNN's attention needs heads of a multiple of {_ALIGNED_ELEMENTS} aligned elements")
     return heads
 
 
-def _mask(view: LazyTensor) -> Heads:
+def _mask(view: LazyTensor) -> HeadLayout:
     """cuDNN broadcasts over the batch and the heads. A row that all queries share has stride 0, as PyTorch gives it."""
     strides = addressing(view, "cuDNN's attention cannot address the mask")[0]
     batch, heads = (extent if stride else 1 for extent, stride in zip(view.shape[:2], strides, strict=False))

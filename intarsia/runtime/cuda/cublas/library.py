@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from intarsia.devices.cuda import INSTALL_HINT
 from intarsia.errors import IntarsiaError, UnavailableError, UnsupportedError
-from intarsia.runtime.cuda.cublas.product import Matrix, Product
+from intarsia.runtime.cuda.cublas.product import MatmulProblem, MatrixLayout
 from intarsia.runtime.engine import ALIGNMENT
 
 _DATA_TYPES = {"float32": 0, "float16": 2, "bfloat16": 14}
@@ -61,7 +61,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
-class Algorithm(BaseModel):
+class MatmulAlgorithm(BaseModel):
     """It holds only for the version of the library that offered it."""
 
     algorithm: str  # the library's 64 opaque bytes, in hexadecimal
@@ -121,17 +121,17 @@ class _Descriptor:
         _call(f"{self._prefix}SetAttribute", self, attribute, byref(value), ctypes.sizeof(value))
 
 
-def _layout(matrix: Matrix, dtype: str, batch: int) -> _Descriptor:
+def _layout(matrix: MatrixLayout, dtype: str, batch: int) -> _Descriptor:
     layout = _Descriptor("MatrixLayout", _DATA_TYPES[dtype], matrix.columns, matrix.rows, matrix.row_stride)
     layout.set(_LAYOUT_BATCH_COUNT, c_int32(batch))
     layout.set(_LAYOUT_STRIDED_BATCH_OFFSET, c_int64(matrix.batch_stride))
     return layout
 
 
-class Matmul:
+class MatmulDescriptors:
     """A product's descriptors, which need no driver. The default `bias` address tells the heuristic its alignment."""
 
-    def __init__(self, product: Product, bias: int = ALIGNMENT) -> None:
+    def __init__(self, product: MatmulProblem, bias: int = ALIGNMENT) -> None:
         self._product = product
         compute = _COMPUTE_32F_FAST_TF32 if product.tf32 else _COMPUTE_32F
         self._operation = operation = _Descriptor("MatmulDesc", compute, _DATA_TYPES["float32"])
@@ -147,7 +147,7 @@ class Matmul:
         dtypes = (product.dtype, product.dtype, product.result_dtype, product.result_dtype)
         self._layouts = [_layout(*pair, product.batch) for pair in zip(matrices, dtypes, strict=True)]
 
-    def algorithms(self, handle: c_void_p, wanted: int) -> list[Algorithm]:
+    def algorithms(self, handle: c_void_p, wanted: int) -> list[MatmulAlgorithm]:
         """Those that the heuristic offers, its favourite first."""
         preference = _Descriptor("MatmulPreference")
         preference.set(_PREF_MAX_WORKSPACE_BYTES, c_uint64(_MAX_WORKSPACE))
@@ -159,12 +159,12 @@ class Matmul:
         with suppress(UnsupportedError):
             _call("cublasLtMatmulAlgoGetHeuristic", *problem, preference, wanted, results, byref(found))
         usable = {bytes(item.algo).hex(): item.workspaceSize for item in results[: found.value] if item.state == 0}
-        return [Algorithm(algorithm=data, workspace_bytes=size) for data, size in usable.items()]
+        return [MatmulAlgorithm(algorithm=data, workspace_bytes=size) for data, size in usable.items()]
 
     def run(
         self,
         handle: c_void_p,
-        algorithm: Algorithm,
+        algorithm: MatmulAlgorithm,
         *,
         left: int,
         right: int,

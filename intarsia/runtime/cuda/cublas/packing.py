@@ -8,15 +8,15 @@ import numpy as np
 from pydantic import BaseModel
 
 from intarsia.graph.types import Array, dtype_named
-from intarsia.runtime.cuda.cublas.product import Call, Matrix, Product
+from intarsia.runtime.cuda.cublas.product import CublasCall, MatmulProblem, MatrixLayout
 from intarsia.runtime.cuda.operands import ALIGNED_BYTES
 
 
-class Packing(BaseModel):
+class WeightPacking(BaseModel):
     by_column: bool = False  # whether the weights of each column of the result lie together
     padding: int = 0  # columns of zeros, which make the call write to its workspace, and a copy drop them again
 
-    def product(self, call: Call) -> Product:
+    def product(self, call: CublasCall) -> MatmulProblem:
         """The product that the library is asked for."""
         product = call.product
         if not call.weights:
@@ -25,7 +25,7 @@ class Packing(BaseModel):
         width = product.result.columns + self.padding
         rows, columns = (width, depth) if self.by_column else (depth, width)
         apart = len(call.weights) > 1
-        right = Matrix(
+        right = MatrixLayout(
             rows=rows,
             columns=columns,
             row_stride=columns,
@@ -37,7 +37,7 @@ class Packing(BaseModel):
             result = result.model_copy(update={"columns": width, "row_stride": width})
         return product.model_copy(update={"right": right, "result": result, "bias_stride": apart * width})
 
-    def pack(self, call: Call, constants: Sequence[Array]) -> dict[str, Array]:
+    def pack(self, call: CublasCall, constants: Sequence[Array]) -> dict[str, Array]:
         members = [weights.folded(constants) for weights in call.weights]
         (columns,), depth, dtype = members[0][1].shape, members[0][0][0].size, members[0][0].dtype
         width = columns + self.padding
@@ -49,11 +49,11 @@ class Packing(BaseModel):
         return {"right": right, "bias": biases}
 
 
-def packings(call: Call) -> list[Packing]:
+def packings(call: CublasCall) -> list[WeightPacking]:
     product = call.product
     if not call.weights:
-        return [Packing()]
+        return [WeightPacking()]
     padding = -product.result.columns % (ALIGNED_BYTES // dtype_named(product.dtype).itemsize)
     if padding and product.batch == 1 and not product.residual:
-        return [Packing(by_column=True, padding=padding), Packing(by_column=True)]
-    return [Packing(by_column=True), Packing()]
+        return [WeightPacking(by_column=True, padding=padding), WeightPacking(by_column=True)]
+    return [WeightPacking(by_column=True), WeightPacking()]

@@ -7,12 +7,12 @@ from typing import Literal
 from pydantic import BaseModel
 
 from intarsia.runtime.cuda.operands import Operand
-from intarsia.runtime.cuda.weights import Weights
+from intarsia.runtime.cuda.weights import FoldedWeights
 
 Activation = Literal["none", "relu", "gelu"]
 
 
-class Matrix(BaseModel):
+class MatrixLayout(BaseModel):
     """A batch of matrices as they lie in memory. Distances are in elements."""
 
     rows: int
@@ -22,15 +22,15 @@ class Matrix(BaseModel):
     transposed: bool = False  # whether the product uses the transpose of what is stored
 
 
-class Product(BaseModel):
+class MatmulProblem(BaseModel):
     dtype: str
     result_dtype: str
     tf32: bool
     batch: int
-    left: Matrix
-    right: Matrix
-    result: Matrix
-    residual: Matrix | None
+    left: MatrixLayout
+    right: MatrixLayout
+    result: MatrixLayout
+    residual: MatrixLayout | None
     bias: bool
     bias_stride: int = 0  # from one member of the batch to the next
     alpha: float
@@ -38,8 +38,8 @@ class Product(BaseModel):
     activation: Activation
 
 
-class Call(BaseModel):
-    product: Product
+class CublasCall(BaseModel):
+    product: MatmulProblem
     operands: dict[str, Operand]  # left and residual, and right and bias unless `weights` gives them
-    weights: tuple[Weights, ...] = ()  # one that the whole batch shares, or one for each member
+    weights: tuple[FoldedWeights, ...] = ()  # one that the whole batch shares, or one for each member
     result_start: int = 0  # in elements, within the output

@@ -8,9 +8,9 @@ from functools import partial
 from intarsia.devices.cuda import import_cupy
 from intarsia.devices.device import Target
 from intarsia.graph.types import Array, dtype_named
-from intarsia.runtime.cuda.cublas.library import Algorithm, Matmul, handle_for, library_version
-from intarsia.runtime.cuda.cublas.packing import Packing
-from intarsia.runtime.cuda.cublas.product import Call, Product
+from intarsia.runtime.cuda.cublas.library import MatmulAlgorithm, MatmulDescriptors, handle_for, library_version
+from intarsia.runtime.cuda.cublas.packing import WeightPacking
+from intarsia.runtime.cuda.cublas.product import CublasCall, MatmulProblem
 from intarsia.runtime.cuda.engine import CudaEngine, CudaLaunch
 from intarsia.runtime.cuda.operands import LoadedOperands, suited_engine
 from intarsia.runtime.engine import Engine, aligned
@@ -21,7 +21,7 @@ def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Eng
     return CublasStep(kernel, constants, suited_engine(engine, kernel, library_version()))
 
 
-def staging_bytes(packing: Packing, product: Product) -> int:
+def staging_bytes(packing: WeightPacking, product: MatmulProblem) -> int:
     """A padded result lies at the start of the workspace."""
     result = product.result
     return (
@@ -31,9 +31,9 @@ def staging_bytes(packing: Packing, product: Product) -> int:
 
 class CublasStep:
     def __init__(self, kernel: Kernel, constants: Sequence[Array], engine: CudaEngine) -> None:
-        self._call = call = Call.model_validate(kernel.settings["call"])
-        self._packing = Packing.model_validate(kernel.settings["schedule"])
-        self._algorithm = Algorithm.model_validate(kernel.settings["schedule"])
+        self._call = call = CublasCall.model_validate(kernel.settings["call"])
+        self._packing = WeightPacking.model_validate(kernel.settings["schedule"])
+        self._algorithm = MatmulAlgorithm.model_validate(kernel.settings["schedule"])
         self._product = self._packing.product(call)
         self._operands = LoadedOperands(call.operands, constants, engine)
         if call.weights:
@@ -45,7 +45,7 @@ class CublasStep:
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
         pointers = self._operands.pointers(inputs)
-        matmul = Matmul(self._product, pointers.pop("bias", 0))
+        matmul = MatmulDescriptors(self._product, pointers.pop("bias", 0))
         staging = staging_bytes(self._packing, self._product)
         size = dtype_named(self._product.result_dtype).itemsize
         result = outputs[0] + self._call.result_start * size

@@ -4,33 +4,33 @@ from __future__ import annotations
 
 from typing import Any
 
-from intarsia.runtime.cuda.cudnn.problems import Attention, Convolution, Heads, Stored
+from intarsia.runtime.cuda.cudnn.problems import AttentionProblem, ConvolutionProblem, HeadLayout, ImageLayout
 
-Problem = Convolution | Attention
+CudnnProblem = ConvolutionProblem | AttentionProblem
 
 _ROLES = ("image", "filters", "residual", "bias", "queries", "keys", "values", "mask", "result")
 UIDS = {role: uid for uid, role in enumerate(_ROLES, start=1)}
 _DATA_TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
 
 
-def graph_of(cudnn: Any, problem: Problem, handle: int) -> Any:
+def graph_of(cudnn: Any, problem: CudnnProblem, handle: int) -> Any:
     graph = cudnn.pygraph(
         io_data_type=getattr(cudnn.data_type, _DATA_TYPES[problem.dtype]),
         intermediate_data_type=cudnn.data_type.FLOAT,
         compute_data_type=cudnn.data_type.FLOAT,
         handle=handle,
     )
-    result = _attend(graph, problem) if isinstance(problem, Attention) else _convolve(graph, problem)
+    result = _attend(graph, problem) if isinstance(problem, AttentionProblem) else _convolve(graph, problem)
     result.set_output(True).set_uid(UIDS["result"])
     result.set_dim(list(problem.result.shape)).set_stride(list(problem.result.strides))
     return graph
 
 
-def _tensor(graph: Any, role: str, stored: Stored | Heads) -> Any:
+def _tensor(graph: Any, role: str, stored: ImageLayout | HeadLayout) -> Any:
     return graph.tensor(dim=list(stored.shape), stride=list(stored.strides), uid=UIDS[role])
 
 
-def _attend(graph: Any, attention: Attention) -> Any:
+def _attend(graph: Any, attention: AttentionProblem) -> Any:
     result, _ = graph.sdpa(
         q=_tensor(graph, "queries", attention.queries),
         k=_tensor(graph, "keys", attention.keys),
@@ -42,7 +42,7 @@ def _attend(graph: Any, attention: Attention) -> Any:
     return result
 
 
-def _convolve(graph: Any, convolution: Convolution) -> Any:
+def _convolve(graph: Any, convolution: ConvolutionProblem) -> Any:
     result = convolution.result
     value = graph.conv_fprop(
         image=_tensor(graph, "image", convolution.image),
@@ -57,6 +57,6 @@ def _convolve(graph: Any, convolution: Convolution) -> Any:
         value = graph.add(a=value, b=_tensor(graph, "residual", result))
     if convolution.bias:
         shape = tuple(extent if axis == 1 else 1 for axis, extent in enumerate(result.shape))
-        bias = Stored(shape=shape, channels_last=result.channels_last)
+        bias = ImageLayout(shape=shape, channels_last=result.channels_last)
         value = graph.bias(input=value, bias=_tensor(graph, "bias", bias))
     return graph.relu(input=value) if convolution.relu else value

@@ -12,8 +12,8 @@ from typing import Any
 
 from intarsia.devices.cuda import INSTALL_HINT, current_device
 from intarsia.errors import UnavailableError, UnsupportedError
-from intarsia.runtime.cuda.cudnn.graphs import UIDS, Problem, graph_of
-from intarsia.runtime.cuda.cudnn.problems import Convolution
+from intarsia.runtime.cuda.cudnn.graphs import UIDS, CudnnProblem, graph_of
+from intarsia.runtime.cuda.cudnn.problems import ConvolutionProblem
 from intarsia.runtime.cuda.engine import CudaEngine
 
 _MAX_WORKSPACE = 1 << 30
@@ -76,7 +76,7 @@ def _spare_handles(device_index: int) -> list[tuple[int, Any]]:
     return []
 
 
-def plan_names(problem: Problem) -> list[str]:
+def plan_names(problem: CudnnProblem) -> list[str]:
     """The plans that can be built on the current device, the heuristic's favourite first."""
     names: list[str] = []
     with _planning:
@@ -91,7 +91,7 @@ def plan_names(problem: Problem) -> list[str]:
     return names
 
 
-def build_plan(problem: Problem, name: str) -> CudnnPlan:
+def build_plan(problem: CudnnProblem, name: str) -> CudnnPlan:
     with _planning:
         return _planner(problem, current_device()).build(name)
 
@@ -102,16 +102,16 @@ def _planning_handle(device_index: int) -> int:
 
 
 @lru_cache(maxsize=64)
-def _planner(problem: Problem, device_index: int) -> _Planner:
-    return _Planner(problem, _planning_handle(device_index))
+def _planner(problem: CudnnProblem, device_index: int) -> _CudnnPlanner:
+    return _CudnnPlanner(problem, _planning_handle(device_index))
 
 
-class _Planner:
-    def __init__(self, problem: Problem, handle: int) -> None:
+class _CudnnPlanner:
+    def __init__(self, problem: CudnnProblem, handle: int) -> None:
         cudnn = frontend()
         notes = cudnn.numerical_note
         barred = [notes.REDUCED_PRECISION_REDUCTION]
-        if isinstance(problem, Convolution) and not problem.tensor_cores:
+        if isinstance(problem, ConvolutionProblem) and not problem.tensor_cores:
             barred += [notes.TENSOR_CORE, notes.DOWN_CONVERT_INPUTS]
         self._graph = graph = graph_of(cudnn, problem, handle)
         try:

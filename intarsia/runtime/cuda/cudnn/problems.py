@@ -8,7 +8,7 @@ from intarsia.graph.types import Shape
 from intarsia.layout.order import Order, channels_last, row_major, strides
 
 
-class Stored(BaseModel):
+class ImageLayout(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     shape: Shape  # channels second, whatever the order in memory
@@ -25,16 +25,16 @@ class Stored(BaseModel):
         return strides((self.shape[0], self.shape[1] + self.spare_channels, *self.shape[2:]), self.order)
 
 
-class Convolution(BaseModel):
+class ConvolutionProblem(BaseModel):
     """`result = relu(convolve(image, filters) + residual + bias)`. The groups follow from the filters' shape."""
 
     model_config = ConfigDict(frozen=True)
 
     dtype: str
     tensor_cores: bool
-    image: Stored
-    filters: Stored
-    result: Stored  # and the residual
+    image: ImageLayout
+    filters: ImageLayout
+    result: ImageLayout  # and the residual
     before: Shape
     after: Shape
     strides: Shape
@@ -44,7 +44,7 @@ class Convolution(BaseModel):
     relu: bool
 
 
-class Heads(BaseModel):
+class HeadLayout(BaseModel):
     """A tensor of `[batch, head, row, column]` within an operand. Distances are in elements."""
 
     model_config = ConfigDict(frozen=True)
@@ -54,15 +54,15 @@ class Heads(BaseModel):
     start: int
 
 
-class Attention(BaseModel):
+class AttentionProblem(BaseModel):
     """`result = softmax(scale * queries @ transposed keys + mask) @ values`"""
 
     model_config = ConfigDict(frozen=True)
 
     dtype: str
     scale: float
-    queries: Heads
-    keys: Heads
-    values: Heads
-    mask: Heads | None
-    result: Heads
+    queries: HeadLayout
+    keys: HeadLayout
+    values: HeadLayout
+    mask: HeadLayout | None
+    result: HeadLayout

@@ -11,20 +11,20 @@ from pydantic import BaseModel
 from intarsia.devices.device import Target
 from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.graph.types import Array, dtype_named
-from intarsia.runtime.cuda.cudnn.graphs import Problem
+from intarsia.runtime.cuda.cudnn.graphs import CudnnProblem
 from intarsia.runtime.cuda.cudnn.library import build_plan, handle_for, library_version
-from intarsia.runtime.cuda.cudnn.problems import Attention, Convolution
+from intarsia.runtime.cuda.cudnn.problems import AttentionProblem, ConvolutionProblem
 from intarsia.runtime.cuda.engine import CudaEngine, CudaLaunch
 from intarsia.runtime.cuda.operands import LoadedOperands, Operand, suited_engine
-from intarsia.runtime.cuda.weights import Weights
+from intarsia.runtime.cuda.weights import FoldedWeights
 from intarsia.runtime.engine import Engine
 from intarsia.runtime.kernel import Kernel
 
 
 class CudnnCall(BaseModel):
-    problem: Problem
+    problem: CudnnProblem
     operands: dict[str, Operand]  # by role
-    weights: Weights | None = None  # a convolution's constant filters
+    weights: FoldedWeights | None = None  # a convolution's constant filters
 
 
 def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> CudnnStep:
@@ -44,7 +44,7 @@ class CudnnStep:
         handle_for(engine)  # now, and not in the middle of a capture
 
         self._operands = LoadedOperands(call.operands, constants, engine)
-        if isinstance(call.problem, Convolution):
+        if isinstance(call.problem, ConvolutionProblem):
             needed = ("filters", "bias") if call.problem.bias else ("filters",)
             prepare = partial(_filters_and_bias, call.problem, call.weights, constants)
             roles = [role for role in needed if role not in call.operands]
@@ -53,7 +53,7 @@ class CudnnStep:
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
         problem, pointers = self._call.problem, self._operands.pointers(inputs)
         itemsize = dtype_named(problem.dtype).itemsize
-        if isinstance(problem, Attention):
+        if isinstance(problem, AttentionProblem):
             pointers = {role: base + getattr(problem, role).start * itemsize for role, base in pointers.items()}
             pointers["result"] = outputs[0]
         else:
@@ -62,7 +62,7 @@ class CudnnStep:
 
 
 def _filters_and_bias(
-    convolution: Convolution, weights: Weights | None, constants: Sequence[Array]
+    convolution: ConvolutionProblem, weights: FoldedWeights | None, constants: Sequence[Array]
 ) -> dict[str, Array]:
     stored = convolution.filters
     if weights is None:
