@@ -1,4 +1,9 @@
-"""Scalar expressions over buffers. Values of the 16-bit float types are computed in float32."""
+"""Scalar expressions over buffers. Values of the 16-bit float types are computed in float32.
+
+Every operation rounds its result, so an expression has the same value wherever it is computed. A softmax relies on
+that when it subtracts a row's peak. A product joins an addition unrounded only in `multiply_add`, within a sum,
+and where a power of two makes it exact.
+"""
 
 from __future__ import annotations
 
@@ -56,7 +61,8 @@ class Expr(Term):
         return apply("sub", self, other)
 
     def __mul__(self, other: Expr | float) -> Expr:
-        return self if other == 1 else apply("mul", self, other)
+        exact = self.dtype.kind == "f" and not isinstance(other, Expr) and abs(math.frexp(other)[0]) == 0.5
+        return self if other == 1 else apply("unrounded_mul" if exact else "mul", self, other)
 
     def __truediv__(self, other: Expr | float) -> Expr:
         return apply("div", self, other)
@@ -127,6 +133,11 @@ class Operation(Expr):
 def apply(name: str, first: Expr, *others: Expr | float) -> Expr:
     dtype = BOOL if name in ("lt", "le", "eq") else first.dtype
     return Operation(dtype, name, (first, *(first.like(other) for other in others)))
+
+
+def multiply_add(x: Expr, factor: Expr | float, addend: Expr | float) -> Expr:
+    """Rounded once, where the processor has an instruction for it."""
+    return apply("fma", x, factor, addend) if x.dtype.kind == "f" and factor != 1 else x * factor + addend
 
 
 def where(condition: Expr, if_true: Expr, if_false: Expr | float) -> Expr:
@@ -218,6 +229,8 @@ def reduce(fold: Fold, axes: Sequence[Axis], body: Expr, tests: Iterable[Within]
     loops = tuple(axis for axis in axes if axis.extent != 1)
     if not loops:
         return branch(open_tests, body, identity(fold, body.dtype))
+    if fold == "add" and isinstance(body, Operation) and body.name == "mul" and body.dtype.kind == "f":
+        body = Operation(body.dtype, "unrounded_mul", body.operands)
     result = Reduce(body.dtype, fold, loops, body, open_tests)
     if fold == "add" and isinstance(body, Const) and not open_tests:
         return literal(body.value * result.size, body.dtype)

@@ -1,8 +1,9 @@
 """Prints scalar expressions as C statements. C and CUDA C differ here only by a `Dialect`.
 
 Names in the output are numbered, never taken from the graph. A kernel's source defines what the statements call:
-`ix_exp` and the other functions of `FUNCTIONS` for float32, and `ix_from_f16`, `ix_to_f16`, `ix_from_bf16` and
-`ix_to_bf16` for 16-bit floats, which are stored as `unsigned short`. A fault is written to `*status`.
+`ix_exp` and the other functions of `FUNCTIONS` for float32; `ix_mul32`, `ix_mul64`, `ix_fma32` and `ix_fma64`, whose
+results the compiler must round; and `ix_from_f16`, `ix_to_f16`, `ix_from_bf16` and `ix_to_bf16` for 16-bit floats,
+which are stored as `unsigned short`. A fault is written to `*status`.
 """
 
 from __future__ import annotations
@@ -49,7 +50,8 @@ C_TYPES: dict[DType, str] = {
     np.dtype(np.uint32): "unsigned int",
     np.dtype(np.uint64): "unsigned long long",
 }
-FUNCTIONS = ("exp", "log", "log1p", "sqrt", "erf", "tanh", "sin", "cos", "floor", "ceil", "rint", "pow", "fmod", "fabs")
+_LIBRARY = ("exp", "log", "log1p", "sqrt", "erf", "tanh", "sin", "cos", "floor", "ceil", "rint", "pow", "fmod", "fabs")
+FUNCTIONS = {name: name for name in _LIBRARY} | {"exp_nonpositive": "exp"}  # each with its name in C's library
 
 _HALF_NAMES: dict[DType, str] = {np.dtype(np.float16): "f16", BFLOAT16: "bf16"}
 ROUNDINGS = {dtype: f"round_{name}" for dtype, name in _HALF_NAMES.items()}
@@ -58,6 +60,7 @@ _TEMPLATES = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
+    "unrounded_mul": "{0} * {1}",
     "div": "{0} / {1}",
     "rem": "{0} % {1}",
     "neg": "-{0}",
@@ -90,6 +93,8 @@ def operation(name: str, dtype: DType, operands: Sequence[str]) -> str:
         # Signed overflow is undefined in C, while ONNX's integers wrap.
         unsigned = "unsigned long long" if dtype.itemsize == 8 else "unsigned int"
         return f"({C_TYPES[dtype]})({_TEMPLATES[name].format(*(f'({unsigned}){text}' for text in operands))})"
+    if dtype.kind == "f" and name in ("mul", "fma"):
+        return f"ix_{name}{dtype.itemsize * 8}({', '.join(operands)})"
     return _TEMPLATES[name].format(*operands)
 
 
@@ -271,8 +276,8 @@ class Printer:
         if op.name == "cast":
             return f"{operands[0]} != 0" if op.dtype == BOOL else f"({C_TYPES[op.dtype]}){operands[0]}"
         if op.name in FUNCTIONS:
-            prefix = "ix_" if op.dtype == FLOAT32 else self.dialect.double_prefix
-            return f"{prefix}{op.name}({', '.join(operands)})"
+            function = f"ix_{op.name}" if op.dtype == FLOAT32 else self.dialect.double_prefix + FUNCTIONS[op.name]
+            return f"{function}({', '.join(operands)})"
         return operation(op.name, op.dtype, operands)
 
     def _literal(self, const: Const) -> str:

@@ -163,7 +163,8 @@ def test_contiguous_accesses_become_vector_instructions(name):
             re.findall(r"(ld|st)\.global(?:\.nc)?(\.v\d)?\.[fub]32", run_nvrtc(source, "sm_90", "PTX")[0].decode())
         )
 
-    assert accesses(4) == {("ld", ".v4"), ("st", ".v4")}
+    once_a_row = {("ld", "")} if name == "layer norm" else set()  # the values that its mean starts from
+    assert accesses(4) == {("ld", ".v4"), ("st", ".v4"), *once_a_row}
     assert accesses(1) == {("ld", ""), ("st", "")}
 
 

@@ -44,7 +44,8 @@ def test_a_residual_and_its_normalisation_are_one_pass():
     region = case("float[128,768] x, float[128,768] z", body, "float y, float s", gain=weights(768))()
     counts = instructions(retyped(region, "float16"), {}, vector=8)
     turns = 768 // 8 // 32
-    assert counts == {"ld global wide": 3 * turns, "st global wide": 2 * turns, "shfl": 2 * 5}
+    pivots = 2 * 2  # the first and middle values of each operand's row
+    assert counts == {"ld global wide": 3 * turns, "ld global": pivots, "st global wide": 2 * turns, "shfl": 2 * 5}
 
 
 def test_a_transpose_is_wide_on_both_sides():

@@ -12,9 +12,24 @@
 #define ix_fmod __builtin_fmodf
 #define ix_fabs __builtin_fabsf
 
-/* C has no conditional operator for vectors. */
+/* The maximum of two vectors, which keeps a NaN. C has no conditional operator for vectors. */
 #define IX_MASK(a, b) __typeof__((a) > (b))
-#define IX_LARGER(a, b) (ix_vector)((((a) > (b)) & (IX_MASK(a, b))(a)) | (~((a) > (b)) & (IX_MASK(a, b))(b)))
+#define IX_LARGER(a, b) (ix_vector)((((a) > (b)) & (IX_MASK(a, b))(a)) | (~((a) > (b)) & (IX_MASK(a, b))(b)) | ((a) != (a)))
+
+/* A compiler may merge a plain product with a later addition, in one place and not in another. Adding minus zero
+   rounds it in the same one instruction. The constant is weak so that the compiler cannot remove the addition. */
+#if defined __FP_FAST_FMAF || defined __FMA__ || defined __ARM_FEATURE_FMA
+__attribute__((weak, visibility("hidden"))) const float ix_minus_zero = -0.0f;
+#define ix_fma32 __builtin_fmaf
+#define ix_fma64 __builtin_fma
+#define ix_mul32(x, y) ix_fma32(x, y, ix_minus_zero)
+#define ix_mul64(x, y) ix_fma64(x, y, ix_minus_zero)
+#else
+#define ix_mul32(x, y) ((float)(x) * (y))
+#define ix_mul64(x, y) ((double)(x) * (y))
+#define ix_fma32(x, y, z) (ix_mul32(x, y) + (z))
+#define ix_fma64(x, y, z) (ix_mul64(x, y) + (z))
+#endif
 
 IX_INLINE float ix_float(unsigned bits) { float x; __builtin_memcpy(&x, &bits, 4); return x; }
 IX_INLINE unsigned ix_bits(float x) { unsigned bits; __builtin_memcpy(&bits, &x, 4); return bits; }
@@ -23,14 +38,24 @@ IX_INLINE unsigned ix_bits(float x) { unsigned bits; __builtin_memcpy(&bits, &x,
 IX_INLINE float ix_clamp(float x, float low, float high) { x = low > x ? low : x; return high < x ? high : x; }
 
 /* exp, tanh and erf are minimax fits with no branch or call, so that loops over them vectorise. */
+IX_INLINE float ix_exp_rest(float x, float n, float scale) { /* e^x / 2^n, times a power of two */
+  const float r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
+  return scale + r * (scale + r * (0.499992314f * scale + r * (0.166671146f * scale + r * (0.0418901629f * scale + r * (0.0083125304f * scale)))));
+}
+
+/* Adding 1.5 * 2^23 leaves the rounded integer n in the low bits. With a bias added, they are an exponent field.
+   Below -104 the result is zero, which is selected because an underflow is slow on some processors. */
 IX_INLINE float ix_exp(float x) {
-  const float c = ix_clamp(x, -86.5f, 89.0f);
-  /* Adding 1.5 * 2^23 leaves the rounded integer in the low bits; 126 more makes it an exponent field. */
-  const float shifted = c * 1.44269504f + 12583038.0f, n = shifted - 12583038.0f;
-  const float r = (c - n * 0.693359375f) + n * 2.12194440e-4f;
-  /* Twice e^r, times 2^(n-1): 2^n itself is not finite at the top of the range. */
-  const float twice = 2.0f + r * (2.0f + r * (0.999984628f + r * (0.333342292f + r * (0.0837803258f + r * 0.0166250608f))));
-  return x < -86.5f ? 0.0f : twice * ix_float(ix_bits(shifted) << 23);
+  const float c = ix_clamp(x, -104.0f, 89.0f), shifted = c * 1.44269504f + (12582912.0f + 254);
+  /* 2^n is applied in two halves, since it is no normal float at either end of the range. */
+  const unsigned half = ix_bits(shifted) << 22 & 0x7f800000u, other = (ix_bits(shifted) << 23) - half;
+  return ix_exp_rest(c, shifted - (12582912.0f + 254), 1.0f) * ix_float(half) * ix_float(x < -104.0f ? 0 : other);
+}
+
+/* For x <= 0 one factor is enough: 2^(n+32) is normal, and the polynomial carries 2^-32. */
+IX_INLINE float ix_exp_nonpositive(float x) {
+  const float c = -104.0f > x ? -104.0f : x, shifted = c * 1.44269504f + (12582912.0f + 159);
+  return ix_exp_rest(c, shifted - (12582912.0f + 159), 0x1p-32f) * ix_float(x < -104.0f ? 0 : ix_bits(shifted) << 23);
 }
 
 IX_INLINE float ix_tanh(float x) {

@@ -12,7 +12,7 @@ _BINARY = ("pow", "fmod")
 
 def _function(name: str) -> str:
     parameters, arguments = ("float x, float y", "x, y") if name in _BINARY else ("float x", "x")
-    return f"{_HELPER} float ix_{name}({parameters}) {{ return {name}f({arguments}); }}"
+    return f"{_HELPER} float ix_{name}({parameters}) {{ return {FUNCTIONS[name]}f({arguments}); }}"
 
 
 def _instruction(name: str, result: str, parameter: str, instruction: str) -> str:
@@ -32,6 +32,11 @@ struct alignas(sizeof(T) * N < {MAX_ACCESS_BYTES} ? sizeof(T) * N : {MAX_ACCESS_
   T lane[N];
 }};""",
     **{f"ix_{name}(": _function(name) for name in FUNCTIONS},
+    # The compiler never merges these intrinsics with an addition.
+    "ix_mul32(": f"{_HELPER} float ix_mul32(float x, float y) {{ return __fmul_rn(x, y); }}",
+    "ix_mul64(": f"{_HELPER} double ix_mul64(double x, double y) {{ return __dmul_rn(x, y); }}",
+    "ix_fma32(": f"{_HELPER} float ix_fma32(float x, float y, float z) {{ return __fmaf_rn(x, y, z); }}",
+    "ix_fma64(": f"{_HELPER} double ix_fma64(double x, double y, double z) {{ return __fma_rn(x, y, z); }}",
     "ix_from_f16(": _instruction("ix_from_f16", "float", "unsigned short", '"cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)'),
     "ix_to_f16(": _instruction("ix_to_f16", "unsigned short", "float", '"cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)'),
     "ix_from_bf16(": f"{_HELPER} float ix_from_bf16(unsigned short x) {{ return __uint_as_float((unsigned)x << 16); }}",

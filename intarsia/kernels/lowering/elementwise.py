@@ -10,11 +10,12 @@ import numpy as np
 
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node
-from intarsia.kernels.expr import BOOL, FLOAT32, FLOAT64, Const, Expr, Operation, apply, literal, where
+from intarsia.kernels.expr import BOOL, FLOAT32, FLOAT64, Const, Expr, Operation, apply, literal, multiply_add, where
 from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, Point, ProgramBuilder
 from intarsia.kernels.printer import ROUNDINGS
 
 _MAX_UNROLLED_POWER = 8
+_LONGEST_CHAIN = 16
 
 
 def _pointwise(function: Callable[..., Expr]) -> Lowerer:
@@ -34,8 +35,8 @@ def _direct(name: str) -> Lowerer:
 
 
 def _fold(name: str, values: Sequence[Expr]) -> Expr:
-    """As a balanced tree, since expressions are walked by recursion."""
-    half = len(values) // 2
+    """From the left, as the reference adds. Many values form a tree, since expressions are walked by recursion."""
+    half = len(values) - 1 if len(values) <= _LONGEST_CHAIN else len(values) // 2
     return apply(name, _fold(name, values[:half]), _fold(name, values[half:])) if half else values[0]
 
 
@@ -64,7 +65,16 @@ def _clip(x: Expr, low: Expr | float | None, high: Expr | float | None) -> Expr:
 
 
 def _softplus(x: Expr) -> Expr:
-    return _clip(x, 0, None) + apply("log1p", apply("exp", -absolute(x)))
+    return _clip(x, 0, None) + apply("log1p", apply("exp_nonpositive", -absolute(x)))
+
+
+def _sigmoid(x: Expr) -> Expr:
+    tail = apply("exp_nonpositive", -absolute(x))
+    return where(x < 0, tail, 1) / (tail + 1)
+
+
+def _hard_sigmoid(x: Expr, slope: float, offset: float) -> Expr:
+    return _clip(multiply_add(x, slope, offset), 0, 1)
 
 
 def _erf(x: Expr) -> Expr:
@@ -76,7 +86,7 @@ def _erf(x: Expr) -> Expr:
 
 def _gelu(node: Node, x: Expr) -> Expr:
     if node.attr("approximate", "none") == "tanh":
-        return x * 0.5 * (apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+        return x * 0.5 * (apply("tanh", multiply_add(x * x * x, 0.044715, x) * math.sqrt(2 / math.pi)) + 1)
     return x * 0.5 * (apply("erf", x * math.sqrt(0.5)) + 1)
 
 
@@ -168,12 +178,12 @@ LOWERERS: dict[str, Lowerer] = {
     "Round": _library("rint"),
     "Erf": _real(_erf),
     "Reciprocal": _real(lambda x: x.like(1) / x),
-    "Sigmoid": _real(lambda x: x.like(1) / (apply("exp", -x) + 1)),
+    "Sigmoid": _real(_sigmoid),
     "Softplus": _real(_softplus),
     "Softsign": _real(lambda x: x / (absolute(x) + 1)),
     "Mish": _real(lambda x: x * apply("tanh", _softplus(x))),
-    "HardSwish": _real(lambda x: x * _clip(x * (1 / 6) + 0.5, 0, 1)),
-    "HardSigmoid": _pointwise(lambda node, x: _clip(x * node.attr("alpha", 0.2) + node.attr("beta", 0.5), 0, 1)),
+    "HardSwish": _real(lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5)),
+    "HardSigmoid": _pointwise(lambda node, x: _hard_sigmoid(x, node.attr("alpha", 0.2), node.attr("beta", 0.5))),
     "Abs": _pointwise(lambda _, x: absolute(x)),
     "Sign": _pointwise(lambda _, x: where(x > 0, x.like(1), where(x < 0, -x.like(1), x))),
     "Relu": _pointwise(lambda _, x: _clip(x, 0, None)),

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node
-from intarsia.kernels.expr import Expr, apply, where
+from intarsia.kernels.expr import Expr, apply, multiply_add, where
 from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, ProgramBuilder
 from intarsia.kernels.lowering.movement import reshape
-from intarsia.kernels.lowering.reductions import combine, mean
+from intarsia.kernels.lowering.reductions import centre_of, combine, mean
 
 
 def _softmax(builder: ProgramBuilder, node: Node) -> LazyTensor:
@@ -18,7 +18,7 @@ def _softmax(builder: ProgramBuilder, node: Node) -> LazyTensor:
     # Before opset 13, the axis and all after it form one row.
     axes = [node.attr("axis", -1) % rank] if node.version >= 13 else range(node.attr("axis", 1) % rank, rank)
     shifted = combine(lambda x, peak: x - peak, source, builder.fold("larger", source, axes))
-    powers = shifted.map(lambda x: apply("exp", x))
+    powers = shifted.map(lambda x: apply("exp_nonpositive", x))
     if node.op == "Softmax":
         return combine(lambda x, row: x * (row.like(1) / row), powers, builder.fold("add", powers, axes))
     # Summed with the rest, the peak's own 1 would swallow the small terms that make up its logarithm.
@@ -35,15 +35,16 @@ def _standardize(
     builder: ProgramBuilder, node: Node, source: LazyTensor, axes: Sequence[int]
 ) -> tuple[LazyTensor, LazyTensor, LazyTensor]:
     """The tensor at zero mean and unit variance, its mean, and its inverse deviation."""
-    centre = mean(builder, source, axes)
+    centre = centre_of(builder, source, axes)
     centred = combine(lambda x, middle: x - middle, source, centre)
     inverse = mean(builder, centred.map(lambda x: x * x), axes).map(lambda variance: _inverse_root(variance, node))
     return combine(lambda x, scale: x * scale, centred, inverse), centre, inverse
 
 
 def _affine(source: LazyTensor, scale: LazyTensor, bias: LazyTensor | None) -> LazyTensor:
-    scaled = combine(lambda x, factor: x * factor.to(x.dtype), source, scale)
-    return scaled if bias is None else combine(lambda x, shift: x + shift.to(x.dtype), scaled, bias)
+    if bias is None:
+        return combine(lambda x, factor: x * factor.to(x.dtype), source, scale)
+    return combine(lambda x, factor, shift: multiply_add(x, factor.to(x.dtype), shift.to(x.dtype)), source, scale, bias)
 
 
 def per_channel(vector: LazyTensor, rank: int) -> LazyTensor:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node, is_float
 from intarsia.kernels.expr import Expr, Fold, apply, where
-from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, ProgramBuilder
+from intarsia.kernels.index import constant
+from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, Point, ProgramBuilder
 from intarsia.kernels.lowering.elementwise import absolute
 from intarsia.kernels.lowering.movement import reshape
 
 Reducer = Callable[[ProgramBuilder, LazyTensor, Sequence[int]], LazyTensor]
+
+_NEARLY_EQUAL = 2**-8  # as a share of the values' size
 
 
 def combine(function: Callable[..., Expr], first: LazyTensor, *others: LazyTensor) -> LazyTensor:
@@ -27,6 +31,25 @@ def mean(builder: ProgramBuilder, source: LazyTensor, axes: Sequence[int]) -> La
     if count == 0:
         raise UnsupportedError("the mean of nothing is not defined")
     return builder.fold("add", source, axes).map(lambda total: total / count)
+
+
+def centre_of(builder: ProgramBuilder, source: LazyTensor, axes: Sequence[int]) -> LazyTensor:
+    """A mean that is exact for a constant row, where a normalisation would magnify any error in it.
+
+    A row whose first and middle values nearly agree is summed as differences from the first. Any other row is summed
+    as it is, since its first value may be far from the rest.
+    """
+
+    def pivot(point: Point) -> Expr:
+        first, middle = (
+            source.at(*(constant(source.shape[n] * half // 2) if n in axes else at for n, at in enumerate(point)))
+            for half in (0, 1)
+        )
+        return where(absolute(first - middle) < absolute(first) * _NEARLY_EQUAL, first, 0)
+
+    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(source.shape))
+    pivots = builder.reduction(LazyTensor(shape, source.dtype, pivot))
+    return combine(operator.add, mean(builder, combine(operator.sub, source, pivots), axes), pivots)
 
 
 def _log_sum_exp(builder: ProgramBuilder, source: LazyTensor, axes: Sequence[int]) -> LazyTensor:
@@ -55,6 +78,12 @@ def _reduce_op(reducer: Reducer, floats_only: bool = False) -> Lowerer:
     return lowerer
 
 
+def _reduce_mean(builder: ProgramBuilder, node: Node) -> LazyTensor | Sequence[LazyTensor]:
+    """A mean that is then subtracted is the first step of a normalisation that the model spells out."""
+    readers = [builder.region.nodes[index].op for index in builder.region.consumers.get(node.outputs[0], ())]
+    return _reduce_op(centre_of if "Sub" in readers else mean, floats_only=True)(builder, node)
+
+
 def _global_pool(reducer: Reducer) -> Lowerer:
     def lowerer(builder: ProgramBuilder, node: Node) -> LazyTensor:
         source = builder.tensor(node.inputs[0])
@@ -68,12 +97,12 @@ LOWERERS: dict[str, Lowerer] = {
     "ReduceProd": _reduce_op(_plain("mul")),
     "ReduceMax": _reduce_op(_plain("max")),
     "ReduceMin": _reduce_op(_plain("min")),
-    "ReduceMean": _reduce_op(mean, floats_only=True),
+    "ReduceMean": _reduce_mean,
     "ReduceSumSquare": _reduce_op(_plain("add", lambda x: x * x)),
     "ReduceL1": _reduce_op(_plain("add", absolute)),
     "ReduceL2": _reduce_op(_plain("add", lambda x: x * x, lambda x: apply("sqrt", x)), floats_only=True),
     "ReduceLogSum": _reduce_op(_plain("add", after=lambda x: apply("log", x)), floats_only=True),
     "ReduceLogSumExp": _reduce_op(_log_sum_exp, floats_only=True),
     "GlobalAveragePool": _global_pool(mean),
-    "GlobalMaxPool": _global_pool(_plain("larger")),
+    "GlobalMaxPool": _global_pool(_plain("max")),
 }

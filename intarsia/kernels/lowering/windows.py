@@ -57,7 +57,7 @@ def _local_response_normalization(builder: ProgramBuilder, node: Node) -> LazyTe
 
 
 LOWERERS: dict[str, Lowerer] = {
-    "MaxPool": lambda builder, node: _pool(builder, node, "larger")[0],
+    "MaxPool": lambda builder, node: _pool(builder, node, "max")[0],
     "AveragePool": _average_pool,
     "LRN": _local_response_normalization,
 }

@@ -50,6 +50,11 @@ struct Pointer {
 UNARY(exp) UNARY(log) UNARY(log1p) UNARY(sqrt) UNARY(erf) UNARY(tanh) UNARY(sin) UNARY(cos)
 UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(fabs) BINARY(pow) BINARY(fmod)
 
+inline float __fmul_rn(float x, float y) { return x * y; }
+inline double __dmul_rn(double x, double y) { return x * y; }
+inline float __fmaf_rn(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+inline double __fma_rn(double x, double y, double z) { return __builtin_fma(x, y, z); }
+
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 
