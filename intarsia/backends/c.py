@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from intarsia.backends.protocol import Schedule, ScheduleSpace
@@ -24,8 +24,8 @@ from intarsia.runtime.kernel import Kernel
 
 if TYPE_CHECKING:
     from intarsia.kernels.c.emitter import CSource
+    from intarsia.kernels.c.loops import CpuRegion
     from intarsia.kernels.expr import Buffer
-    from intarsia.kernels.nest import LoopProgram
 
 # None of these changes a result beyond fusing multiplies with adds: NaNs, infinities and the order of sums stay.
 _FLAGS = ("-O2", "-ftree-vectorize", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast")
@@ -46,22 +46,22 @@ class CBackend:
         return cpu_fusion_rule()
 
     def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:
-        _program(region, {}, {}, target)
+        from intarsia.kernels.c.templates import lower_region
+
+        lower_region(_cpu_region(region, {}, target), {})
         return offered
 
     def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
-        from intarsia.kernels.c.schedules import schedule_space
+        from intarsia.kernels.c.templates import schedule_space
 
-        isa = INSTRUCTION_SETS[target.device.isa]
-        schedules, family = schedule_space(partial(_program, region, layouts, target=target), isa, target.threads)
-        return ScheduleSpace(tuple(schedules), family)
+        return ScheduleSpace(*schedule_space(_cpu_region(region, layouts, target)))
 
     def source(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
-        return _emit(_program(region, layouts, schedule, target), schedule, target).text
+        return _emit(region, layouts, schedule, target).text
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
-        program = _program(region, layouts, schedule, target)
-        source = _emit(program, schedule, target)
+        source = _emit(region, layouts, schedule, target)
+        program = source.program
         scratch = _offsets(program.buffers("scratch"))
         settings = {
             "packing": digest(source.setup_text),
@@ -84,21 +84,16 @@ def _version() -> str:
     return f"{generator_version('c')}+{digest([compiler_version(), _FLAGS])[:8]}"
 
 
-def _program(region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> LoopProgram:
-    from intarsia.kernels.c.builder import CpuBuilder
-    from intarsia.kernels.c.schedules import CSchedule
-    from intarsia.kernels.lowering import lower
+def _cpu_region(region: Graph, layouts: Layouts, target: Target) -> CpuRegion:
+    from intarsia.kernels.c.loops import CpuRegion
 
-    tiling = CSchedule.of(schedule, INSTRUCTION_SETS[target.device.isa], target.threads).tiling
-    return lower(region, layouts, partial(CpuBuilder, tiling))
+    return CpuRegion(region, layouts, INSTRUCTION_SETS[target.device.isa], target.threads)
 
 
-def _emit(program: LoopProgram, schedule: Schedule, target: Target) -> CSource:
+def _emit(region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> CSource:
     from intarsia.kernels.c.emitter import emit
-    from intarsia.kernels.c.schedules import CSchedule
 
-    isa = INSTRUCTION_SETS[target.device.isa]
-    return emit(program, CSchedule.of(schedule, isa, target.threads).loops, isa.lanes, target.threads)
+    return emit(_cpu_region(region, layouts, target), schedule)
 
 
 def _offsets(buffers: Sequence[Buffer]) -> list[int]:

@@ -227,3 +227,19 @@ def unflatten(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:
         leading = math.prod(shape[:axis]) == 1
         digits.append(digit if leading and extent > 1 else digit % extent)
     return tuple(digits)
+
+
+def remaining(axes: Sequence[Axis], replaced: dict[Axis, Index]) -> tuple[Axis, ...]:
+    return tuple(axis for axis in axes if axis not in replaced and axis.extent > 1)
+
+
+def invert(number: Index, count: int, value: Index) -> dict[Axis, Index] | None:
+    """If `number` takes each value in [0, count) once as its axes run, the axes at which it equals `value`."""
+    digits: dict[Axis, Index] = {}
+    place = 1
+    for axis, factor in reversed(number.terms):
+        if not isinstance(axis, Axis) or factor != place:
+            return None
+        digits[axis] = value // place % axis.extent
+        place *= axis.extent
+    return digits if place == count and not number.offset else None

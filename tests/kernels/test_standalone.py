@@ -38,8 +38,8 @@ def assert_program_is_right(folder, region, layouts, schedule, isa, compiler, ru
     A `portable` program keeps the vector width of `isa`, but is built from instructions that any CPU has.
     """
     target, feeds = cpu_target(isa=isa), random_feeds(region)
-    program = c._program(region, layouts, schedule, target)
-    source, buffers = c._emit(program, schedule, target), arguments(program)
+    source = c._emit(region, layouts, schedule, target)
+    buffers = arguments(source.program)
     calls = [
         f"for (long task = 0; task < {tasks}; task++) {prefix}{number}(args, task);"
         for prefix, counts in (("setup", source.setup_tasks), ("stage", source.stage_tasks))

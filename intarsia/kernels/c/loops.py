@@ -1,66 +1,173 @@
-"""Emits a nest as a C task function. The innermost loop is marked for the compiler to vectorise."""
+"""The loops family, on which the others build: each nest is a C loop whose innermost axis the compiler vectorises."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar, Self, cast
 
-from intarsia.kernels.expr import Branch, Expr, Load, Operation, Reduce, identity
-from intarsia.kernels.index import Axis, flatten, indices_of, new_axis
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+from intarsia.devices.cpu import InstructionSet
+from intarsia.graph.ir import Graph
+from intarsia.kernels.c.stage import CpuProgram, CpuStage, Link, Producer, TaskPrinter, find_stages
+from intarsia.kernels.expr import FLOAT32, Branch, Expr, Fold, Load, Operation, Reduce, compute_type, identity
+from intarsia.kernels.geometry import Window
+from intarsia.kernels.index import Axis, Index, flatten, indices_of, invert, new_axes, new_axis, remaining
+from intarsia.kernels.lowering import lower
+from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, ProgramBuilder, stored_tensor
 from intarsia.kernels.nest import Nest
-from intarsia.kernels.printer import C_TYPES, FUNCTIONS, Printer
-from intarsia.kernels.terms import Term, find, walk
+from intarsia.kernels.printer import C_TYPES, FUNCTIONS
+from intarsia.kernels.terms import Term, find, substitute, walk
+from intarsia.layout.order import Layouts, Order, channels_last, row_major
 
+_MIN_GROUP_OUTPUTS = 4  # with fewer, a product's tile is mostly empty, and a loop across channels is faster
 _TASK_POINTS = 4096  # less work than this is not worth handing to another thread
 _LONGEST_RUN = 2048  # a longer plain loop is cut, so that threads can share it
 _LONGEST_CACHED_ROW = 8192  # it lives on the stack
 
 
 @dataclass(frozen=True)
-class LoopSchedule:
-    tile: int  # points of the innermost axis that are in flight together; a power of two
-    tasks: int  # the most tasks to cut the nest into
+class CpuRegion:
+    graph: Graph
+    layouts: Layouts
+    isa: InstructionSet
+    threads: int
 
 
-def emit_nest(printer: Printer, nest: Nest, schedule: LoopSchedule) -> int:
-    """Print the body of a task function, and return the number of tasks."""
-    if nest.rows is not None:
-        return _emit_rows(printer, nest, schedule)
-    if not nest.axes:
-        printer.store(nest.target, nest.offset, nest.value)
-        return 1
-    return _emit_tiles(printer, nest, schedule)
+class LoopSchedule(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+    tile: PositiveInt | None = None  # rounded down to a power of two; two vectors by default
 
 
-def uses_tile(nest: Nest) -> bool:
-    return bool(find(Reduce, nest.value)) or _transposed_axis(nest) is not None
+class LoopTemplate(ProgramBuilder):
+    """A family overrides the lowering of the ops that it knows, and returns None to leave one to the loops."""
+
+    cut_lanes = True
+    schedule_type: ClassVar[type[LoopSchedule]] = LoopSchedule
+
+    def __init__(
+        self, schedule: LoopSchedule, isa: InstructionSet, region: Graph, layouts: Layouts, staged: bool
+    ) -> None:
+        super().__init__(region, layouts, staged)
+        self.schedule, self.isa = schedule, isa
+
+    @classmethod
+    def lower(cls, region: CpuRegion, schedule: LoopSchedule) -> CpuProgram:
+        return cast(CpuProgram, lower(region.graph, region.layouts, partial(cls, schedule, region.isa)))
+
+    @classmethod
+    def space(cls, region: CpuRegion, default: CpuProgram) -> Sequence[LoopSchedule]:
+        """The schedules worth trying, or none if the family does not apply. `default` is for the empty schedule."""
+        if not uses_tile(*default.stages):
+            return [LoopSchedule()]
+        return [LoopSchedule(tile=vectors * region.isa.lanes) for vectors in (2, 4, 1)]
+
+    def build(self, lowerers: Mapping[str, Lowerer]) -> CpuProgram:
+        program = CpuProgram(**vars(super().build(lowerers)))
+        return replace(program, stages=tuple(self.join(_fuse_epilogues(program.stages))))
+
+    def join(self, stages: list[CpuStage]) -> list[CpuStage]:
+        """Merge stages that should share one launch."""
+        return stages
+
+    def stage_of(self, nest: Nest) -> Nest:
+        return LoopNest(**vars(nest))
+
+    def convolution(self, image: LazyTensor, filters: LazyTensor, window: Window, groups: int) -> LazyTensor:
+        rank, result = len(image.shape), None
+        if in_float32(image, filters) and 0 not in window.result:
+            if groups == 1 or filters.shape[0] // groups >= _MIN_GROUP_OUTPUTS:
+                result = self.dense_convolution(image, filters, window, groups)
+            elif image_order(image) != row_major(rank) and self.is_fixed(filters):
+                filters = self.copy(filters, (*range(1, rank), 0))
+                result = self.depthwise("add", image, filters, window) if filters.shape[:2] == (groups, 1) else None
+        return result or super().convolution(image, filters, window, groups)
+
+    def pool(self, fold: Fold, image: LazyTensor, window: Window) -> LazyTensor:
+        return self.depthwise(fold, image, None, window) or super().pool(fold, image, window)
+
+    def dense_convolution(
+        self, image: LazyTensor, filters: LazyTensor, window: Window, groups: int
+    ) -> LazyTensor | None:
+        return None
+
+    def depthwise(self, fold: Fold, image: LazyTensor, filters: LazyTensor | None, window: Window) -> LazyTensor | None:
+        return None
+
+    def copy(self, tensor: LazyTensor, order: Order) -> LazyTensor:
+        return stored_tensor(self.buffer_for(tensor, order), tensor.shape, order)
 
 
-@contextmanager
-def simd_loop(printer: Printer, count: int | str) -> Iterator[str]:
-    printer.line("#pragma omp simd")
-    with printer.loop(new_axis(2), stop=str(count)) as name:
-        yield name
+def in_float32(left: LazyTensor, right: LazyTensor) -> bool:
+    return compute_type(left.dtype) == FLOAT32 and 0 not in left.shape + right.shape
 
 
-@contextmanager
-def task_loop(printer: Printer, axes: Sequence[Axis], tasks: int) -> Iterator[None]:
-    """Loop over this task's share of the points."""
-    units = math.prod(axis.extent for axis in axes)
-    with printer.loop(new_axis(units), f"task * {units} / {tasks}", f"(task + 1) * {units} / {tasks}") as unit:
-        printer.define_all(axes, unit)
-        yield
+def strided(value: Expr) -> bool:
+    return isinstance(value, Load) and value.buffer.dtype == FLOAT32 and value.offset.linear
 
 
-def _task_count(nest: Nest, units: Sequence[Axis], schedule: LoopSchedule) -> int:
+def image_order(image: LazyTensor) -> Order:
+    """The order in which the image already lies, so that copying it transposes nothing."""
+    axes = new_axes(image.shape)
+    value = image.at(*indices_of(axes))
+    planar = isinstance(value, Load) and axes[1].extent > 1 and value.offset.stride(axes[1]) != 1
+    return row_major(len(axes)) if planar else channels_last(len(axes))
+
+
+@dataclass(frozen=True)
+class LoopNest(Link, Nest):
+    def over_rows(self, row: Axis, replaced: dict[Axis, Index]) -> Self | None:
+        outer = self.axes[: -1 if self.rows is None else self.rows]
+        if not replaced.keys() <= set(outer):
+            return None
+        rows = (row, *remaining(outer, replaced))
+        return replace(self, axes=rows + self.axes[len(outer) :], rows=None if self.rows is None else len(rows))
+
+    def as_epilogue(self, producer: Producer) -> Producer | None:
+        reads = [item for item in self.loads if item.buffer is producer.target]
+        if len(reads) != 1 or self.size != producer.target.size or find(Reduce, self.value):
+            return None
+        digits = invert(reads[0].offset, self.size, producer.offset)
+        if digits is None:
+            return None
+        value = substitute(substitute(self.value, {reads[0]: producer.total}), digits)
+        return replace(producer, target=self.target, offset=substitute(self.offset, digits), value=value)
+
+    def emit(self, printer: TaskPrinter) -> int:
+        if self.rows is not None:
+            return _emit_rows(printer, self)
+        if not self.axes:
+            printer.store(self.target, self.offset, self.value)
+            return 1
+        return _emit_tiles(printer, self)
+
+
+def _fuse_epilogues(stages: Sequence[CpuStage]) -> list[CpuStage]:
+    """Where one nest reads a stage's result once a point, let the stage do that nest's work as its results appear."""
+    result = list(stages)
+    for producer in find_stages(Producer, stages):
+        match [stage for stage in result if producer.target in stage.buffers[1:]]:
+            case [LoopNest() as nest] if fused := nest.as_epilogue(producer):
+                result = [fused if stage is nest else stage for stage in result if stage is not producer]
+    return result
+
+
+def uses_tile(*stages: CpuStage) -> bool:
+    return any(find(Reduce, nest.value) or _transposed_axis(nest) is not None for nest in find_stages(LoopNest, stages))
+
+
+def _task_count(printer: TaskPrinter, nest: LoopNest, units: Sequence[Axis]) -> int:
     work = nest.size * (1 + sum(item.size for item in nest.element_reductions))
     work += math.prod(axis.extent for axis in units) * sum(item.size for item in nest.row_reductions)
-    return max(1, min(math.prod(axis.extent for axis in units), schedule.tasks, work // _TASK_POINTS))
+    return max(1, min(math.prod(axis.extent for axis in units), printer.most_tasks, work // _TASK_POINTS))
 
 
-def _transposed_axis(nest: Nest) -> int | None:
+def _transposed_axis(nest: LoopNest) -> int | None:
     """An outer axis along which an operand is contiguous while the innermost axis strides through it."""
     for item in find(Load, nest.value):
         if nest.axes and abs(item.offset.stride(nest.axes[-1]) or 0) > 4:
@@ -70,39 +177,28 @@ def _transposed_axis(nest: Nest) -> int | None:
     return None
 
 
-def _emit_tiles(printer: Printer, nest: Nest, schedule: LoopSchedule) -> int:
+def _emit_tiles(printer: TaskPrinter, nest: LoopNest) -> int:
     *outer, lane = nest.axes
-    width = min(lane.extent, schedule.tile if uses_tile(nest) else _LONGEST_RUN)
+    width = min(lane.extent, printer.tile if uses_tile(nest) else _LONGEST_RUN)
     piece = new_axis(-(-lane.extent // width))
     transposed = _transposed_axis(nest)
     # Keeping one tile while the transposed axis runs reuses each cache line that was fetched.
     outer.insert(len(outer) if transposed is None else transposed, piece)
-    tasks = _task_count(nest, outer, schedule)
-    with task_loop(printer, outer, tasks):
-        start = printer.declare("long", printer.index(piece.index * width), "i")
-        whole_or_tail(printer, start, lane.extent, width, lambda count: _emit_tile(printer, nest, start, count))
+    tasks = _task_count(printer, nest, outer)
+    with printer.task_loop(outer, tasks):
+        for start, count in printer.pieces(piece, width, lane.extent):
+            _emit_tile(printer, nest, start, count)
     return tasks
 
 
-def whole_or_tail(printer: Printer, start: str, extent: int, width: int, emit: Callable[[int], None]) -> None:
-    """Both loops get a constant length, so that neither needs code for leftovers at run time."""
-    if extent % width == 0:
-        emit(width)
-        return
-    with printer.block(f"if ({start} + {width} <= {extent})"):
-        emit(width)
-    with printer.block("else"):
-        emit(extent % width)
-
-
-def _emit_tile(printer: Printer, nest: Nest, start: str, count: int) -> None:
+def _emit_tile(printer: TaskPrinter, nest: LoopNest, start: str, count: int) -> None:
     """Each element reduction gets an array of totals, so that its loops can stand outside the vectorised one."""
     lane = nest.axes[-1]
     totals: dict[Reduce, str] = {}
 
     @contextmanager
     def lanes() -> Iterator[str]:
-        with simd_loop(printer, count) as slot:
+        with printer.simd_loop(count) as slot:
             printer.define(lane, f"{start} + {slot}")
             for reduction, name in totals.items():
                 printer.bind(reduction, f"{name}[{slot}]")
@@ -120,7 +216,9 @@ def _emit_tile(printer: Printer, nest: Nest, start: str, count: int) -> None:
     _store_lanes(printer, nest, nest.value, lanes)
 
 
-def _store_lanes(printer: Printer, nest: Nest, value: Expr, lanes: Callable[[], AbstractContextManager[str]]) -> None:
+def _store_lanes(
+    printer: TaskPrinter, nest: LoopNest, value: Expr, lanes: Callable[[], AbstractContextManager[str]]
+) -> None:
     lane = nest.axes[-1]
     if isinstance(value, Branch) and all(lane not in test.free for test in value.tests):
         for header, side in ((f"if ({printer.condition(value.tests)})", value.inside), ("else", value.outside)):
@@ -132,17 +230,17 @@ def _store_lanes(printer: Printer, nest: Nest, value: Expr, lanes: Callable[[], 
         printer.store(nest.target, nest.offset, value)
 
 
-def _totals(printer: Printer, reduction: Reduce, count: int) -> str:
+def _totals(printer: TaskPrinter, reduction: Reduce, count: int) -> str:
     name = printer.fresh("r")
-    printer.line(f"{C_TYPES[reduction.dtype]} {name}[{count}] __attribute__((aligned(64)));")
-    with simd_loop(printer, count) as slot:
+    printer.array(C_TYPES[reduction.dtype], name, count)
+    with printer.simd_loop(count) as slot:
         printer.line(f"{name}[{slot}] = {printer.value(identity(reduction.fold, reduction.dtype))};")
     return name
 
 
-def _emit_rows(printer: Printer, nest: Nest, schedule: LoopSchedule) -> int:
+def _emit_rows(printer: TaskPrinter, nest: LoopNest) -> int:
     outer, inner = nest.axes[: nest.rows], nest.axes[nest.rows :]
-    tasks = _task_count(nest, outer, schedule)
+    tasks = _task_count(printer, nest, outer)
     reductions = nest.row_reductions
     kept: dict[Expr, str] = {}
 
@@ -153,7 +251,7 @@ def _emit_rows(printer: Printer, nest: Nest, schedule: LoopSchedule) -> int:
         for term, name in kept.items():
             printer.bind(term, kept_element(name))
 
-    with task_loop(printer, outer, tasks):
+    with printer.task_loop(outer, tasks):
         for number, reduction in enumerate(reductions):
             later = [item.body for item in reductions[number + 1 :] if item.axes == inner] + [nest.value]
             spans_row = reduction.axes == inner
@@ -161,7 +259,7 @@ def _emit_rows(printer: Printer, nest: Nest, schedule: LoopSchedule) -> int:
             if spans_row and reduction.size <= _LONGEST_CACHED_ROW:
                 keeping = {term: printer.fresh("k") for term in _worth_keeping(reduction.body, later, inner, kept)}
             for term, name in keeping.items():
-                printer.line(f"{C_TYPES[term.dtype]} {name}[{reduction.size}] __attribute__((aligned(64)));")
+                printer.array(C_TYPES[term.dtype], name, reduction.size)
 
             def point(spans_row: bool = spans_row, keeping: dict[Expr, str] = keeping) -> None:
                 if spans_row:
@@ -169,28 +267,28 @@ def _emit_rows(printer: Printer, nest: Nest, schedule: LoopSchedule) -> int:
                 for term, name in keeping.items():
                     printer.line(f"{kept_element(name)} = {printer.value(term)};")
 
-            _emit_row_reduction(printer, reduction, schedule.tile, point)
+            _emit_row_reduction(printer, reduction, point)
             kept |= keeping
         printer.hoist(nest.value, inner)
         with ExitStack() as loops:
             for axis in inner[:-1]:
                 loops.enter_context(printer.loop(axis))
             if inner:
-                printer.bind(inner[-1], loops.enter_context(simd_loop(printer, inner[-1].extent)))
+                printer.bind(inner[-1], loops.enter_context(printer.simd_loop(inner[-1].extent)))
             recall()
             printer.store(nest.target, nest.offset, nest.value)
     return tasks
 
 
-def _emit_row_reduction(printer: Printer, reduction: Reduce, tile: int, at_point: Callable[[], None]) -> None:
+def _emit_row_reduction(printer: TaskPrinter, reduction: Reduce, at_point: Callable[[], None]) -> None:
     """Keeps a tile of partial totals, and folds it in halves at the end."""
     *outer, lane = reduction.axes
-    width = min(tile, 1 << (lane.extent.bit_length() - 1))
+    width = min(printer.tile, 1 << (lane.extent.bit_length() - 1))
     printer.hoist(reduction.body, reduction.axes)
     name = _totals(printer, reduction, width)
 
     def add(start: str, count: int) -> None:
-        with simd_loop(printer, count) as slot:
+        with printer.simd_loop(count) as slot:
             printer.define(lane, f"{start} + {slot}")
             at_point()
             printer.accumulate(reduction, f"{name}[{slot}]", printer.value(reduction.body))
@@ -204,7 +302,7 @@ def _emit_row_reduction(printer: Printer, reduction: Reduce, tile: int, at_point
         if whole < lane.extent:
             add(str(whole), lane.extent - whole)
     while width := width // 2:
-        with simd_loop(printer, width) as slot:
+        with printer.simd_loop(width) as slot:
             printer.accumulate(reduction, f"{name}[{slot}]", f"{name}[{slot} + {width}]")
     printer.bind(reduction, printer.declare(C_TYPES[reduction.dtype], f"{name}[0]"))
 

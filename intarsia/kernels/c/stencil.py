@@ -1,4 +1,4 @@
-"""Depthwise convolutions and pools over channels-last images: one vector of channels, for a span of pixels in a row.
+"""The stencil family: depthwise convolutions and pools, on one vector of channels and a span of pixels in a row.
 
 The span's totals stay in registers, and each pixel that is loaded serves every window that holds it. A span at the
 edge has code of its own that leaves out the padding, so the image is never copied.
@@ -9,68 +9,105 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import cast
 
-from intarsia.kernels.c.loops import LoopSchedule, simd_loop, task_loop
-from intarsia.kernels.c.producer import Producer
-from intarsia.kernels.expr import FLOAT32, Expr, Fold, Load, Within, identity
+from pydantic import NonNegativeInt
+
+from intarsia.kernels.c.loops import CpuRegion, LoopSchedule, LoopTemplate, strided, uses_tile
+from intarsia.kernels.c.stage import CpuProgram, Producer, TaskPrinter, find_stages, plain_store
+from intarsia.kernels.expr import FLOAT32, Fold, Load, Within, identity
 from intarsia.kernels.geometry import Window
-from intarsia.kernels.index import Axis, Index, constant, new_axis
-from intarsia.kernels.printer import Printer
+from intarsia.kernels.index import Axis, Index, constant, dot, indices_of, new_axes, new_axis
+from intarsia.kernels.lowering.builder import LazyTensor, stored_tensor
 from intarsia.kernels.terms import substitute
+from intarsia.layout.order import channels_last, strides
 
+_WIDEST_FILTER = 11  # one of its rows must fit in registers
+_LONGEST_SPAN = 16
 _TASK_POINTS = 1 << 15
 
 Reads = dict[int, list[tuple[int, int]]]  # by column, counted from the span's first window: results and their taps
+
+
+class StencilSchedule(LoopSchedule):
+    span: NonNegativeInt = 0  # the most pixels whose totals are held together; 0 folds each window by itself
+
+
+class StencilTemplate(LoopTemplate):
+    schedule_type = StencilSchedule
+    schedule: StencilSchedule
+
+    @classmethod
+    def space(cls, region: CpuRegion, default: CpuProgram) -> Sequence[LoopSchedule]:
+        if not uses_tile(*default.stages):
+            return []
+        if not (stencils := find_stages(Stencil, cls.lower(region, StencilSchedule(span=1)).stages)):
+            return []
+        # Beside its totals, a span holds one row of the filter and a pixel.
+        window = stencils[0].window
+        most = min(region.isa.registers - window.kernel[-1] - 2, _LONGEST_SPAN, window.result[-1])
+        spans = dict.fromkeys((most, min(most, _LONGEST_SPAN // 2)))
+        return [*(StencilSchedule(span=span) for span in spans), LoopSchedule(tile=4 * region.isa.lanes)]
+
+    def depthwise(self, fold: Fold, image: LazyTensor, filters: LazyTensor | None, window: Window) -> LazyTensor | None:
+        span, lanes, shape = self.schedule.span, self.isa.lanes, (*image.shape[:2], *window.result)
+        if not span or shape[1] < lanes or window.kernel[-1] > _WIDEST_FILTER or 0 in shape + image.shape:
+            return None
+        item, channel, *place = axes = new_axes(shape)
+        taps, column = new_axes(window.kernel), new_axis(window.source[-1])
+        position = window.position(indices_of(place), indices_of(taps))
+        pixel = image.at(item.index, channel.index, *position[:-1], column.index)
+        if not (isinstance(pixel, Load) and strided(pixel) and pixel.offset.stride(channel) == 1):
+            return None
+        operands = (
+            (pixel, cast(Load, filters.at(channel.index, constant(0), *indices_of(taps)))) if filters else (pixel,)
+        )
+        order, tests = channels_last(len(shape)), tuple(window.inside(position)[:-1])
+        store = plain_store(math.prod(shape), dot(indices_of(axes), strides(shape, order)))
+        loops = (item, *place, channel)
+        self.stages.append(Stencil(*store, operands, loops, taps, column, window, tests, fold, span, lanes))
+        return stored_tensor(store[0], shape, order)
 
 
 @dataclass(frozen=True)
 class Stencil(Producer):
     """Its total is the fold of `pixel * weight` over a window."""
 
+    operands: tuple[Load, ...]  # the pixel, and its weight unless this is a pool
     axes: tuple[Axis, ...]  # the batch, the result's spatial axes, and the channels
     taps: tuple[Axis, ...]
     column: Axis  # of the image, along its last spatial axis
     window: Window
     tests: tuple[Within, ...]  # on the other spatial axes
     fold: Fold
-    pixel: Load
-    weight: Load | None
     span: int
     lanes: int
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
-        return (self.pixel, self.weight) if self.weight else (self.pixel,)
-
-
-def emit_stencil(printer: Printer, stage: Stencil, schedule: LoopSchedule) -> int:
-    *outer, across, channel = stage.axes
-    spans = new_axis(-(-across.extent // stage.span))
-    span, lanes = -(-across.extent // spans.extent), stage.lanes
-    work = math.prod(axis.extent for axis in (*stage.axes, *stage.taps)) // _TASK_POINTS
-    tasks = max(1, min(schedule.tasks, work, math.prod(axis.extent for axis in (*outer, spans))))
-    printer.line(f"float totals[{span * lanes}] __attribute__((aligned(64)));")
-    with task_loop(printer, [*outer, spans], tasks), printer.loop(new_axis(channel.extent), step=lanes) as wanted:
-        # The last vector overlaps the one before it, if the channels do not fill it.
-        last = channel.extent - lanes
-        start = printer.define(channel, f"{wanted} < {last} ? {wanted} : {last}" if last % lanes else wanted)
-        number = printer.index(spans.index)
-        for reads, group in itertools.groupby(range(spans.extent), lambda n: _reads(stage, n * span, span)):
-            alike = list(group)
-            with printer.block(f"if ({alike[0]} <= {number} && {number} <= {alike[-1]})"):
-                _emit_span(printer, stage, spans.index * span, span, reads)
-        first = printer.declare("long", printer.index(spans.index * span), "i")
-        count = f"({first} + {span} <= {across.extent} ? {span} : {across.extent % span})"
-        with printer.loop(new_axis(2), stop=count) as slot:
-            printer.define(across, f"{first} + {slot}")
-            printer.hoist(stage.value, [channel], unready=[stage.total])
-            with simd_loop(printer, lanes) as lane:
-                printer.define(channel, f"{start} + {lane}")
-                printer.bind(stage.total, f"totals[{slot} * {lanes} + {lane}]")
-                printer.store(stage.target, stage.offset, stage.value)
-    return tasks
+    def emit(self, printer: TaskPrinter) -> int:
+        *outer, across, channel = self.axes
+        spans = new_axis(-(-across.extent // self.span))
+        span, lanes = -(-across.extent // spans.extent), self.lanes
+        work = math.prod(axis.extent for axis in (*self.axes, *self.taps)) // _TASK_POINTS
+        tasks = max(1, min(printer.most_tasks, work, math.prod(axis.extent for axis in (*outer, spans))))
+        printer.array("float", "totals", span * lanes)
+        with printer.task_loop([*outer, spans], tasks), printer.loop(new_axis(channel.extent), step=lanes) as wanted:
+            # The last vector overlaps the one before it, if the channels do not fill it.
+            last = channel.extent - lanes
+            start = printer.define(channel, f"{wanted} < {last} ? {wanted} : {last}" if last % lanes else wanted)
+            number = printer.index(spans.index)
+            for reads, group in itertools.groupby(range(spans.extent), lambda n: _reads(self, n * span, span)):
+                alike = list(group)
+                with printer.block(f"if ({alike[0]} <= {number} && {number} <= {alike[-1]})"):
+                    _emit_span(printer, self, spans.index * span, span, reads)
+            first = printer.declare("long", printer.index(spans.index * span), "i")
+            count = f"({first} + {span} <= {across.extent} ? {span} : {across.extent % span})"
+            with printer.loop(new_axis(2), stop=count) as slot:
+                printer.define(across, f"{first} + {slot}")
+                self.emit_epilogue(printer, channel, start, lanes, f"totals + {slot} * {lanes}")
+        return tasks
 
 
 def _reads(stage: Stencil, first: int, span: int) -> Reads:
@@ -83,7 +120,7 @@ def _reads(stage: Stencil, first: int, span: int) -> Reads:
     return dict(sorted(reads.items()))
 
 
-def _emit_span(printer: Printer, stage: Stencil, first: Index, span: int, reads: Reads) -> None:
+def _emit_span(printer: TaskPrinter, stage: Stencil, first: Index, span: int, reads: Reads) -> None:
     def vector(item: Load, axis: Axis, place: Index) -> str:
         offset = substitute(item.offset, {axis: constant(0)}) + place * item.offset.factor(axis)
         return printer.declare("ix_vector", f"*(const ix_vector *)&{printer.element(item.buffer, offset)}")
@@ -95,10 +132,10 @@ def _emit_span(printer: Printer, stage: Stencil, first: Index, span: int, reads:
         for tap in outer_taps:
             loops.enter_context(printer.loop(tap))
         loops.enter_context(printer.block(f"if ({printer.condition(stage.tests)})"))
-        taps = range(last_tap.extent)
-        weights = [vector(stage.weight, last_tap, constant(tap)) for tap in taps] if stage.weight else []
+        taps = map(constant, range(last_tap.extent))
+        weights = [vector(weight, last_tap, tap) for tap in taps for weight in stage.operands[1:]]
         for column, uses in reads.items():
-            pixel = vector(stage.pixel, stage.column, first * stage.window.strides[-1] + column)
+            pixel = vector(stage.operands[0], stage.column, first * stage.window.strides[-1] + column)
             for result, tap_number in uses:
                 term = f"{pixel} * {weights[tap_number]}" if weights else pixel
                 folded = f"s{result} + {term}" if stage.fold == "add" else f"IX_LARGER(s{result}, {term})"

@@ -173,7 +173,10 @@ class ProgramBuilder:
         place = [index + start for index, start in zip(point, starts, strict=True)]
         nest = Nest(loops, target, dot(place, strides(whole, order)), tensor.at(*point))
         nests = arrange(nest, strict=not self.staged, cut_lanes=self.cut_lanes)
-        (self.setup if target.role == "prepared" else self.stages).extend(nests)
+        (self.setup if target.role == "prepared" else self.stages).extend(map(self.stage_of, nests))
+
+    def stage_of(self, nest: Nest) -> Nest:
+        return nest
 
     def is_fixed(self, tensor: LazyTensor) -> bool:
         """Whether it is the same in every run."""

@@ -1,0 +1,38 @@
+"""The attention family: row-wise work and the products on either side of it, run in strips.
+
+With a product on both sides it is attention, whose scores never leave the cache. With one only after it, it is a
+prologue, such as the normalisation before a convolution.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from intarsia.kernels.c.loops import CpuRegion, LoopNest
+from intarsia.kernels.c.pipeline import PLAIN_RIVALS, StripSchedule, StripTemplate
+from intarsia.kernels.c.product import ProductSchedule, TiledProduct, tile_schedules
+from intarsia.kernels.c.stage import CpuProgram, CpuStage, Link, find_stages
+from intarsia.kernels.expr import Buffer
+
+
+class AttentionTemplate(StripTemplate):
+    @classmethod
+    def space(cls, region: CpuRegion, default: CpuProgram) -> Sequence[ProductSchedule]:
+        strips = [StripSchedule.extending(item, tile=region.isa.lanes) for item in cls.strips(default, region.threads)]
+        # Rows that overlap, as a window's do, cannot be cut apart.
+        if not strips or not cls.lower(region, strips[0]).stages[-1].own_buffers:
+            return []
+        return [*strips, *tile_schedules(find_stages(TiledProduct, default.stages)[-1])[:PLAIN_RIVALS]]
+
+    @staticmethod
+    def chain(stages: Sequence[CpuStage]) -> list[Link]:
+        def feeder(stage: CpuStage, sources: Sequence[Buffer]) -> CpuStage | None:
+            writers = [other for other in stages if other.buffers[0] in sources]
+            readers = [other for other in stages if writers and writers[0].buffers[0] in other.buffers[1:]]
+            return writers[0] if len(writers) == 1 and readers == [stage] else None
+
+        match stages:
+            case [*_, TiledProduct() as last] if isinstance(middle := feeder(last, [last.left.buffer]), LoopNest):
+                first = feeder(middle, middle.buffers[1:])
+                return [first, middle, last] if isinstance(first, TiledProduct) else [middle, last]
+        return []

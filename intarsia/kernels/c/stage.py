@@ -1,0 +1,154 @@
+"""What every stage of a CPU kernel can do: name its buffers, take an epilogue, and print itself as C."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+
+from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Load, load
+from intarsia.kernels.index import Axis, Index, constant, new_axis
+from intarsia.kernels.nest import LoopProgram
+from intarsia.kernels.printer import Dialect, Printer
+from intarsia.kernels.terms import find
+
+S = TypeVar("S", bound="CpuStage")
+
+_DIALECT = Dialect(index_type="long", double_prefix="__builtin_", infinity="__builtin_inff()", nan='__builtin_nanf("")')
+_TASKS_PER_THREAD = 4
+
+
+class TaskPrinter(Printer):
+    """Prints the body of a function of `task`, and collects the functions that it calls."""
+
+    def __init__(self, buffers: Mapping[Buffer, str], tile: int, threads: int, helpers: dict[str, str]) -> None:
+        super().__init__(_DIALECT, buffers)
+        self.tile = tile  # points of a loop's innermost axis that are in flight together; a power of two
+        self.threads, self._helpers = threads, helpers
+
+    @property
+    def most_tasks(self) -> int:
+        return 1 if self.threads == 1 else self.threads * _TASKS_PER_THREAD
+
+    def helper(self, prefix: str, definition: str) -> str:
+        """The name of a function, given its parameters and body. Equal functions are compiled once."""
+        return self._helpers.setdefault(definition, f"{prefix}_{len(self._helpers)}")
+
+    def array(self, c_type: str, name: str, *extents: int) -> None:
+        self.line(f"{c_type} {name}{''.join(f'[{extent}]' for extent in extents)} __attribute__((aligned(64)));")
+
+    def simd_loop(self, count: int | str) -> AbstractContextManager[str]:
+        self.line("#pragma omp simd")
+        return self.loop(new_axis(2), stop=str(count))
+
+    @contextmanager
+    def task_loop(self, axes: Sequence[Axis], tasks: int) -> Iterator[None]:
+        """Loop over this task's share of the points."""
+        units = math.prod(axis.extent for axis in axes)
+        with self.loop(new_axis(units), f"task * {units} / {tasks}", f"(task + 1) * {units} / {tasks}") as unit:
+            self.define_all(axes, unit)
+            yield
+
+    def pieces(self, piece: Axis, width: int, extent: int) -> Iterator[tuple[str, int]]:
+        """The start and length of a whole piece, and then of a shorter last one, each inside its own branch."""
+        start = self.declare("long", self.index(piece.index * width), "i")
+        if extent % width == 0:
+            yield start, width
+            return
+        for header, count in ((f"if ({start} + {width} <= {extent})", width), ("else", extent % width)):
+            with self.block(header):
+                yield start, count
+
+
+class CpuStage:
+    @property
+    def own_buffers(self) -> Sequence[Buffer]:
+        """Those that live on a task's stack."""
+        return ()
+
+    @property
+    def members(self) -> Sequence[Link]:
+        """The stages that were joined to make it."""
+        raise NotImplementedError
+
+    @property
+    def targets(self) -> list[Buffer]:
+        return [target for member in self.members for target in member.targets if target not in self.own_buffers]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        used = [*self.targets, *(item.buffer for member in self.members for item in member.loads)]
+        return [buffer for buffer in dict.fromkeys(used) if buffer not in self.own_buffers]
+
+    def emit(self, printer: TaskPrinter) -> int:
+        """Print the body of a function of `task`, and return the number of tasks."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Link(CpuStage):
+    """A stage that stores `target[offset] = value`. A pipeline is a chain of these."""
+
+    target: Buffer
+    offset: Index
+    value: Expr
+
+    @property
+    def loads(self) -> list[Load]:
+        return find(Load, self.value)
+
+    @property
+    def members(self) -> Sequence[Link]:
+        return (self,)
+
+    @property
+    def targets(self) -> list[Buffer]:
+        return [self.target]
+
+    def map_terms(self, change: Callable[[Any], Any]) -> Self:
+        return replace(self, offset=change(self.offset), value=change(self.value))
+
+    def over_rows(self, row: Axis, replaced: dict[Axis, Index]) -> Self | None:
+        """The stage with one loop over a strip's rows in place of the replaced axes, if it can run so."""
+        return None
+
+
+@dataclass(frozen=True)
+class Producer(Link):
+    """A link whose `value` is an epilogue, in which `total` stands for what the stage itself has computed."""
+
+    total: Load
+    operands: tuple[Expr, ...]
+
+    @property
+    def loads(self) -> list[Load]:
+        return [item for item in find(Load, *self.operands, self.value) if item is not self.total]
+
+    def map_terms(self, change: Callable[[Any], Any]) -> Self:
+        return replace(super().map_terms(change), operands=tuple(map(change, self.operands)))
+
+    def emit_epilogue(self, printer: TaskPrinter, lane: Axis, start: str, count: int, totals: str) -> None:
+        """Store `count` results along an axis. `totals` is the address of the first one's total."""
+        printer.hoist(self.value, [lane], unready=[self.total])
+        with printer.simd_loop(count) as place:
+            printer.define(lane, f"{start} + {place}")
+            printer.bind(self.total, f"({totals})[{place}]")
+            printer.store(self.target, self.offset, self.value)
+
+
+@dataclass(frozen=True)
+class CpuProgram(LoopProgram):
+    setup: tuple[CpuStage, ...]
+    stages: tuple[CpuStage, ...]
+
+
+def plain_store(size: int, offset: Index) -> tuple[Buffer, Index, Expr, Load]:
+    """The fields of a producer with no epilogue yet. No other expression can equal its total."""
+    total = load(Buffer("scratch", FLOAT32, 1), constant(0))
+    return Buffer("scratch", FLOAT32, size), offset, total, total
+
+
+def find_stages(kind: type[S], stages: Iterable[CpuStage]) -> list[S]:
+    return [member for stage in stages for member in stage.members if isinstance(member, kind)]
