@@ -1,31 +1,28 @@
-"""The `c` backend: fused kernels, generated as C and built by the system's compiler.
-
-The generator is imported where it is used: a plan loads without it, and a small one in half the time.
-"""
+"""The `c` backend: fused kernels, generated as C and built by the system's compiler."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from intarsia.backends.fusion_rule import cpu_fusion_rule
 from intarsia.backends.protocol import Schedule, ScheduleSpace
 from intarsia.devices.cpu import INSTRUCTION_SETS
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.graph.ir import Graph
 from intarsia.graph.structure import digest
+from intarsia.kernels.c.emitter import emit
+from intarsia.kernels.c.loops import CpuRegion
+from intarsia.kernels.c.templates import lower_region, schedule_space
+from intarsia.kernels.expr import Buffer
 from intarsia.kernels.toolchain import build_library, compiler_version
 from intarsia.kernels.version import generator_version
 from intarsia.layout.order import Layouts
 from intarsia.runtime.cpu.generated import load
 from intarsia.runtime.engine import aligned
 from intarsia.runtime.kernel import Kernel
-
-if TYPE_CHECKING:
-    from intarsia.kernels.c.emitter import CSource
-    from intarsia.kernels.c.loops import CpuRegion
-    from intarsia.kernels.expr import Buffer
 
 # None of these changes a result beyond fusing multiplies with adds: NaNs, infinities and the order of sums stay.
 _FLAGS = ("-O2", "-ftree-vectorize", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast")
@@ -41,26 +38,20 @@ class CBackend:
         return _version()
 
     def rule(self) -> Mapping[str, Any]:
-        from intarsia.backends.fusion_rule import cpu_fusion_rule
-
         return cpu_fusion_rule()
 
     def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:
-        from intarsia.kernels.c.templates import lower_region
-
         lower_region(_cpu_region(region, {}, target), {})
         return offered
 
     def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
-        from intarsia.kernels.c.templates import schedule_space
-
         return ScheduleSpace(*schedule_space(_cpu_region(region, layouts, target)))
 
     def source(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
-        return _emit(region, layouts, schedule, target).text
+        return emit(_cpu_region(region, layouts, target), schedule).text
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
-        source = _emit(region, layouts, schedule, target)
+        source = emit(_cpu_region(region, layouts, target), schedule)
         program = source.program
         scratch = _offsets(program.buffers("scratch"))
         settings = {
@@ -85,15 +76,7 @@ def _version() -> str:
 
 
 def _cpu_region(region: Graph, layouts: Layouts, target: Target) -> CpuRegion:
-    from intarsia.kernels.c.loops import CpuRegion
-
     return CpuRegion(region, layouts, INSTRUCTION_SETS[target.device.isa], target.threads)
-
-
-def _emit(region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> CSource:
-    from intarsia.kernels.c.emitter import emit
-
-    return emit(_cpu_region(region, layouts, target), schedule)
 
 
 def _offsets(buffers: Sequence[Buffer]) -> list[int]:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from intarsia.backends.registry import get_backend
+from intarsia.errors import UnsupportedError
+from intarsia.kernels.c.templates import read_schedule
 from intarsia.rules import enumerate_candidates, parse_spec
 from tests.kernels.families import FAMILIES, attention_of
 from tests.support.graphs import random_feeds
@@ -55,3 +57,26 @@ def test_the_rule_finds_attention_whole():
     graph = attention_of(2, 8, 8, 4)
     found = enumerate_candidates(graph, parse_spec({"name": "c", "rule": C.rule()}))
     assert "c.attention" in [candidate.rule_name for candidate in found if candidate.nodes == 2 ** len(graph.nodes) - 1]
+
+
+@pytest.mark.parametrize(
+    ("stored", "template"),
+    [
+        ({}, "ProductTemplate"),
+        ({"tile": 64}, "LoopTemplate"),
+        ({"span": 14}, "StencilTemplate"),
+        ({"block_kb": 512, "parts": 2, "rows": 6, "vectors": 4}, "ProductTemplate"),
+        ({"block_kb": 256, "blocked": True, "prefetch": False, "rows": 6, "vectors": 4}, "ProductTemplate"),
+        ({"block_kb": 256, "rows": 6, "strip": 16, "tile": 16, "vectors": 4}, "AttentionTemplate"),
+        ({"block_kb": 256, "rows": 7, "strip": 14, "vectors": 3, "winograd": 4}, "WinogradTemplate"),
+    ],
+)
+def test_stored_schedules_find_their_family(stored, template):
+    found, schedule = read_schedule(stored)
+    assert (found.__name__, schedule.model_dump(exclude_unset=True)) == (template, stored)
+
+
+@pytest.mark.parametrize("schedule", [{"row": 6}, {"span": 4, "rows": 6}, {"winograd": 3}, {"rows": 0}, {"tile": "8"}])
+def test_a_mistaken_schedule_is_refused(schedule):
+    with pytest.raises(UnsupportedError, match=next(iter(schedule))):
+        C.source(attention_of(2, 8, 8, 4), {}, schedule, cpu_target())

@@ -9,7 +9,7 @@ import pytest
 from intarsia.backends import c
 from intarsia.devices.cpu import INSTRUCTION_SETS, supports
 from intarsia.graph.session import evaluate
-from intarsia.kernels.c.emitter import arguments
+from intarsia.kernels.c.emitter import arguments, emit
 from intarsia.measure.compare import worst_difference
 from tests.kernels.families import FAMILIES
 from tests.support import programs
@@ -38,7 +38,7 @@ def assert_program_is_right(folder, region, layouts, schedule, isa, compiler, ru
     A `portable` program keeps the vector width of `isa`, but is built from instructions that any CPU has.
     """
     target, feeds = cpu_target(isa=isa), random_feeds(region)
-    source = c._emit(region, layouts, schedule, target)
+    source = emit(c._cpu_region(region, layouts, target), schedule)
     buffers = arguments(source.program)
     calls = [
         f"for (long task = 0; task < {tasks}; task++) {prefix}{number}(args, task);"
