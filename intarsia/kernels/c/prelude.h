@@ -93,3 +93,15 @@ IX_INLINE unsigned short ix_to_f16(float x) {
   const unsigned finite = size < 113u << 23 ? tiny : normal < 0x7c00 ? normal : 0x7c00;
   return (ix_bits(x) >> 16 & 0x8000) | (size > 0x7f800000u ? 0x7e00 : finite);
 }
+
+/* The largest magnitude in a square of channels-last pixels, as bits. They compare alike, with NaN the largest. */
+IX_INLINE unsigned ix_peak(const float *corner, long side, long channels, long pitch) {
+  int peak = 0;
+  for (long j = 0; j < side * channels; j++)
+#pragma GCC unroll 6
+    for (long row = 0; row < side; row++) {
+      const int size = ix_bits(corner[row * pitch + j]) & 0x7fffffff;
+      peak = size > peak ? size : peak;
+    }
+  return peak;
+}
