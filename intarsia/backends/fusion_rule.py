@@ -13,9 +13,9 @@ _PROLOGUE = sorted({*elementwise.LOWERERS, "BatchNormalization"})
 _ROW_WISE = sorted({*reductions.LOWERERS, *normalization.LOWERERS} - set(_LIGHT))
 _HEAVY = sorted(set(LOWERERS) - {*_LIGHT, *_ROW_WISE})
 
-_SCORES = "Add?(Div?(Mul?(MatMul(_, _), const), const), _)"
+_SCORES = "Add?(Cast?(Div?(Mul?(MatMul(_, _), const), const)), _)"
 # PyTorch's exporter zeroes the rows that a mask has hidden whole.
-_WEIGHTS = f"Where(IsNaN($s), const, $s:Softmax({_SCORES})) | Softmax({_SCORES})"
+_WEIGHTS = f"Where(IsNaN($s), const, $s:Cast?(Softmax({_SCORES}))) | Cast?(Softmax({_SCORES}))"
 _ATTENTION = f"Reshape?(Transpose?(Reshape?(MatMul({_WEIGHTS}, _), const)), const)"
 _ATTENTION_RULE = {
     "rule": "only_valid",

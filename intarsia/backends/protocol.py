@@ -20,6 +20,7 @@ Schedule = Mapping[str, Any]
 class ScheduleSpace:
     schedules: tuple[Schedule, ...] = ({},)  # the default comes first
     family: str = ""  # regions of one non-empty family have the same space, and much the same winners
+    opaque: bool = False  # whether the schedules mean nothing at another shape, as a library's algorithms do
 
 
 class Backend(Protocol):

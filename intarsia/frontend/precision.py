@@ -14,7 +14,7 @@ import onnx
 from onnx import helper
 
 from intarsia.devices.device import Precision
-from intarsia.graph.ir import BFLOAT16, HALF_TYPES, Array, DType, Graph, Node, ValueType
+from intarsia.graph.ir import BFLOAT16, HALF_TYPES, Array, DType, Graph, Node
 from intarsia.graph.mapped import spill
 from intarsia.graph.protos import schema_of
 
@@ -25,6 +25,7 @@ STORAGE_TYPES: dict[Precision, DType] = {"fp32": FLOAT32, "tf32": FLOAT32, "fp16
 _LIMITS = {FLOAT16: 64000.0, BFLOAT16: 255 * 2.0**120}
 _SMALLEST = {FLOAT16: 2.0**-24, BFLOAT16: 2.0**-133}
 _AS_GOOD_AS_INFINITE = 1e30
+_LEAST_MASK = 1000.0  # in 16 bits, a score that is added to so large a number keeps no fraction
 _NEED_EVERY_DIGIT = frozenset({"Sin", "Cos", "Tan", "Floor", "Ceil", "Round", "Mod"})
 _SOFTMAXES = ("Softmax", "LogSoftmax")
 
@@ -76,11 +77,11 @@ class _Converter:
         self._types = dict(graph.types)
         self._constants: dict[str, Array] = {}
         self._made: dict[str, str] = {}  # the new name of each result that has one
-        self._copies: dict[tuple[str, DType, bool], str] = {}
+        self._copies: dict[tuple[str, DType], str] = {}
         self._public = {*graph.outputs, *(name for node in graph.nodes for name in node.captures)}
-        narrows = dtype != FLOAT32
-        self._exact = _with_feeders(graph, filter(self._needs_every_digit, graph.nodes)) if narrows else set()
-        self._scoring = _with_feeders(graph, (n for n in graph.nodes if n.kind in _SOFTMAXES)) if narrows else set()
+        self._exact: set[Node] = set()
+        if dtype != FLOAT32:
+            self._exact = _with_feeders(graph, filter(self._needs_every_digit, graph.nodes)) | self._masking_nodes()
 
     def convert(self) -> Graph:
         for node in self._graph.nodes:
@@ -98,6 +99,25 @@ class _Converter:
         result = self._graph.types[node.writes[0]].dtype
         to_integer = node.kind == "Cast" and result is not None and result.kind in "iu"
         return (to_integer or node.kind in _NEED_EVERY_DIGIT) and any(map(self._changes, node.reads))
+
+    def _masking_nodes(self) -> set[Node]:
+        """Those that take a mask to a softmax. The result for a row that is masked whole depends on how much of the
+        scores survives the sum with the mask, so that sum must round as it does in the model.
+        """
+        graph, found = self._graph, set()
+        scoring = _with_feeders(graph, (node for node in graph.nodes if node.kind in _SOFTMAXES))
+        masks = set(graph.inputs)
+        for node in (node for node in graph.nodes if node in scoring):
+            if any(self._changes(name) and (name in masks or self._is_mask(name)) for name in node.reads):
+                found.add(node)
+                masks.update(() if node.kind in _SOFTMAXES else node.writes)
+        return found
+
+    def _is_mask(self, name: str) -> bool:
+        """Bfloat16 can hold a constant that leaves nothing of any score."""
+        sizes = np.abs(self._graph.constants.get(name, np.zeros(0)))
+        limit = _AS_GOOD_AS_INFINITE if self._dtype == BFLOAT16 else np.inf
+        return bool(((sizes >= _LEAST_MASK) & (sizes < limit)).any())
 
     def _converts(self, node: Node) -> bool:
         graph = self._graph
@@ -120,7 +140,7 @@ class _Converter:
 
     def _constants_fit(self, node: Node) -> bool:
         """A mask may be cut to the type's range. Any other large number keeps its node as it is."""
-        if self._dtype != FLOAT16 or node in self._scoring:
+        if self._dtype != FLOAT16:
             return True
         constants = self._graph.constants
         sizes = (np.abs(constants[name]) for name in node.reads if name in constants and self._changes(name))
@@ -133,7 +153,7 @@ class _Converter:
             if node.kind == "Cast":
                 return self._made.get(name, name)
             dtype = self._dtype if converts else self._graph.types[name].element
-            return self._copy(name, dtype, may_be_mask=converts and node in self._scoring)
+            return self._copy(name, dtype)
 
         inputs, attributes = tuple(map(operand, node.inputs)), node.attributes
         changed = [name for name in node.writes if converts and self._changes(name)]
@@ -146,48 +166,37 @@ class _Converter:
         self._nodes.append(replace(node, inputs=inputs, outputs=outputs, attributes=attributes))
         for name in changed:
             if name in self._public:
-                self._append("Cast", [self._made[name]], name)
-                self._copies[name, self._types[name].element, False] = name
+                self._cast(self._made[name], name)
+                self._copies[name, self._types[name].element] = name
 
-    def _copy(self, name: str, dtype: DType, may_be_mask: bool) -> str:
+    def _copy(self, name: str, dtype: DType) -> str:
         """The tensor in this type."""
         source = self._made.get(name, name)
         if self._types[source].dtype == dtype:
             return source
-        is_constant = name in self._graph.constants
-        floored = may_be_mask and not is_constant and self._graph.opsets[""] >= 8  # Max broadcasts from then on
-        if (name, dtype, floored) not in self._copies:
-            copy = self._copies[name, dtype, floored] = self._declare(name, dtype)
-            if is_constant:
+        if (name, dtype) not in self._copies:
+            copy = self._copies[name, dtype] = self._declare(name, dtype)
+            if name in self._graph.constants:
                 self._constants |= spill({copy: _rounded(self._graph.constants[name], dtype)})
             else:
-                self._append("Cast", [self._floored(source) if floored else source], copy)
-        return self._copies[name, dtype, floored]
+                self._cast(source, copy)
+        return self._copies[name, dtype]
 
-    def _floored(self, name: str) -> str:
-        """A mask would round to minus infinity, and a row that it hides whole would then give NaNs."""
-        dtype = self._types[name].element
-        floor, result = self._declare(name, dtype, "floor"), self._declare(name, dtype, "floored")
-        self._constants[floor] = np.array(-min(_LIMITS[self._dtype], _LIMITS.get(dtype, np.inf)), dtype)
-        self._types[floor] = ValueType(dtype, ())
-        self._append("Max", [name, floor], result)
-        return result
-
-    def _declare(self, original: str, dtype: DType, note: str = "") -> str:
-        name = f"{original} ({note or dtype.name})"
+    def _declare(self, original: str, dtype: DType) -> str:
+        name = f"{original} ({dtype.name})"
         while name in self._types:
             name += "'"
         self._types[name] = replace(self._types[original], dtype=dtype)
         return name
 
-    def _append(self, op: str, inputs: list[str], output: str) -> None:
-        schema = schema_of(op, "", self._graph.opsets[""])
+    def _cast(self, source: str, output: str) -> None:
+        schema = schema_of("Cast", "", self._graph.opsets[""])
         assert schema is not None
-        name = f"{op} of {output}"
+        name = f"Cast of {output}"
         while name in self._graph.index_of:
             name += "'"
-        attributes = _cast_attributes(self._types[output].element) if op == "Cast" else {}
-        self._nodes.append(Node(name, op, tuple(inputs), (output,), attributes, version=schema.since_version))
+        attributes = _cast_attributes(self._types[output].element)
+        self._nodes.append(Node(name, "Cast", (source,), (output,), attributes, version=schema.since_version))
 
 
 def _cast_attributes(dtype: DType) -> dict[str, onnx.AttributeProto]:

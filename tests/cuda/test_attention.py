@@ -11,11 +11,13 @@ import pytest
 
 from intarsia.backends.cuda.cudnn import CudnnBackend
 from intarsia.errors import UnsupportedError
+from intarsia.frontend.precision import with_precision
+from intarsia.graph.session import evaluate
 from intarsia.rules import enumerate_candidates, members, parse_spec
 from tests.cuda.cases import case
 from tests.cuda.library_cases import ATTENTIONS
 from tests.cuda.simulated.driver import build_driver
-from tests.cuda.support import TARGET, check_backend, retyped
+from tests.cuda.support import TARGET, assert_matches, check_backend, feeds_for, retyped, run_on_engine
 
 BACKEND = CudnnBackend()
 
@@ -58,6 +60,25 @@ def test_a_softmax_in_float32_is_taken_too(engine, cudnn_log):
     region = case(halves, body, "float16 y")()
     assert 2 ** len(region.nodes) - 1 in candidates(region)
     check_backend(engine, BACKEND, region, {})
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("hidden", [np.finfo(np.float32).min, -1e9, -1e4, -np.inf])
+def test_a_row_that_is_masked_whole_is_as_in_the_model(engine, cudnn_log, precision, hidden):
+    """As in a left-padded decoder. The four masks give a plain mean twice, the unmasked row, and zeros."""
+    body = f"a = Where(seen, zero, hidden); {_SCORES}; m = Add(s, a); w = Softmax(m); n = IsNaN(w);"
+    inputs = _INPUTS.replace("float[4,4] mask", "bool[4,4] seen")
+    model = case(
+        inputs, f"{body} p = Where(n, zero, w); y = MatMul(p, v)", zero=np.float32(0), hidden=np.float32(hidden)
+    )()
+    feeds = feeds_for(model, seen=np.tril(np.ones((4, 4))) * [0, 0, 1, 1])
+    graph = with_precision(model, precision)
+    largest = max(candidates(graph), key=int.bit_count)
+    region = graph.extract(members(largest))
+    earlier = graph.extract([n for n in range(len(graph.nodes) - 1) if not largest >> n & 1])
+    operands = {name: value.astype(graph.types[name].dtype) for name, value in evaluate(earlier, feeds).items()}
+    for outputs in run_on_engine(engine, BACKEND, region, {}, {}, operands):
+        assert_matches({"y": outputs[region.outputs[0]]}, evaluate(model, feeds))
 
 
 def test_a_masks_own_factor_may_be_left_outside():

@@ -51,24 +51,30 @@ def test_tf32_leaves_a_float32_model_alone_and_widens_a_half_one():
 
 
 @pytest.mark.parametrize("precision", HALVES)
+@pytest.mark.parametrize("least", [LEAST, -1e9, -1e4])
 @pytest.mark.parametrize(
-    ("declared", "body", "mask"),
+    ("declared", "body"),
     [
-        ("float", "hide = Identity(mask)", [[0, 0, LEAST], [LEAST] * 3]),
-        ("bool", "hide = Where(mask, zero, least)", [[1, 1, 0], [0, 0, 0]]),
-        ("int64", "m = Cast<to=1>(mask)  n = Sub(one, m)  hide = Mul(n, least)", [[1, 1, 0], [0, 0, 0]]),
+        ("float", "hide = Identity(mask)"),
+        ("bool", "hide = Where(mask, zero, least)"),
+        ("int64", "m = Cast<to=1>(mask)  n = Sub(one, m)  hide = Mul(n, least)"),
     ],
 )
-def test_masks_stay_finite(precision, declared, body, mask):
+def test_a_row_that_is_masked_whole_is_as_in_the_model(precision, least, declared, body):
     graph = graph_of(
-        f"g (float[2,3] x, {declared}[2,3] mask) => (float[2,3] y) {{ {body}  s = Add(x, hide)  y = Softmax(s) }}",
-        least=LEAST,
+        f"g (float[2,3] x, {declared}[2,3] mask) => (float[2,3] y) "
+        f"{{ {body}  p = MatMul(x, w)  s = Add(p, hide)  y = Softmax(s) }}",
+        w=np.eye(3, dtype=np.float32),
+        least=np.float32(least),
         zero=np.float32(0),
         one=np.float32(1),
     )
-    feeds = {"x": np.full((2, 3), -100, np.float32), "mask": np.array(mask, graph.types["mask"].dtype)}
-    result = stepwise(with_precision(graph, precision), feeds)["y"]
-    np.testing.assert_allclose(result, [[0.5, 0.5, 0], [1 / 3] * 3], atol=2e-3)
+    seen = np.array([[1, 1, 0], [0, 0, 0]])
+    mask = (1 - seen) * least if declared == "float" else seen
+    feeds = {"x": np.array([[1, 2, 3], [-20, 24, 25]], np.float32), "mask": mask.astype(graph.types["mask"].dtype)}
+    converted = with_precision(graph, precision)
+    assert result_types(converted)["MatMul"] == HALVES[precision]
+    np.testing.assert_allclose(stepwise(converted, feeds)["y"], evaluate(graph, feeds)["y"], atol=4e-3)
 
 
 def test_an_epsilon_does_not_vanish():

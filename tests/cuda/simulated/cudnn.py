@@ -3,6 +3,7 @@
 import itertools
 import json
 import struct
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -51,34 +52,54 @@ def _convolve(node, image, filters):
     return np.concatenate([np.einsum(f"nc{places}{taps},kc{taps}->nk{places}", *part) for part in parts], axis=1)
 
 
-def _attend(node, operands):
+class _ScoreGraph:
+    """Takes the place of the graph that cuDNN hands to a `score_mod`, which its account of a graph leaves out."""
+
+    def __init__(self, pointers):
+        self._pointers = pointers
+
+    def add(self, a, b):
+        dtype = _DTYPES[b.get_data_type().name]
+        return a + card.strided(self._pointers.pop(b.get_uid()), dtype, b.get_dim(), b.get_stride()).astype(np.float32)
+
+    def relu(self, input, lower_clip, negative_slope):
+        return np.maximum(input, lower_clip + negative_slope * (input - lower_clip))
+
+
+def _attend(node, operands, modify):
+    """As in the source of cuDNN's kernels: in float32 and base 2, and with zeros for a row of minus infinities."""
     assert not (node["alibi_mask"] or node["padding_mask"] or node["generate_stats"])
     assert node["left_bound"] is node["right_bound"] is node["dropout_probability"] is None
     (scale,) = struct.unpack(">f", bytes.fromhex(node["attn_scale_value"]))
-    scores = scale * operands["Q"] @ operands["K"].mT + operands.get("Bias", 0)
-    shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return shares / shares.sum(axis=-1, keepdims=True) @ operands["V"]
+    with np.errstate(over="ignore"):
+        scores = modify((scale * operands["Q"] @ operands["K"].mT).astype(np.float32))
+        scores = (scores + operands.get("Bias", 0)).astype(np.float32) * np.float32(np.log2(np.e))
+    peak = scores.max(axis=-1, keepdims=True)
+    shares = np.exp2(scores - np.where(peak == -np.inf, 0, peak))
+    total = shares.sum(axis=-1, keepdims=True)
+    return shares / np.where(total == 0, 1, total) @ operands["V"]
 
 
-def _interpret(description, pointers):
-    dtype = _DTYPES[description["context"]["io_data_type"]]
+def _interpret(description, pointers, score_mod, keeps_nan):
+    dtype, unread = _DTYPES[description["context"]["io_data_type"]], dict(pointers)
     tensors = {
-        int(uid): card.strided(pointers[int(uid)], dtype, tensor["dim"], tensor["stride"])
+        int(uid): card.strided(unread.pop(int(uid)), dtype, tensor["dim"], tensor["stride"])
         for uid, tensor in description["tensors"].items()
         if not tensor["is_virtual"]
     }
-    assert tensors.keys() == pointers.keys() and not any(pointer % 16 for pointer in pointers.values())
     read = {uid for node in description["nodes"] for uid in node["inputs"].values()}
     values = {uid: tensor.astype(np.float64) for uid, tensor in tensors.items() if uid in read}
+    pointwise = {"ADD": np.add, "RELU_FWD": partial(np.maximum if keeps_nan else np.fmax, 0)}
     for node in description["nodes"]:
         operands = {port: values[uid] for port, uid in node["inputs"].items()}
         (result,) = node["outputs"].values()
         if node["tag"] == "CONV_FPROP":
             values[result] = _convolve(node, operands["X"], operands["W"])
         elif node["tag"] == "SDPA":
-            values[result] = _attend(node, operands)
+            values[result] = _attend(node, operands, partial(score_mod or (lambda _, s: s), _ScoreGraph(unread)))
         else:
-            values[result] = {"ADD": np.add, "RELU_FWD": lambda x: np.maximum(x, 0)}[node["mode"]](*operands.values())
+            values[result] = pointwise[node["mode"]](*operands.values())
+    assert not unread and not any(pointer % 16 for pointer in pointers.values())
     assert values[result].shape == tensors[result].shape
     tensors[result][...] = values[result]
 
@@ -121,6 +142,11 @@ def install(patch):
     cudnn, log = library.frontend(), []
     streams, handles = {}, itertools.count(1)
     attentions = _leave_attention_unplanned(patch, cudnn.pygraph)
+    score_mods, sdpa = {}, cudnn.pygraph.sdpa
+
+    def remember_score_mod(graph, **options):
+        score_mods[graph] = options.get("score_mod")
+        return sdpa(graph, **options)
 
     def execute(graph, var_pack, workspace, index, handle, *overrides):
         stream = card.state.streams[streams[handle]]
@@ -128,8 +154,11 @@ def install(patch):
             stream.enqueue(lambda: card.scribble(workspace, nbytes))
         description = attentions.get(graph) or json.loads(repr(graph))
         log.append(SimpleNamespace(plan=graph.get_plan_name_at_index(index), handle=handle, graph=description))
-        stream.enqueue(lambda: _interpret(description, var_pack))
+        # Only this engine has the note STRICT_NAN_PROP; a test asks the real library.
+        keeps_nan = log[-1].plan.partition("_")[0] == "eng0"
+        stream.enqueue(lambda: _interpret(description, var_pack, score_mods.get(graph), keeps_nan))
 
+    patch.setattr(cudnn.pygraph, "sdpa", remember_score_mod)
     patch.setattr(cudnn.pygraph, "_execute_plan_at_index", execute)
     plan_without_a_card(patch)
     patch.setattr(cudnn, "create_handle", lambda: next(handles))

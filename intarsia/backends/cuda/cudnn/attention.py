@@ -21,9 +21,9 @@ from intarsia.runtime.cuda.operands import Operand
 _ALIGNED_ELEMENTS = 8  # its kernels move 16 bytes at a time
 
 _SCALED = "Mul(_, const) | _"
-_SCORES = f"Cast?(Add?(Div?(Mul?(MatMul({_SCALED}, {_SCALED}), const), const), _))"
+_SCORES = f"Cast?(Add?(Cast?(Div?(Mul?(MatMul({_SCALED}, {_SCALED}), const), const)), _))"
 # PyTorch's exporter zeroes the rows that a mask has hidden whole.
-_CORE = f"MatMul(Cast?(Where(IsNaN($s), const, $s:Softmax({_SCORES})) | Softmax({_SCORES})), _)"
+_CORE = f"MatMul(Cast?(Where(IsNaN($s), const, $s:Cast?(Softmax({_SCORES}))) | Softmax({_SCORES})), _)"
 _PATTERN = {"rule": "pattern", "name": "attention", "pattern": _CORE}
 # A factor further off may be the mask's, which the call cannot take.
 ATTENTION_RULES: list[dict[str, Any]] = [
@@ -77,9 +77,10 @@ class _AttentionMatcher:
             raise UnsupportedError("cuDNN's attention needs queries, keys and values for each head")
         if region.types[scoring.outputs[0]].dims != shape:
             raise UnsupportedError("the mask broadcasts the scores to a larger shape")
-        unscaled = [sources["values"], *filter(None, [self._mask])]
-        if any(item.factor != 1 or item.view.dtype != dtype for item in unscaled):
-            raise UnsupportedError("cuDNN's attention takes values and a mask as they are, in the queries' type")
+        if sources["values"].view.dtype != dtype or (self._mask and self._mask.view.dtype.itemsize > 4):
+            raise UnsupportedError("cuDNN's attention takes values of the queries' type, and no mask of float64")
+        if sources["values"].factor != 1 or (self._mask and self._mask.factor != 1):
+            raise UnsupportedError("cuDNN's attention takes values and a mask as they are")
         scale = self._scale * sources["queries"].factor * sources["keys"].factor
         if not np.finfo(np.float32).tiny <= scale <= float(np.finfo(np.float32).max):
             raise UnsupportedError("the scale of the scores is not a positive float32")
@@ -90,6 +91,7 @@ class _AttentionMatcher:
             keys=_heads(transpose(_four_axes(sources["keys"].view), (0, 1, 3, 2)), "keys"),
             values=_heads(_four_axes(sources["values"].view), "values"),
             mask=_mask(_four_axes(broadcast(self._mask.view, shape))) if self._mask else None,
+            mask_dtype=self._mask.view.dtype.name if self._mask else None,
             result=_heads(_four_axes(result), "result"),
         )
         sources |= {"mask": self._mask} if self._mask else {}
@@ -123,6 +125,7 @@ class _AttentionMatcher:
     def _product_after(self, name: str) -> Node:
         region, views = self._region, self._views
         views.absorbed.add(self._softmax)
+        name = self._after_casts(name)
         readers = [region.nodes[index] for index in region.consumers.get(name, ())]
         if [node.kind for node in readers] == ["IsNaN", "Where"]:
             test, choice = readers
@@ -131,13 +134,18 @@ class _AttentionMatcher:
                 raise _refusal(choice)
             views.absorbed.update(readers)
             name = choice.outputs[0]
-        while (node := views.sole_reader(name)) and self._is_float_cast(node):
-            views.absorbed.add(node)
-            name = node.outputs[0]
+        name = self._after_casts(name)
+        node = views.sole_reader(name)
         if node is None or node.kind != "MatMul" or node.inputs[0] != name:
             raise _refusal(node)
         views.absorbed.add(node)
         return node
+
+    def _after_casts(self, name: str) -> str:
+        while (node := self._views.sole_reader(name)) and self._is_float_cast(node):
+            self._views.absorbed.add(node)
+            name = node.outputs[0]
+        return name
 
     def _result(self, name: str) -> LazyTensor:
         views, later = self._views, []

@@ -18,7 +18,7 @@ from intarsia.runtime.cuda.cudnn.step import CudnnCall, load
 from intarsia.runtime.cuda.operands import stamp
 from intarsia.runtime.kernel import Kernel
 
-_VERSION = 2  # raise it whenever the graph for some region changes
+_VERSION = 3  # raise it whenever the graph for some region changes
 
 
 def match_call(region: Graph, layouts: Layouts, target: Target) -> tuple[CudnnCall, tuple[str, ...]]:
@@ -48,7 +48,7 @@ class CudnnBackend:
         problem = match_call(region, layouts, target)[0].problem
         schedules = tuple({"plan": name} for name in plan_names(problem))
         shape = problem.model_dump(exclude={"residual", "relu", "scale"})
-        return ScheduleSpace(schedules, family_of([self.name, shape, schedules]))
+        return ScheduleSpace(schedules, family_of([self.name, shape, schedules]), opaque=True)
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
         call, constants = match_call(region, layouts, target)

@@ -12,6 +12,10 @@ _ROLES = ("image", "filters", "residual", "bias", "queries", "keys", "values", "
 UIDS = {role: uid for uid, role in enumerate(_ROLES, start=1)}
 _DATA_TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
 
+# cuDNN multiplies the scores by log2(e). That would take a mask of the least float to minus infinity, and turn a row
+# that is masked whole into zeros. So scores are raised to a floor, with a slope that keeps minus infinity itself.
+_SCORE_FLOOR, _SLOPE_BELOW_FLOOR = -(2.0**100), 2.0**-60
+
 
 def graph_of(cudnn: Any, problem: CudnnProblem, handle: int) -> Any:
     graph = cudnn.pygraph(
@@ -20,7 +24,7 @@ def graph_of(cudnn: Any, problem: CudnnProblem, handle: int) -> Any:
         compute_data_type=cudnn.data_type.FLOAT,
         handle=handle,
     )
-    result = _attend(graph, problem) if isinstance(problem, AttentionProblem) else _convolve(graph, problem)
+    result = _attend(cudnn, graph, problem) if isinstance(problem, AttentionProblem) else _convolve(graph, problem)
     result.set_output(True).set_uid(UIDS["result"])
     result.set_dim(list(problem.result.shape)).set_stride(list(problem.result.strides))
     return graph
@@ -30,12 +34,18 @@ def _tensor(graph: Any, role: str, stored: ImageLayout | HeadLayout) -> Any:
     return graph.tensor(dim=list(stored.shape), stride=list(stored.strides), uid=UIDS[role])
 
 
-def _attend(graph: Any, attention: AttentionProblem) -> Any:
+def _attend(cudnn: Any, graph: Any, attention: AttentionProblem) -> Any:
+    def masked(inner: Any, scores: Any) -> Any:
+        return inner.relu(input=inner.add(a=scores, b=mask), lower_clip=_SCORE_FLOOR, negative_slope=_SLOPE_BELOW_FLOOR)
+
+    if attention.mask:
+        mask = _tensor(graph, "mask", attention.mask)
+        mask.set_data_type(getattr(cudnn.data_type, _DATA_TYPES[attention.mask_dtype or attention.dtype]))
     result, _ = graph.sdpa(
         q=_tensor(graph, "queries", attention.queries),
         k=_tensor(graph, "keys", attention.keys),
         v=_tensor(graph, "values", attention.values),
-        bias=_tensor(graph, "mask", attention.mask) if attention.mask else None,
+        score_mod=masked if attention.mask else None,
         attn_scale=attention.scale,
         generate_stats=False,
     )

@@ -65,4 +65,5 @@ class AttentionProblem(BaseModel):
     keys: HeadLayout
     values: HeadLayout
     mask: HeadLayout | None
+    mask_dtype: str | None = None  # by default, `dtype`
     result: HeadLayout

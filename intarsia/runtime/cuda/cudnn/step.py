@@ -54,7 +54,10 @@ class CudnnStep:
         problem, pointers = self._call.problem, self._operands.pointers(inputs)
         itemsize = dtype_named(problem.dtype).itemsize
         if isinstance(problem, AttentionProblem):
-            pointers = {role: base + getattr(problem, role).start * itemsize for role, base in pointers.items()}
+            sizes = dict.fromkeys(pointers, itemsize) | {
+                "mask": dtype_named(problem.mask_dtype or problem.dtype).itemsize
+            }
+            pointers = {role: base + getattr(problem, role).start * sizes[role] for role, base in pointers.items()}
             pointers["result"] = outputs[0]
         else:
             pointers["result"] = outputs[0] + problem.result.first_channel * itemsize
