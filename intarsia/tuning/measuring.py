@@ -91,7 +91,7 @@ class Measurer:
         except IntarsiaError as error:
             self.store.record([self._failure(item, {}, error)])
             return None
-        if len(space.schedules) <= _INHERITED_SCHEDULES:
+        if space.opaque or len(space.schedules) <= _INHERITED_SCHEDULES:
             return space
         family, shapes = self.workload.open(KernelBench).family_and_shapes(item)
         return replace(space, schedules=tuple(shortlist(space.schedules, shapes, self.store.winners(family)))[:most])

@@ -27,6 +27,7 @@ from intarsia.search.ends import solve_with_ends
 from intarsia.tuning.catalog import Catalog, copy_estimate, is_runtime, spec_refusal
 from intarsia.tuning.constraints import listed
 from intarsia.tuning.kernel_bench import KernelBench
+from intarsia.tuning.long_shots import is_long_shot
 from intarsia.tuning.records import Costs, Implementation, Partition, Partitioning, Round, at_best_schedule
 from intarsia.tuning.workload import Workload
 
@@ -245,15 +246,28 @@ class Planner:
         """Other layouts and backends for the same nodes come first, then a fusion's pieces, then its single nodes."""
         catalog, flow = self._catalog, Dataflow(self._workload.graph)
         timed = [step for step in self._first_steps if step.implementation.kind == "partition" and step.key in costs]
+        timed = [step for step in timed if not self._is_long_shot(step.implementation)]
         slowest = _by_total(timed, lambda step: costs[step.key].cost_us)
         divisible = [item for item in slowest if costs[item.key].cost_us >= _WORTH_SPLITTING_US]
         places = [(backend, bits_of(item.nodes)) for item in slowest for backend in catalog.competitors]
+        places += [place for item in slowest for place in self._deferred_residual(item)]
         places += [(item.backend, bits) for item in divisible for bits in self._pieces(item, flow)]
         places += [(item.backend, 1 << node) for item in divisible for node in item.nodes]
         first = {step.key for step in self._first_steps}
-        return _distinct(item for place in places for item in catalog.at(*place) if item.key not in first)[
-            :_MOST_RIVAL_KEYS
-        ]
+        rivals = _distinct(item for place in places for item in catalog.at(*place) if item.key not in first)
+        return [item for item in rivals if not self._is_long_shot(item)][:_MOST_RIVAL_KEYS]
+
+    def _is_long_shot(self, item: Implementation) -> bool:
+        return is_long_shot(item, self._workload, self._catalog)
+
+    def _deferred_residual(self, item: Implementation) -> list[tuple[str, int]]:
+        """A library's call without its last sum, and that sum with the normalisation that follows it."""
+        graph, generator, last = self._workload.graph, self._workload.generator, item.nodes[-1]
+        if item.backend == generator or is_runtime(item.backend) or graph.nodes[last].kind != "Add":
+            return []
+        readers = graph.consumers.get(graph.nodes[last].outputs[0], ())
+        after = [(generator, 1 << last | 1 << n) for n in readers if graph.nodes[n].kind == "LayerNormalization"]
+        return [(item.backend, bits_of(item.nodes[:-1])), *after] if after else []
 
     def _pieces(self, item: Implementation, flow: Dataflow) -> list[int]:
         """Each product with what follows it, and then what is left: a merge undone, or a prologue set apart."""

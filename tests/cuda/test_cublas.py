@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from intarsia.backends.cuda.cublas import CublasBackend
 from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.rules import enumerate_candidates, node_names, parse_spec
-from intarsia.runtime.cuda.cublas.library import SIGNATURES, HeuristicResult
+from intarsia.runtime.cuda.cublas.library import SIGNATURES, HeuristicResult, library
 from tests.cuda.cases import ERF_GELU, PRODUCTS, case, ints
 from tests.cuda.library_cases import FOLDED, PACKED, POINTWISE
 from tests.cuda.simulated.cublas import WORKSPACES, enum, header
@@ -111,6 +112,34 @@ def test_the_erf_gelu_is_fused_only_below_true_float32(engine, cublas_log):
     for dtype in ("float16", "bfloat16"):
         check_backend(engine, BACKEND, retyped(ERF_GELU(), dtype), {})
     assert {call.epilogue for call in cublas_log.products} == {"GELU_BIAS"}
+
+
+@pytest.mark.parametrize(
+    ("version", "architecture", "splits", "sound"),
+    [
+        (130100, "sm_90", 1, True),
+        (130100, "sm_90", 7, True),
+        (130100, "sm_90", 2, False),
+        (130700, "sm_90", 2, False),
+        (130800, "sm_90", 2, True),
+        (130100, "sm_100", 1, False),
+        (130101, "sm_100", 1, True),
+        (130201, "sm_100", 1, False),
+        (130100, "sm_120", 1, True),
+    ],
+)
+def test_an_algorithm_with_a_known_fault_is_neither_tried_nor_loaded(
+    engine, cublas_log, monkeypatch, version, architecture, splits, sound
+):
+    region = case("float[5,7] x, float[7,3] z", "y = MatMul(x, z)")()
+    target = TARGET.model_copy(update={"device": TARGET.device.model_copy(update={"isa": architecture})})
+    engine.architecture, cublas_log.settings = architecture, {"ID": 66, "SPLITK_NUM": splits}
+    monkeypatch.setattr(library(), "cublasLtGetVersion", lambda: 130801)
+    doubtful, other = BACKEND.schedules(region, {}, target).schedules
+    monkeypatch.setattr(library(), "cublasLtGetVersion", lambda: version)
+    assert BACKEND.schedules(region, {}, target).schedules == (doubtful,) * sound + (other,)
+    with nullcontext() if sound else pytest.raises(UnavailableError, match="the plan's algorithm may"):
+        BACKEND.load(BACKEND.compile(region, {}, doubtful, target), [], target, engine)
 
 
 def test_a_lookalike_of_gelu_is_refused():

@@ -104,9 +104,14 @@ def test_wide_tiles_of_halves_and_more_operands_than_shared_memory_holds():
 
 def test_a_long_row_is_a_loop_in_each_pass():
     region = case("float[2,4200] x", "s = Relu(x); y = Softmax(s)", "float y, float s")()
-    check(
-        [Variant(region, {}, CudaSchedule(block=64, reduction=team), feeds_for(region)) for team in ("warp", "block")]
-    )
+    schedules = [CudaSchedule(block=64, reduction=team) for team in ("warp", "block")]
+    for schedule, threads in zip(schedules, (32, 64), strict=True):
+        source = BACKEND.source(region, {}, schedule.model_dump(), TARGET)
+        # The peak, the total and the results, each over 1050 vectors.
+        assert re.findall(r"for \(.* < (\d+); \w+ \+= (\d+)\)", source) == [("1050", str(threads))] * 3
+    short = case("float[2,256] x", "s = Relu(x); y = Softmax(s)", "float y, float s")()
+    assert "for (" not in BACKEND.source(short, {}, schedules[0].model_dump(), TARGET)
+    check([Variant(region, {}, schedule, feeds_for(region)) for schedule in schedules])
 
 
 def test_a_window_of_a_concat_is_written_and_the_rest_left_alone():

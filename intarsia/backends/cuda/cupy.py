@@ -38,7 +38,15 @@ class CupyBackend:
         return f"generator {generator_version('cuda')}, NVRTC {nvrtc_version()}, CuPy {cupy.__version__}"
 
     def rule(self) -> Mapping[str, Any]:
-        return fusion_rule()
+        # The sum may be needed elsewhere too, as a residual stream is. One kernel then writes both.
+        normalised_sum = {"rule": "pattern", "pattern": "LayerNormalization(Add(_, _), ...)"}
+        return {
+            "rule": "union",
+            "subs": [
+                *fusion_rule()["subs"],
+                {"rule": "only_valid", "max_exits": 2, "allow_taps": True, "sub": normalised_sum},
+            ],
+        }
 
     def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:
         lower_for_gpu(region, {})

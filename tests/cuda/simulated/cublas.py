@@ -82,14 +82,23 @@ def _product(operation, alpha, a, b, beta, c, d):
         assert value.shape == d.shape
         if "BIAS" in epilogue:
             value += card.strided(bias, d.dtype, (*d.shape[:2], 1), (bias_stride, 1, 0)).astype(np.float64)
-        d[...] = np.maximum(value, 0) if "RELU" in epilogue else _gelu(value) if "GELU" in epilogue else value
+        # The header promises only max(x, 0), and the GPU's max instruction prefers a number to a NaN.
+        d[...] = np.fmax(value, 0) if "RELU" in epilogue else _gelu(value) if "GELU" in epilogue else value
 
     return work, SimpleNamespace(compute=setting("COMPUTE_TYPE", c_int32), epilogue=epilogue, shape=operands[3][2])
 
 
+def _configure(algorithm, name, value):
+    if name == "ID":  # which only the heuristic may set
+        algorithm[0] = value
+    else:
+        setter = library().cublasLtMatmulAlgoConfigSetAttribute
+        assert not setter(algorithm, enum(f"CUBLASLT_ALGO_CONFIG_{name}"), byref(c_int32(value)), c_size_t(4))
+
+
 def install(patch):
-    """Gives the log of products and of the reduction schemes that the heuristic was allowed."""
-    log = SimpleNamespace(products=[], schemes=[])
+    """Gives the log of products and of the allowed reduction schemes. Its `settings` go into the first algorithm."""
+    log = SimpleNamespace(products=[], schemes=[], settings={})
 
     def create(handle):
         handle[0] = 1
@@ -102,6 +111,8 @@ def install(patch):
         for number, workspace in enumerate(WORKSPACES):
             results[number].algo[7] = number
             results[number].workspaceSize = workspace
+        for name, value in log.settings.items():
+            _configure(results[0].algo, name, value)
         results[len(WORKSPACES)].algo[7] = 99
         results[len(WORKSPACES)].state = enum("CUBLAS_STATUS_NOT_SUPPORTED")
         found[0] = len(WORKSPACES) + 1

@@ -16,7 +16,7 @@ from intarsia.tuning.kernel_bench import KernelBench
 from tests.cuda.simulated import card, cublas, cudnn
 from tests.support.jobs import job_files
 
-_ILLEGAL = "bad"
+_ILLEGAL = "ba" * 64
 
 
 class SimulatedWorker:

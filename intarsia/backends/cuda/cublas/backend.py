@@ -15,6 +15,7 @@ from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.layout.order import Layouts
+from intarsia.runtime.cuda.cublas.errata import known_fault
 from intarsia.runtime.cuda.cublas.library import MatmulAlgorithm, MatmulDescriptors, handle_for, library_version
 from intarsia.runtime.cuda.cublas.packing import WeightPacking, packings
 from intarsia.runtime.cuda.cublas.product import CublasCall
@@ -22,7 +23,7 @@ from intarsia.runtime.cuda.cublas.step import load, staging_bytes
 from intarsia.runtime.cuda.operands import stamp
 from intarsia.runtime.kernel import Kernel
 
-_VERSION = 2  # raise it whenever the call for some region changes
+_VERSION = 3  # raise it whenever the call for some region changes
 _MOST_SCHEDULES = 16
 
 
@@ -45,11 +46,11 @@ class CublasBackend:
         call, _ = match_call(region, layouts, target.precision)
         # The heuristic sees everything but the factors, the epilogue included.
         products = [packing.product(call).model_dump(exclude={"alpha", "beta"}) for packing in packings(call)]
-        return ScheduleSpace(_schedules(call), family_of([self.name, products]))
+        return ScheduleSpace(_schedules(call, target), family_of([self.name, products]), opaque=True)
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
         call, constants = match_call(region, layouts, target.precision)
-        schedule = schedule or _schedules(call)[0]
+        schedule = schedule or _schedules(call, target)[0]
         packing, algorithm = WeightPacking.model_validate(schedule), MatmulAlgorithm.model_validate(schedule)
         settings = {
             **stamp(library_version(), target),
@@ -64,13 +65,15 @@ class CublasBackend:
         )
 
 
-def _schedules(call: CublasCall) -> tuple[Schedule, ...]:
+def _schedules(call: CublasCall, target: Target) -> tuple[Schedule, ...]:
     """Each packing's favourite comes before any second choice."""
     handle, ways = handle_for(current_device()), packings(call)
 
     def offers(packing: WeightPacking) -> list[Schedule]:
-        algorithms = MatmulDescriptors(packing.product(call)).algorithms(handle, _MOST_SCHEDULES // len(ways))
-        return [{**packing.model_dump(), **algorithm.model_dump()} for algorithm in algorithms]
+        product = packing.product(call)
+        algorithms = MatmulDescriptors(product).algorithms(handle, _MOST_SCHEDULES // len(ways))
+        sound = [each for each in algorithms if not known_fault(each, product, target.device.isa)]
+        return [{**packing.model_dump(), **algorithm.model_dump()} for algorithm in sound]
 
     schedules = tuple(schedule for rank in itertools.zip_longest(*map(offers, ways)) for schedule in rank if schedule)
     if not schedules:

@@ -31,6 +31,7 @@ def _product_patterns() -> list[str]:
         patterns += [
             product,
             total,
+            f"Reshape?(Add?({product}, const), _)",  # which leaves a residual to the kernel that normalises it
             f"Cast({scaled})",
             f"Add(_, Add?({scaled}, _))",  # the second of two products that are added
             f"Reshape(Transpose({product}), _)",

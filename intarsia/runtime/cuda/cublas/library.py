@@ -57,6 +57,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cublasLtMatmulPreferenceSetAttribute": _SET_ATTRIBUTE,
     "cublasLtMatmulPreferenceDestroy": (c_void_p,),
     "cublasLtMatmulAlgoGetHeuristic": (*[c_void_p] * 7, c_int, POINTER(HeuristicResult), POINTER(c_int)),
+    "cublasLtMatmulAlgoConfigGetAttribute": (*_SET_ATTRIBUTE, POINTER(c_size_t)),
     "cublasLtMatmul": (*[c_void_p] * 14, c_size_t, c_void_p),
 }
 
@@ -66,6 +67,22 @@ class MatmulAlgorithm(BaseModel):
 
     algorithm: str  # the library's 64 opaque bytes, in hexadecimal
     workspace_bytes: int
+
+    @property
+    def native(self) -> Any:
+        return _AlgorithmData.from_buffer_copy(bytes.fromhex(self.algorithm))
+
+    def setting(self, attribute: int) -> int:
+        value, written = c_int32(), c_size_t()
+        _call(
+            "cublasLtMatmulAlgoConfigGetAttribute",
+            self.native,
+            attribute,
+            byref(value),
+            ctypes.sizeof(value),
+            byref(written),
+        )
+        return value.value
 
 
 @cache
@@ -83,9 +100,13 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
-def library_version() -> str:
+def release() -> tuple[int, int, int]:
     major, rest = divmod(library().cublasLtGetVersion(), 10_000)
-    return f"cuBLASLt {major}.{rest // 100}.{rest % 100}"
+    return major, rest // 100, rest % 100
+
+
+def library_version() -> str:
+    return f"cuBLASLt {'.'.join(map(str, release()))}"
 
 
 def _call(function: str, *arguments: Any) -> None:
@@ -175,6 +196,6 @@ class MatmulDescriptors:
     ) -> None:
         a, b, c, d = self._layouts
         alpha, beta = c_float(self._product.alpha), c_float(self._product.beta)
-        data = _AlgorithmData.from_buffer_copy(bytes.fromhex(algorithm.algorithm))
+        data = algorithm.native
         terms = (byref(alpha), right, a, left, b, byref(beta), residual, c, result, d)
         _call("cublasLtMatmul", handle, self._operation, *terms, data, workspace, algorithm.workspace_bytes, stream)

@@ -21,8 +21,7 @@ class WeightPacking(BaseModel):
         product = call.product
         if not call.weights:
             return product
-        depth = product.left.rows if product.left.transposed else product.left.columns
-        width = product.result.columns + self.padding
+        depth, width = product.depth, product.result.columns + self.padding
         rows, columns = (width, depth) if self.by_column else (depth, width)
         apart = len(call.weights) > 1
         right = MatrixLayout(

@@ -37,6 +37,10 @@ class MatmulProblem(BaseModel):
     beta: float
     activation: Activation
 
+    @property
+    def depth(self) -> int:
+        return self.left.rows if self.left.transposed else self.left.columns
+
 
 class CublasCall(BaseModel):
     product: MatmulProblem

@@ -7,7 +7,9 @@ from functools import partial
 
 from intarsia.devices.cuda import import_cupy
 from intarsia.devices.device import Target
+from intarsia.errors import UnavailableError
 from intarsia.graph.types import Array, dtype_named
+from intarsia.runtime.cuda.cublas.errata import known_fault
 from intarsia.runtime.cuda.cublas.library import MatmulAlgorithm, MatmulDescriptors, handle_for, library_version
 from intarsia.runtime.cuda.cublas.packing import WeightPacking
 from intarsia.runtime.cuda.cublas.product import CublasCall, MatmulProblem
@@ -35,6 +37,8 @@ class CublasStep:
         self._packing = WeightPacking.model_validate(kernel.settings["schedule"])
         self._algorithm = MatmulAlgorithm.model_validate(kernel.settings["schedule"])
         self._product = self._packing.product(call)
+        if fault := known_fault(self._algorithm, self._product, engine.architecture):
+            raise UnavailableError(f"in {library_version()}, the plan's algorithm {fault}; tune the model again here")
         self._operands = LoadedOperands(call.operands, constants, engine)
         if call.weights:
             roles = ("right", "bias") if call.product.bias else ("right",)
