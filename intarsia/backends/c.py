@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from intarsia.backends.fusion_rule import cpu_fusion_rule
@@ -13,12 +12,12 @@ from intarsia.devices.cpu import INSTRUCTION_SETS
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.graph.ir import Graph
 from intarsia.graph.structure import digest
-from intarsia.kernels.c.emitter import emit
+from intarsia.kernels.c.emitter import CSource, emit
 from intarsia.kernels.c.loops import CpuRegion
 from intarsia.kernels.c.templates import lower_region, schedule_space
 from intarsia.kernels.expr import Buffer
-from intarsia.kernels.toolchain import build_library, compiler_version
-from intarsia.kernels.version import generator_version
+from intarsia.kernels.toolchain import build_library, toolchain_version
+from intarsia.kernels.version import code_digest
 from intarsia.layout.order import Layouts
 from intarsia.runtime.cpu.generated import load
 from intarsia.runtime.engine import aligned
@@ -35,7 +34,7 @@ class CBackend:
     suffix = ".c"
 
     def version(self, device: Device) -> str:
-        return _version()
+        return toolchain_version(_flags(device))
 
     def rule(self) -> Mapping[str, Any]:
         return cpu_fusion_rule()
@@ -50,29 +49,34 @@ class CBackend:
     def source(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
         return emit(_cpu_region(region, layouts, target), schedule).text
 
+    def code_digest(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
+        source = emit(_cpu_region(region, layouts, target), schedule)
+        return code_digest(source.text, _launch(source))
+
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
         source = emit(_cpu_region(region, layouts, target), schedule)
-        program = source.program
-        scratch = _offsets(program.buffers("scratch"))
-        settings = {
-            "packing": digest(source.setup_text),
-            "prepared": _offsets(program.buffers("prepared")),
-            "scratch": scratch,
-            "setup": source.setup_tasks,
-            "stages": source.stage_tasks,
-        }
+        program, launch = source.program, _launch(source)
+        settings = {**launch, "packing": digest(source.setup_text), "code": code_digest(source.text, launch)}
         return Kernel(
-            binary=build_library(source.text, (*_FLAGS, *INSTRUCTION_SETS[target.device.isa].flags)),
+            binary=build_library(source.text, _flags(target.device)),
             settings=settings,
             constants=tuple(buffer.tensor for buffer in program.buffers("constant")),
-            workspace_bytes=scratch[-1],
+            workspace_bytes=launch["scratch"][-1],
             faults=program.faults,
         )
 
 
-@cache
-def _version() -> str:
-    return f"{generator_version('c')}+{digest([compiler_version(), _FLAGS])[:8]}"
+def _flags(device: Device) -> tuple[str, ...]:
+    return (*_FLAGS, *INSTRUCTION_SETS[device.isa].flags)
+
+
+def _launch(source: CSource) -> dict[str, Any]:
+    return {
+        "prepared": _offsets(source.program.buffers("prepared")),
+        "scratch": _offsets(source.program.buffers("scratch")),
+        "setup": source.setup_tasks,
+        "stages": source.stage_tasks,
+    }
 
 
 def _cpu_region(region: Graph, layouts: Layouts, target: Target) -> CpuRegion:

@@ -33,7 +33,10 @@ class Backend(Protocol):
     devices: tuple[DeviceKind, ...]
 
     def version(self, device: Device) -> str:
-        """Changes whenever its kernels might. Raises `UnavailableError` if it cannot run here."""
+        """Changes whenever its kernels might. Raises `UnavailableError` if it cannot run here.
+
+        The device's generator leaves out what it emits, since each of its costs has a digest of that.
+        """
 
     def rule(self) -> Mapping[str, Any]:
         """Its partition rule, in the JSON form of the rule language."""
@@ -61,6 +64,9 @@ class Generator(Protocol):
 
     def source(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
         """A file that compiles alone. Needs no device."""
+
+    def code_digest(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
+        """Of the source and how it is launched. `compile` gives the same as `settings["code"]`."""
 
 
 @runtime_checkable

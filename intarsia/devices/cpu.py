@@ -6,12 +6,15 @@ import math
 import os
 import platform
 import re
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found,unused-ignore]
 
+from intarsia.devices.cgroups import cpu_limit
 from intarsia.devices.device import Device
 
 
@@ -41,25 +44,37 @@ def supports(isa: str) -> bool:
     return all(__cpu_features__.get(feature) for feature in INSTRUCTION_SETS[isa].features)
 
 
+# What tells processors apart where the name does not: Arm's have none, and a cloud gives many generations one.
+_IDENTITY = ("vendor_id", "cpu family", "model", "stepping", "CPU implementer", "CPU part", "CPU variant")
+# Those that change how fast a kernel or a runtime is. The others come and go with microcode and Linux releases.
+_EXTENSIONS = frozenset(
+    {"avx_vnni", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx_bf16", "amx_int8", "f16c"}
+    | {"asimddp", "asimdhp", "bf16", "i8mm", "sme", "sve", "sve2"}
+)
+_CACHE_SIZES = "sys/devices/system/cpu/cpu0/cache/index*/size"
+
+
 @cache
-def cpu_device() -> Device:
+def cpu_device(root: Path = Path("/")) -> Device:
+    """`root` has the `proc` and `sys` to read."""
+    info: dict[str, set[str]] = defaultdict(set)  # of all cores, which may be of several kinds
+    with suppress(FileNotFoundError):
+        for name, value in re.findall(r"^(.+?)\s*: (.+)$", (root / "proc/cpuinfo").read_text(), re.MULTILINE):
+            info[name].add(value)
+    processor = ", ".join(f"{name} {'+'.join(sorted(info[name]))}" for name in _IDENTITY if info[name])
+    details = {
+        "machine": platform.machine(),
+        "system": platform.system(),
+        "processor": processor,
+        "extensions": " ".join(sorted(_EXTENSIONS.intersection(" ".join(info["flags"] | info["Features"]).split()))),
+        "caches": " ".join(size.read_text().strip() for size in sorted(root.glob(_CACHE_SIZES))),
+    }
+    model = " + ".join(sorted(info["model name"])) or f"{platform.machine()} {processor}".strip()
     isa = next(name for name in INSTRUCTION_SETS if supports(name))
-    details = {"machine": platform.machine(), "system": platform.system()}
-    return Device(kind="cpu", model=_model_name(), isa=isa, details=details, cores=usable_cores())
-
-
-def _model_name() -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"^model name\s*: (.+)$", info.read_text(), re.MULTILINE) if info.exists() else None
-    return found[1] if found else platform.processor() or platform.machine()
+    return Device(kind="cpu", model=model, isa=isa, details=details, cores=usable_cores())
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
+    """The cores that this process may run on, within its control groups' quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = Path("/sys/fs/cgroup/cpu.max")
-    if limit.exists():
-        quota, period = limit.read_text().split()
-        if quota != "max":
-            cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    return math.ceil(min(cores, cpu_limit()))

@@ -28,6 +28,15 @@ def structure_digest(graph: Graph) -> str:
     return digest([inputs, nodes, results, [_number(name, numbers) for name in graph.outputs]])
 
 
+def region_digest(region: Graph, whole: str, indices: Iterable[int]) -> str:
+    """`whole` identifies the graph that has the region at these indices.
+
+    With an unknown shape or a body, a region does not say how much work it is. Only its place in that graph does.
+    """
+    structure = structure_digest(region)
+    return structure if all(map(region.is_static, region.nodes)) else digest([structure, whole, sorted(indices)])
+
+
 def _number(name: str, numbers: dict[str, int]) -> int | None:
     return numbers.setdefault(name, len(numbers)) if name else None
 

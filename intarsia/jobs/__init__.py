@@ -112,6 +112,9 @@ class Measurement(BaseModel):
     shapes: list[list[int]] = []  # of its static inputs, weights and outputs, in that order; a dozen at most
     flops: int = 0  # of its products and convolutions, done plainly
     traffic_bytes: int = 0  # read and written at its boundary, weights included
+    features: dict[str, float] = {}  # what the cost model learns from; `version` says how they were worked out
+    generator_digest: str = ""  # of the source of the generator that last emitted this kernel, if one did
+    code_digest: str = ""  # of what that emitted
     device_fingerprint: str
     threads: int
     precision: Precision

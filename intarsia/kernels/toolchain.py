@@ -14,7 +14,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from intarsia.errors import IntarsiaError, UnavailableError
+from intarsia.kernels.version import code_digest
 from intarsia.paths import home
+
+_LINK_FLAGS = ("-shared", "-fPIC", "-pipe", "-s")
+_TEAM_FLAGS = ("-O2", "-pthread")
 
 
 class CompileError(IntarsiaError):
@@ -34,15 +38,26 @@ def compiler_version() -> str:
     return result.stdout.partition("\n")[0]
 
 
+def _command(flags: Sequence[str]) -> list[str]:
+    return [*_compiler(), *flags, *_LINK_FLAGS]
+
+
+@cache
+def toolchain_version(flags: tuple[str, ...]) -> str:
+    """Changes with the compiler, any flag (those in `CC` too), and the code of the threads that run a kernel."""
+    options = [word for word in _command(flags) if word.startswith("-")]
+    return code_digest(_team_source(), compiler_version(), options, _TEAM_FLAGS)
+
+
 def build_library(source: str, flags: Sequence[str]) -> bytes:
-    name = hashlib.sha256(repr((source, flags, compiler_version())).encode()).hexdigest()
+    name = hashlib.sha256(repr((source, _command(flags)[1:], compiler_version())).encode()).hexdigest()
     cached = home() / "cache" / "c" / f"{name}.so"
     with suppress(FileNotFoundError):
         os.utime(cached)  # workers trim the cache by age
         return cached.read_bytes()
     cached.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
-        command = [*_compiler(), *flags, "-shared", "-fPIC", "-pipe", "-s", "-xc", "-", "-o", "kernel.so", "-lm"]
+        command = [*_command(flags), "-xc", "-", "-o", "kernel.so", "-lm"]
         result = subprocess.run(command, input=source, capture_output=True, text=True, cwd=folder, check=False)
         if result.returncode:
             raise CompileError(f"the C compiler failed: {result.stderr[-600:]}")
@@ -52,4 +67,8 @@ def build_library(source: str, flags: Sequence[str]) -> bytes:
 
 
 def build_team_library() -> bytes:
-    return build_library(files("intarsia.runtime.cpu").joinpath("team.c").read_text(), ("-O2", "-pthread"))
+    return build_library(_team_source(), _TEAM_FLAGS)
+
+
+def _team_source() -> str:
+    return files("intarsia.runtime.cpu").joinpath("team.c").read_text()

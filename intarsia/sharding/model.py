@@ -24,6 +24,7 @@ from intarsia.sharding.staging import StagedModel
 from intarsia.sharding.strategies import Strategy
 from intarsia.tuning.catalog import estimate_us, is_runtime
 from intarsia.tuning.records import Costs, Implementation
+from intarsia.tuning.revalidation import KernelDigests
 from intarsia.tuning.workload import Workload
 
 VERDICT_VERSION = 2
@@ -88,6 +89,11 @@ class ShardedModel:
         host = [missing_resources(self.workload.target, self.mesh.size) is None, list(self.links.keys.values())]
         key = digest([VERDICT_VERSION, summary_key, str(self.mesh), wishes, options.memory_limit, host])
         return ShardCostKeys(verdict_key=key, probes=probes, collective_keys=list(self.links.keys.values()))
+
+    def unchanged_keys(self, stored: Sequence[Sequence[Measurement]]) -> set[str]:
+        work, regions = self.workload, {item.key: strategy.local for strategy, item in self._implementations.items()}
+        digests = (KernelDigests(work.generator, regions[rows[0].key], {}, work.target) for rows in stored)
+        return {rows[0].key for rows, each in zip(stored, digests, strict=True) if each.match(rows)}
 
     def place(self, costs: Costs) -> StoredAssignment:
         start, problem, limit = time.perf_counter(), self.problem, self.options.memory_limit

@@ -14,6 +14,7 @@ from intarsia.tuning.cost_store import CostStore, usable_costs
 from intarsia.tuning.measuring import Measurer
 from intarsia.tuning.records import Batch, Costs, Round, SavedPlan, Summary, Tuned
 from intarsia.tuning.request import ModelRequest, Opener, Request, WorkloadCache
+from intarsia.tuning.revalidation import revalidate
 from intarsia.tuning.saving import PlanWriter
 from intarsia.tuning.scheduler import Scheduler
 from intarsia.tuning.survey import survey
@@ -88,6 +89,7 @@ class ShardedTuner:
         self._say("prepare", "running the reference, and finding each node's strategies on the mesh")
         self._state.summary = survey(self._open(self._request))
         self._state.outline = self._model().outline(self._state.summary.verdict_key)
+        revalidate(self._store, self._keys, self._model().unchanged_keys)
 
     def _batches(self) -> list[Batch]:
         """Of the collectives, which have no implementations, and then of ops at their shard shapes."""

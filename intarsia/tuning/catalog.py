@@ -9,7 +9,7 @@ from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.devices.device import Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
-from intarsia.graph.structure import structure_digest
+from intarsia.graph.structure import region_digest, structure_digest
 from intarsia.layout.images import ImageTensors
 from intarsia.layout.order import Layouts, Order
 from intarsia.measure.keys import cost_key
@@ -59,6 +59,7 @@ class Catalog:
     ) -> None:
         self._graph, self._target, self._versions = graph, target, versions
         self._specs, self._constraints, self._boundary = specs, constraints, boundary
+        self._structure = structure_digest(graph)
         self._images = ImageTensors(graph)
         self._regions: dict[int, tuple[Graph, str]] = {}
         self._answers: dict[object, list[int] | str] = {}
@@ -103,7 +104,7 @@ class Catalog:
         nodes = tuple(members(bits))
         if bits not in self._regions:
             region = self._graph.extract(nodes)
-            self._regions[bits] = region, structure_digest(region)
+            self._regions[bits] = region, region_digest(region, self._structure, nodes)
         region, structure = self._regions[bits]
         if not all(region.types[name].exchangeable for name in region.inputs + region.outputs):
             refusal = "a tensor of 4-bit integers or 8-bit floats cannot cross a partition's boundary"

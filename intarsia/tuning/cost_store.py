@@ -34,6 +34,9 @@ class CostStore(Protocol):
         wrong by a stricter tolerance.
         """
 
+    def revalidate(self, kept: Sequence[Measurement], dropped: Sequence[Measurement], generator_digest: str) -> None:
+        """Mark the rows that this generator emits alike as its own, and delete the others."""
+
     def measured_keys(self) -> set[str]:
         """The keys for which this job has recorded a row."""
 
@@ -64,7 +67,7 @@ class MemoryStore:
         return replace(self, graph_id=graph_id, recorded=set())
 
     def costs(self, keys: Sequence[str]) -> dict[str, list[Measurement]]:
-        return {key: self.rows[key] for key in keys if key in self.rows}
+        return {key: self.rows[key] for key in keys if self.rows.get(key)}
 
     def winners(self, family: str) -> Sequence[Measurement]:
         timed = ([row for row in rows if row.family == family and row.cost_us] for rows in self.rows.values())
@@ -77,6 +80,12 @@ class MemoryStore:
         for row in measurements:
             self.rows[row.key].append(row)
             self.recorded.add(row.key)
+
+    def revalidate(self, kept: Sequence[Measurement], dropped: Sequence[Measurement], generator_digest: str) -> None:
+        for row in (*kept, *dropped):
+            self.rows[row.key].remove(row)
+        for row in kept:
+            self.rows[row.key].append(row.model_copy(update={"generator_digest": generator_digest}))
 
     def measured_keys(self) -> set[str]:
         return set(self.recorded)

@@ -21,6 +21,7 @@ from intarsia.graph.mapped import release_pages
 from intarsia.graph.ort_session import RuntimeRefusalError
 from intarsia.graph.structure import digest
 from intarsia.jobs import Measurement, Outcome
+from intarsia.kernels.version import generator_digest
 from intarsia.layout.order import Layouts, inverse, order_name
 from intarsia.measure.compare import NOT_COMPARED, Difference, worst_difference
 from intarsia.measure.quantised import QuantisationNoise, noisy_outputs
@@ -31,6 +32,7 @@ from intarsia.runtime.executor import Executor, load_steps
 from intarsia.runtime.kernel import DeviceStep, Kernel
 from intarsia.tuning.assembly import single_step
 from intarsia.tuning.records import DISTURBED, Implementation, schedule_text
+from intarsia.tuning.revalidation import KernelDigests
 from intarsia.tuning.workload import Workload
 
 _LOADED_WEIGHT_BYTES = 1 << 27  # of rival schedules, at one time
@@ -41,6 +43,8 @@ class KernelBench:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self._compiled: dict[tuple[Implementation, str], Kernel | IntarsiaError] = {}
+        self._spaces: dict[str, ScheduleSpace] = {}
+        self._digests: dict[str, KernelDigests] = {}
 
     def tensors_of(self, items: Sequence[Implementation]) -> list[str]:
         """Those whose reference values they need."""
@@ -61,7 +65,15 @@ class KernelBench:
     def schedule_space(self, item: Implementation) -> ScheduleSpace:
         if item.kind == "baseline":
             return ScheduleSpace()
-        return get_backend(item.backend).schedules(*self._workload.region(item), self._workload.target)
+        if item.key not in self._spaces:
+            backend = get_backend(item.backend)
+            self._spaces[item.key] = backend.schedules(*self._workload.region(item), self._workload.target)
+        return self._spaces[item.key]
+
+    def digests(self, item: Implementation) -> KernelDigests:
+        if item.key not in self._digests:
+            self._digests[item.key] = KernelDigests(item.backend, *self._workload.region(item), self._workload.target)
+        return self._digests[item.key]
 
     def schedule_families(self, items: Sequence[Implementation]) -> list[str]:
         """Only the generator is asked, since a library may crash while it answers."""
@@ -112,19 +124,27 @@ class KernelBench:
                 rows.append(describe(schedule, outcome_of(error), str(error)))
                 continue
             if found.error <= self._workload.reference.tolerance:
-                passed.append(schedule)
+                passed.append(partial(describe, schedule, emitted=kernel.settings.get("code", "")))
                 stopwatches.append(trial.stopwatch(executor, on_device))
             else:
                 rows.append(describe(schedule, Outcome.WRONG, found.detail))
         timings = self._workload.timed(partial(time_kernels, stopwatches)) if stopwatches else []
-        return rows + [describe(each, Outcome.OK, timing=timing) for each, timing in zip(passed, timings, strict=True)]
+        return rows + [row(Outcome.OK, timing=timing) for row, timing in zip(passed, timings, strict=True)]
 
     def describe(
-        self, item: Implementation, schedule: Schedule, outcome: Outcome, detail: str = "", timing: Timing | None = None
+        self,
+        item: Implementation,
+        schedule: Schedule,
+        outcome: Outcome,
+        detail: str = "",
+        timing: Timing | None = None,
+        emitted: str = "",
     ) -> Measurement:
         work, target = self._workload, self._workload.target
         (region, layouts), (family, shapes) = work.region(item), self.family_and_shapes(item)
         ops = [node.op for node in region.nodes]
+        generated = item.backend == work.generator
+        lasting = outcome in (Outcome.OK, Outcome.UNSUPPORTED, Outcome.WRONG)  # else emitting may be what failed
 
         def types(names: Sequence[str]) -> str:
             return ", ".join(f"{region.types[n]}{f' {order_name(layouts[n])}' if n in layouts else ''}" for n in names)
@@ -146,6 +166,8 @@ class KernelBench:
             shapes=shapes,
             flops=flops_of(region),
             traffic_bytes=sum(each.nbytes for each in boundary_types(region)),
+            generator_digest=generator_digest() if generated else "",
+            code_digest=self.digests(item).of(schedule, emitted) if generated and lasting else "",
             device_fingerprint=target.device.fingerprint,
             threads=target.threads,
             precision=target.precision,

@@ -90,7 +90,14 @@ class Planner:
 
     def search_keys(self, merged: Sequence[Implementation]) -> list[str]:
         """The candidates', and those of the conversions and fallback nodes that a cover might need."""
-        return list({*self.candidate_keys(merged), *self._conversion_keys, *(item.key for item in self._catalog)})
+        return list({*self.candidate_keys(merged), *self._conversions, *(item.key for item in self._catalog)})
+
+    def unchanged_keys(self, stored: Sequence[Sequence[Measurement]]) -> set[str]:
+        """Given the rows of each of some `search_keys`, the keys whose kernels would be emitted alike now."""
+        refused = (item for item, _ in self._catalog.refusals.values())
+        items = self._conversions | {item.key: item for item in (*refused, *self._catalog)}
+        digests = self._workload.open(KernelBench).digests
+        return {rows[0].key for rows in stored if digests(items[rows[0].key]).match(rows)}
 
     def refusals(self, costs: Costs) -> list[Measurement]:
         describe, refused = self._workload.open(KernelBench).describe, self._catalog.refusals.values()
@@ -214,7 +221,8 @@ class Planner:
         return None
 
     @cached_property
-    def _conversion_keys(self) -> set[str]:
+    def _conversions(self) -> dict[str, Implementation]:
+        """One for each key."""
         orders: dict[str, set[Order | None]] = defaultdict(lambda: {None})
         for choice in self._catalog.choices.values():
             for tensor, order in choice.layouts.items():
@@ -222,7 +230,7 @@ class Planner:
         for tensor, allowed in self._workload.boundary.allowed.items():
             orders[tensor].update(allowed)
         pairs = ((tensor, *pair) for tensor in orders for pair in itertools.permutations(orders[tensor], 2))
-        return {self._conversion(*pair).key for pair in pairs} if self._converts else set()
+        return {item.key: item for item in itertools.starmap(self._conversion, pairs)} if self._converts else {}
 
     @cached_property
     def _first_covers(self) -> list[Partitioning]:

@@ -9,6 +9,7 @@ from intarsia.errors import BadInputError
 from intarsia.graph.structure import digest
 from intarsia.isolation.child import ChildFailedError
 from intarsia.jobs import Outcome
+from intarsia.kernels.version import generator_digest
 from intarsia.measure.check import loops_of
 from intarsia.runtime.cuda.onnxruntime import has_cuda_provider
 from intarsia.tuning.planner import PLANNER_VERSION
@@ -66,6 +67,7 @@ class Surveyor:
             [spec.to_data() for spec in work.specs],
             work.constraints.describe(),
             work.boundary.describe(),
+            generator_digest(),
         ]
         device = [target.device.fingerprint, target.threads, target.precision]
         return digest([PLANNER_VERSION, work.structure, choices, versions, work.options.tolerance, device])

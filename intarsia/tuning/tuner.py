@@ -30,6 +30,7 @@ from intarsia.tuning.records import (
     Tuned,
     Verdict,
 )
+from intarsia.tuning.revalidation import revalidate
 from intarsia.tuning.scheduler import InProcess, Scheduler
 from intarsia.tuning.survey import survey
 from intarsia.tuning.workload import WorkloadHost
@@ -109,6 +110,7 @@ class Tuner:
     def _enumerate(self) -> None:
         """List every candidate. A backend's refusal is a cost like any other."""
         self._say("prepare", f"enumerating candidates for {self._summary.nodes} nodes")
+        revalidate(self._store, self._planner.search_keys(self._state.merged), self._planner.unchanged_keys)
         self._store.record(self._planner.refusals(self.costs()))
 
     def _measure(self) -> None:

@@ -6,7 +6,7 @@ Nothing here runs the graph, so it may lack weights and hold any op whose result
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from intarsia.graph.dims import bind_dims
 from intarsia.graph.export import to_model
 from intarsia.graph.ir import Graph, nested_nodes
 from intarsia.graph.protos import node_to_proto, report_names, type_to_proto
-from intarsia.graph.structure import digest, structure_digest
+from intarsia.graph.structure import digest, region_digest, structure_digest
 from intarsia.layout.images import ImageTensors
 from intarsia.layout.order import Layouts, Order
 from intarsia.measure.keys import cost_key
@@ -97,24 +97,25 @@ class Region:
 class _Written:
     """The graph as written, whose regions a compiler reports on."""
 
-    def __init__(self, model: onnx.ModelProto, dims: Mapping[str, int]) -> None:
+    def __init__(self, graph_id: str, model: onnx.ModelProto, dims: Mapping[str, int]) -> None:
         self.graph = _sized_graph(model, dims)
-        self._functions = {(function.domain, function.name) for function in model.functions}
-        self._context = [structure_digest(self.graph), [each.SerializeToString().hex() for each in model.functions]]
+        self._functions = {(each.domain, each.name): each.SerializeToString().hex() for each in model.functions}
+        # Not the structure alone, which is blind to the constants that lost shapes may be computed from.
+        self._whole = digest([graph_id, structure_digest(self.graph)])
 
-    def region(self, nodes: Iterable[int]) -> Region:
+    def region(self, nodes: Sequence[int]) -> Region:
         region = self.graph.extract(nodes)
-        structure = structure_digest(region)
-        unknown = not all(known.static for known in region.types.values())
-        if unknown or any((inner.domain, inner.op_type) in self._functions for inner in _all_nodes(region)):
-            structure = digest([structure, *self._context])  # the region alone does not say what work it is
+        structure = region_digest(region, self._whole, nodes)
+        if any((inner.domain, inner.op_type) in self._functions for inner in _all_nodes(region)):
+            shapes = [value.tolist() for value in region.constants.values() if value.dtype.name == "int64"]
+            structure = digest([structure, list(self._functions.values()), shapes])
         return Region.of(region, structure, [{}], _REPORTED)
 
 
 def written_regions(
-    model: onnx.ModelProto, dims: Mapping[str, int], partitions: Sequence[Sequence[str]]
+    graph_id: str, model: onnx.ModelProto, dims: Mapping[str, int], partitions: Sequence[Sequence[str]]
 ) -> list[Region | str]:
-    written = _Written(model, dims)
+    written = _Written(graph_id, model, dims)
     return _regions(model, written.graph, partitions, written.region)
 
 
@@ -126,12 +127,12 @@ def imported_regions(
     from intarsia.frontend.precision import with_precision
 
     graph = with_precision(import_model(model, dims), precision)
-    images = ImageTensors(graph)
+    images, whole = ImageTensors(graph), structure_digest(graph)
 
     def keyed(indices: list[int]) -> Region:
         part = graph.extract(indices)
-        region = Region.of(part, structure_digest(part), images.offers(part), "")
-        return replace(region, whole=structure_digest(graph)) if len(part.nodes) == len(graph.nodes) else region
+        region = Region.of(part, region_digest(part, whole, indices), images.offers(part), "")
+        return replace(region, whole=whole) if len(part.nodes) == len(graph.nodes) else region
 
     return _regions(read_model(model), graph, partitions, keyed)
 
@@ -150,12 +151,12 @@ def _regions(
 
 
 def list_candidates(
-    model: onnx.ModelProto, dims: Mapping[str, int], spec: Spec, declared: CompilerTarget
+    graph_id: str, model: onnx.ModelProto, dims: Mapping[str, int], spec: Spec, declared: CompilerTarget
 ) -> list[ListedCandidate]:
     if spec.device not in (None, declared.device.kind):
         raise BadInputError(f"device: the spec {spec.name!r} is for {spec.device}; declare a device of that kind")
     target = Target(device=declared.device, threads=declared.threads, precision=declared.precision)
-    written = _Written(model, dims)
+    written = _Written(graph_id, model, dims)
     listed = []
     for number, candidate in enumerate(enumerate_candidates(written.graph, spec)):
         region = written.region(members(candidate.nodes))

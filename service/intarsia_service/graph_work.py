@@ -23,7 +23,7 @@ from intarsia_store.store import Store
 def candidates(location: StoreLocation, graph_id: str, spec: Spec, request: CandidateRequest) -> bytes:
     with location.opened() as (store, folder):
         model = model_with_parameters(store, folder, graph_id)
-    return to_json(Page(items=list_candidates(model, request.dims, spec, request)))
+    return to_json(Page(items=list_candidates(graph_id, model, request.dims, spec, request)))
 
 
 def region(location: StoreLocation, graph_id: str, request: RegionRequest) -> bytes:

@@ -38,7 +38,8 @@ def _regions(store: Store, folder: Path, lookup: NodeLookup, source: CostSource)
     partitions = [[nodes] if isinstance(nodes, str) else nodes for nodes in lookup.nodes]
     if source == "measured":
         return imported_regions(_copy_graph(store, folder, lookup.graph_id), lookup.dims, lookup.precision, partitions)
-    return written_regions(model_with_parameters(store, folder, lookup.graph_id), lookup.dims, partitions)
+    model = model_with_parameters(store, folder, lookup.graph_id)
+    return written_regions(lookup.graph_id, model, lookup.dims, partitions)
 
 
 def _copy_graph(store: Store, folder: Path, graph_id: str) -> Path:

@@ -30,7 +30,6 @@ from intarsia_store.tables.fleet import graphs, job_events, jobs
 
 _SUMMARIES = select(
     *(column for column in jobs.c if column.name not in ("checkpoint", "result", "setup")),
-    graphs.c.name.label("graph_name"),
 ).join_from(jobs, graphs)
 
 
@@ -55,6 +54,7 @@ class Jobs:
                 id=job_id,
                 idempotency_key=idempotency_key,
                 graph_id=graph_id,
+                graph_name=select(graphs.c.name).where(graphs.c.id == graph_id).scalar_subquery(),
                 options=options.model_dump(mode="json"),
                 state=JobState.QUEUED,
                 pool=pool,

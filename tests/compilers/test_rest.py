@@ -118,6 +118,17 @@ def test_keys_see_external_scalars_function_bodies_and_sizes_that_inference_lose
     assert len(set(keys)) == 6
 
 
+def test_work_on_shapes_that_inference_loses_shares_no_key(api):
+    header = '<ir_version: 7, opset_import: ["" : 13]>'
+    products = f"""{header} g (float[4096,8] a, float[8,4096] b) => (float[] y, float[] z) {{
+        s = Shape(a)  t = Shape(b)  p = Reshape(a, s)  q = Reshape(b, t)  y = MatMul(p, q)  z = MatMul(q, p) }}"""
+    joined = f"""{header} g (float[64] x) => (float[] y) {{
+        s = Concat <axis=0> (rows, rest)  p = Reshape(x, s)  y = Softmax(p) }}"""
+    models = [model_of(products), *(model_of(joined, rows=[rows], rest=[-1]) for rows in (1, 64))]
+    mine = spec("MatMul(_, _)", "Softmax(_)")
+    assert len({item["cost_key"] for model in models for item in candidates(api, upload(api, model), mine)}) == 4
+
+
 def test_a_region_runs(api):
     graph = upload(api, model_of("g (float[2,3] x) => (float[6] y) { a = Neg(x)  [flat] y = Reshape(a, s) }", s=[6]))
     region = api.post(f"/graphs/{graph}/region", json={"nodes": ["flat"]}).content

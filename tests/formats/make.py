@@ -54,7 +54,8 @@ def main():
             database.write_text("".join(f"{statement}\n" for statement in connection.iterdump()))
         FOLDER.mkdir(exist_ok=True)
         for file in (database, plan, export):
-            shutil.copy(file, FOLDER)
+            if not (FOLDER / file.name).exists():  # a released version's file never changes
+                shutil.copy(file, FOLDER)
 
 
 if __name__ == "__main__":

@@ -119,3 +119,12 @@ def test_a_familys_best_schedules_on_a_device(store):
     store.costs.record([*rows, measurement("e", outcome=Outcome.WRONG, family="f")], "job", "graph")
     assert store.costs.best_of_family("f", CPU.fingerprint) == [rows[3], rows[1]]
     assert store.costs.best_of_family("f", CPU.fingerprint, limit=1) == [rows[3]]
+
+
+def test_revalidation_spares_a_row_that_was_replaced_meanwhile(store):
+    kept, dropped, replaced = (measurement(key, generator_digest="old", code_digest="a") for key in "abc")
+    newer = measurement("c", generator_digest="new", code_digest="b")
+    store.costs.record([kept, dropped, newer], "job", "graph")
+    store.costs.revalidate([kept], [dropped, replaced], "new")
+    marked = kept.model_copy(update={"generator_digest": "new"})
+    assert store.costs.for_graph(list("abc"), "graph") == {"a": [marked], "c": [newer]}

@@ -12,12 +12,13 @@ from intarsia.devices.cuda import import_cupy
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
+from intarsia.graph.structure import digest
 from intarsia.kernels.cuda.builder import lower_for_gpu
-from intarsia.kernels.cuda.emitter import emit
-from intarsia.kernels.cuda.nvrtc import check_architecture, compile_cuda, nvrtc_version
+from intarsia.kernels.cuda.emitter import CudaFile, emit
+from intarsia.kernels.cuda.nvrtc import OPTIONS, check_architecture, compile_cuda, nvrtc_version
 from intarsia.kernels.cuda.schedule import CudaSchedule, schedule_space
 from intarsia.kernels.cuda.sweep import size_of, sweeps_of
-from intarsia.kernels.version import generator_version
+from intarsia.kernels.version import code_digest
 from intarsia.layout.order import Layouts
 from intarsia.runtime.cuda.generated import LAUNCH_FORMAT, load
 from intarsia.runtime.cuda.operands import stamp
@@ -35,7 +36,7 @@ class CupyBackend:
     def version(self, device: Device) -> str:
         cupy = import_cupy()
         check_architecture(device.isa)
-        return f"generator {generator_version('cuda')}, NVRTC {nvrtc_version()}, CuPy {cupy.__version__}"
+        return f"NVRTC {nvrtc_version()}, CuPy {cupy.__version__}, options {digest([OPTIONS, LAUNCH_FORMAT])[:8]}"
 
     def rule(self) -> Mapping[str, Any]:
         # The sum may be needed elsewhere too, as a residual stream is. One kernel then writes both.
@@ -64,10 +65,13 @@ class CupyBackend:
     def source(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
         return emit(lower_for_gpu(region, layouts), CudaSchedule.model_validate(schedule)).source
 
+    def code_digest(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
+        return _digest(emit(lower_for_gpu(region, layouts), CudaSchedule.model_validate(schedule)))
+
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
         program, chosen = lower_for_gpu(region, layouts), CudaSchedule.model_validate(schedule)
         file = emit(program, chosen)
-        settings = {**stamp(LAUNCH_FORMAT, target), "calls": file.calls.model_dump(mode="json")}
+        settings = {**stamp(LAUNCH_FORMAT, target), "calls": file.calls.model_dump(mode="json"), "code": _digest(file)}
         cubin = compile_cuda(file.source, target.device.isa)
         # The default is timed even so, or a region whose every schedule spills would have none.
         if cubin.spilled_bytes > _HARMLESS_SPILL_BYTES and chosen != schedule_space(sweeps_of(program.stages))[0]:
@@ -75,3 +79,7 @@ class CupyBackend:
                 f"each thread would spill {cubin.spilled_bytes} bytes of registers, so it was not timed"
             )
         return Kernel(cubin.code, settings, file.constants, file.workspace_bytes, program.faults)
+
+
+def _digest(file: CudaFile) -> str:
+    return code_digest(file.source, file.calls.model_dump(mode="json"), _HARMLESS_SPILL_BYTES)

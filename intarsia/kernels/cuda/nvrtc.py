@@ -17,7 +17,7 @@ from intarsia.errors import IntarsiaError, UnavailableError, UnsupportedError
 from intarsia.paths import home
 
 # NVRTC's own cache would start the driver, and need not give the assembler's report again.
-_OPTIONS = ("--std=c++17", "--no-cache", "--ptxas-options=-v")
+OPTIONS = ("--std=c++17", "--no-cache", "--ptxas-options=-v")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def check_architecture(architecture: str) -> None:
 
 def compile_cuda(source: str, architecture: str) -> Cubin:
     """NVRTC releases the GIL, so threads compile in parallel."""
-    name = hashlib.sha256(repr((source, architecture, _OPTIONS, nvrtc_version())).encode()).hexdigest()
+    name = hashlib.sha256(repr((source, architecture, OPTIONS, nvrtc_version())).encode()).hexdigest()
     cached = home() / "cache" / "cuda" / name
     with suppress(FileNotFoundError):
         os.utime(cached)  # workers trim the cache by age
@@ -76,7 +76,7 @@ def compile_cuda(source: str, architecture: str) -> Cubin:
 def run_nvrtc(source: str, architecture: str, form: Literal["CUBIN", "PTX"] = "CUBIN") -> tuple[bytes, str]:
     """The code and the log. Denormals are kept, and division and square roots are exact, as in the reference."""
     check_architecture(architecture)
-    options = [option.encode() for option in (f"--gpu-architecture={architecture}", *_OPTIONS)]
+    options = [option.encode() for option in (f"--gpu-architecture={architecture}", *OPTIONS)]
     (program,) = _call("nvrtcCreateProgram", source.encode(), b"kernel.cu", 0, [], [])
     try:
         (status,) = _nvrtc().nvrtcCompileProgram(program, len(options), options)

@@ -1,6 +1,7 @@
 """Merges databases through export files.
 
-An import only adds. It leaves alone what is here, except an older report, and skips whatever was withdrawn here.
+An import only adds. It leaves alone what is here, except an older report or the cost of an older kernel, and skips
+whatever was withdrawn here.
 """
 
 from __future__ import annotations
@@ -106,11 +107,11 @@ def _add_costs(connection: Connection, rows: Sequence[dict[str, Any]]) -> int:
     store_kinds(connection, rows)
     statement = upsert(connection, costs)
     new = statement.excluded
-    later_report = (costs.c.source == "reported") & (costs.c.created_ms < new.created_ms)
+    replaceable = (costs.c.source == "reported") | (costs.c.code_digest != new.code_digest)
     merging = statement.on_conflict_do_update(
         index_elements=IDENTITY,
         set_={name: new[name] for name in rows[0]},
-        where=later_report | (costs.c.expires_ms <= Now()),
+        where=replaceable & (costs.c.created_ms < new.created_ms) | (costs.c.expires_ms <= Now()),
     )
     keys = connection.scalars(merging.returning(costs.c.key), rows).all()
     restamp(connection, keys)

@@ -17,7 +17,7 @@ from intarsia.devices.device import Device
 from intarsia.errors import BadInputError
 from intarsia.jobs import Measurement, Outcome
 
-EXPORT_VERSION = 1
+EXPORT_VERSION = 2
 
 _LONGEST_LINE = 16 << 20
 

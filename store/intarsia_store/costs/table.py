@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, select, update
 
 from intarsia.api.common import Page
 from intarsia.api.costs import Cost, CostReport, CostTarget, FoundCost, Withdrawal
@@ -64,6 +64,20 @@ class Costs:
             looser = (costs.c.outcome == Outcome.WRONG) & (costs.c.tolerance < new.tolerance)
             _insert(connection, rows, replace_if=(costs.c.expires_ms <= Now()) | looser)
             restamp(connection, keys)
+
+    def revalidate(self, kept: Sequence[Measurement], dropped: Sequence[Measurement], generator_digest: str) -> None:
+        """Mark rows as the generator's, or delete them. One that another job has replaced meanwhile is left alone."""
+        names = ("key", "schedule", "generator_digest", "code_digest")
+        same = [costs.c[name] == bindparam(f"old_{name}") for name in names]
+        marking = update(costs).where(*same).values(generator_digest=generator_digest)
+        changes = sorted(
+            ([getattr(row, name) for name in names], keep) for keep, rows in ((1, kept), (0, dropped)) for row in rows
+        )
+        with self._database.write() as connection:
+            for values, keep in changes:  # in the order in which `_insert` locks them
+                old = {f"old_{name}": value for name, value in zip(names, values, strict=True)}
+                connection.execute(marking if keep else delete(costs).where(*same), old)
+            restamp(connection, [row.key for row in dropped])
 
     def report(self, report: CostReport) -> None:
         """A client's own costs. Each replaces its earlier report, and never a row that a worker measured."""

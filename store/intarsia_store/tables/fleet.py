@@ -50,6 +50,7 @@ jobs = Table(
     Column("id", AnyText, nullable=False, unique=True),
     Column("idempotency_key", AnyText, unique=True),
     Column("graph_id", AnyText, ForeignKey("graphs.id"), nullable=False),
+    Column("graph_name", AnyText, nullable=False, server_default="", index=True),  # when the job was submitted
     Column("options", JsonText, nullable=False),
     Column("state", AnyText, nullable=False),
     Column("pool", AnyText, nullable=False),

@@ -52,6 +52,9 @@ costs = Table(
     Column("kind", BigInteger, nullable=False),  # this and the next two are derived, to find rows by
     Column("shape_bits", BigInteger, nullable=False),
     Column("elements", BigInteger, nullable=False),
+    Column("generator_digest", AnyText, nullable=False, server_default=""),
+    Column("code_digest", AnyText, nullable=False, server_default=""),
+    Column("features", JsonText, nullable=False, server_default="{}"),
     UniqueConstraint("key", "schedule", "graph_id"),
     Index(None, "key", "source", "cost_ns", "outcome"),  # look-ups read nothing else
     Index(None, "id", "kind", "shape_bits"),
