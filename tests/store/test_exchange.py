@@ -117,7 +117,7 @@ def test_a_damaged_or_newer_file_changes_nothing(store, file):
     for content, message in (
         (b"", "not an export"),
         (b"\xff\x00", "not an export"),
-        (whole.replace(b'"version":1', b'"version":2'), "version 2, newer than .* upgrade Intarsia"),
+        (whole.replace(b'"version":2', b'"version":3'), "version 3, newer than .* upgrade Intarsia"),
         (b"".join(whole.splitlines(keepends=True)[:-1]), "copy it whole"),
         (whole + whole, "copy it whole"),
         (gzip.compress(whole)[:-20], "damaged"),
