@@ -17,7 +17,7 @@ from intarsia.graph.export import to_model
 from intarsia.graph.ir import BFLOAT16, Array, Graph, is_float
 from intarsia.layout.order import Layouts
 from intarsia.runtime.kernel import Kernel
-from intarsia.runtime.openvino import MISSING, WIDE_INTEGERS, load, open_model
+from intarsia.runtime.openvino import MISSING, WIDE_INTEGERS, load, plain_call
 
 _GROWING_OPS = ("Mul", "Pow", "BitShift", "ReduceProd", "MatMul")
 _MIXING_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -63,7 +63,7 @@ class OpenVinoBackend:
     def plain_call(
         self, kernel: Kernel, constants: Sequence[Array], target: Target, feeds: Mapping[str, Any]
     ) -> Callable[[], object]:
-        return open_model(kernel, constants, target).plain_call(list(feeds.values()))
+        return plain_call(kernel, constants, target, list(feeds.values()))
 
 
 def _refuse_silent_errors(region: Graph) -> None:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from intarsia.backends.protocol import Backend
 from intarsia.devices.device import Device
 from intarsia.errors import UnavailableError
-from intarsia.runtime.loaders import ENTRY_POINT_GROUP, installed
+from intarsia.runtime.backend_loaders import ENTRY_POINT_GROUP, installed
 
 FALLBACK = "onnxruntime"
 GENERATORS = {"cpu": "c", "cuda": "cupy"}

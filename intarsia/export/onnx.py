@@ -19,8 +19,8 @@ from intarsia.layout.device_specs import write_specs
 from intarsia.layout.modes import LayoutMode
 from intarsia.layout.notations.dtensor import DTensorMesh
 from intarsia.layout.sharding import Sharding
-from intarsia.runtime.manifest import Manifest, PartitionRecord
-from intarsia.runtime.sharded.program import Program
+from intarsia.runtime.manifest import Manifest, PartitionRecord, Variant
+from intarsia.runtime.sharded.program import ShardedProgram
 
 DOMAIN = "intarsia"
 EXPORT_VERSION = 1
@@ -31,14 +31,15 @@ _MOST_PARAMETER_BYTES = 1024  # shape inference must be able to read these
 
 def export_onnx(plan: Manifest, path: Path) -> None:
     """The graph is the one that was tuned: its shapes are fixed and its constants folded. Its types are the model's."""
-    graph = _tuned_graph(plan)
+    variant = plan.variants[0]
+    graph = _tuned_graph(plan, variant)
     model, _ = to_model(replace(graph, nodes=(), constants={}))
-    for number, decision in enumerate(plan.decisions):
+    for number, partition in enumerate(variant.partitions):
         # The casts that a change of precision added are no part of the model.
-        region = graph.extract(graph.index_of[name] for name in decision.nodes if name in graph.index_of)
+        region = graph.extract(graph.index_of[name] for name in partition.nodes if name in graph.index_of)
         if not region.nodes:
             continue
-        function = _function(f"partition_{number}", region, decision, list(model.opset_import))
+        function = _function(f"partition_{number}", region, partition, list(model.opset_import))
         call = helper.make_node(function.name, function.input, function.output, function.name, domain=DOMAIN)
         call.metadata_props.extend(function.metadata_props)
         model.functions.append(function)
@@ -56,8 +57,8 @@ def export_onnx(plan: Manifest, path: Path) -> None:
     for end in (*model.graph.input, *model.graph.output):
         if end.name in plan.orders:
             set_metadata(end, LAYOUT_MODE, str(LayoutMode.of(plan.orders[end.name])))
-    if plan.sharding:
-        _write_placements(model, graph, Program.read(plan.sharding))
+    if isinstance(variant.program, ShardedProgram):
+        _write_placements(model, graph, variant.program)
     if sum(value.nbytes for value in stored.values()) > _MOST_INLINE_BYTES:
         weights = path.with_name(f"{path.name}.data")
         weights.unlink(missing_ok=True)  # onnx would append to it
@@ -67,7 +68,7 @@ def export_onnx(plan: Manifest, path: Path) -> None:
     onnx.save(model, path, "protobuf")
 
 
-def _write_placements(model: onnx.ModelProto, graph: Graph, program: Program) -> None:
+def _write_placements(model: onnx.ModelProto, graph: Graph, program: ShardedProgram) -> None:
     """The metadata has all that the notations leave out: partial sums, and the tensors inside a partition."""
     placements = {name: each for name, each in program.parsed_placements.items() if name in graph.types}
     model.metadata_props.add(key=f"{DOMAIN}.mesh", value=program.mesh)
@@ -83,23 +84,24 @@ def _write_placements(model: onnx.ModelProto, graph: Graph, program: Program) ->
         write_layouts(model.graph, DTensorMesh.parse(program.dtensor_mesh), shardings)
 
 
-def _tuned_graph(plan: Manifest) -> Graph:
+def _tuned_graph(plan: Manifest, variant: Variant) -> Graph:
     model = onnx.ModelProto.FromString(plan.model)
     constants = {
         tensor.name: plan.constants[tensor.name] if tensor.external_data else numpy_helper.to_array(tensor)
         for tensor in model.graph.initializer
     }
     source = source_of(model, constants).graph
-    tuned = dict(zip(source.inputs, plan.tuned.input_types, strict=True))
+    shapes = zip(source.inputs, variant.guard.shapes, strict=True)
+    tuned = {name: replace(source.types[name], shape=shape) for name, shape in shapes}
     return specialize(replace(source, types={**source.types, **tuned}))
 
 
 def _function(
-    name: str, region: Graph, decision: PartitionRecord, opsets: list[onnx.OperatorSetIdProto]
+    name: str, region: Graph, partition: PartitionRecord, opsets: list[onnx.OperatorSetIdProto]
 ) -> onnx.FunctionProto:
     nodes = [node_to_proto(node) for node in region.nodes]
     function = helper.make_function(DOMAIN, name, [*region.inputs, *region.constants], region.outputs, nodes, opsets)
-    facts = {"backend": decision.backend, "rule_name": decision.rule_name, "layouts": json.dumps(decision.layouts)}
+    facts = {"backend": partition.backend, "rule_name": partition.rule_name, "layouts": json.dumps(partition.layouts)}
     for key, value in facts.items():
         function.metadata_props.add(key=f"{DOMAIN}.{key}", value=value)
     return function

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from intarsia.errors import BadInputError
 from intarsia.runtime.manifest import Manifest
-from intarsia.runtime.sharded.program import Program
+from intarsia.runtime.sharded.program import ShardedProgram
 
 _BYTECODE_SUFFIXES = (".mlirbc", ".bc")
 
@@ -17,7 +17,7 @@ def export_stablehlo(plan: Manifest, path: Path) -> None:
         raise BadInputError("the plan was tuned from an ONNX model, so it has no StableHLO module; use --format onnx")
     from intarsia.frontend.stablehlo.export import export_module  # needs JAX, which the refusal above does not
 
-    program = Program.read(plan.sharding) if plan.sharding else None
-    mesh, placements = (program.grid, program.parsed_placements) if program else (None, {})
+    program = plan.variants[0].program
+    mesh, placements = (program.grid, program.parsed_placements) if isinstance(program, ShardedProgram) else (None, {})
     bytecode = path.suffix in _BYTECODE_SUFFIXES
     path.write_bytes(export_module(plan.module, plan.orders, mesh, placements, bytecode=bytecode))

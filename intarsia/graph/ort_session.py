@@ -62,6 +62,7 @@ class OrtSession:
             )
         except Exception as error:  # its errors have no common base
             raise RuntimeRefusalError.of(error) from error
+        self._output_names = [output.name for output in self.outputs]
 
     @property
     def outputs(self) -> Sequence[Any]:
@@ -69,7 +70,8 @@ class OrtSession:
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
         try:
-            return list(self.native.run(None, feeds))
+            # The public `run` first repeats checks in Python, in time that is quadratic in the number of inputs.
+            return list(self.native._sess.run(self._output_names, feeds, None))
         except Exception as error:
             raise RuntimeRefusalError.of(error) from error
 

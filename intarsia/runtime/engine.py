@@ -40,7 +40,7 @@ class Segment(Protocol):
 
 
 class Engine(Protocol):
-    """Used by one thread at a time. Make one for each concurrent run; memory may be shared among them."""
+    """An accelerator's engine serves one run at a time. Memory may be shared among the engines of one device."""
 
     def allocate(self, nbytes: int) -> Memory: ...
 

@@ -1,4 +1,4 @@
-"""Runs a route: each run of consecutive device steps as one segment over an arena, and host steps between them."""
+"""Runs a program: each run of consecutive device steps as one segment over an arena, and host steps between them."""
 
 from __future__ import annotations
 
@@ -14,26 +14,38 @@ from intarsia.devices.device import Target
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.graph.mapped import release_pages
 from intarsia.graph.types import Array, ValueType
+from intarsia.layout.order import inverse
+from intarsia.runtime.arena_layout import lay_out
+from intarsia.runtime.backend_loaders import load_kernel
 from intarsia.runtime.cpu.engine import CpuEngine, CpuSegment
 from intarsia.runtime.engine import Accelerator, Engine, Launch, Memory, Segment
 from intarsia.runtime.kernel import DeviceStep, HostStep
-from intarsia.runtime.loaders import load_kernel
-from intarsia.runtime.manifest import DeviceProgram
-from intarsia.runtime.placement import lay_out
+from intarsia.runtime.program import DeviceProgram
 from intarsia.runtime.streams import assign_streams
 
-Loaded = DeviceStep | HostStep
+LoadedStep = DeviceStep | HostStep
+KnownSteps = dict[object, tuple[LoadedStep, list[Array]]]  # the arrays are held, since the key has their identities
 _STATUS = np.dtype(np.int32)
 _LEAST_LENT_BYTES = 1 << 14  # fewer are copied sooner than the launches are pointed at them
 _RELEASE_BYTES = 1 << 24
 
 
-def load_steps(route: DeviceProgram, constants: Mapping[str, Array], target: Target, engine: Engine) -> list[Loaded]:
-    loaded, touched = [], 0
-    for step in route.steps:
-        values = [constants[name] for name in step.kernel.constants]
-        loaded.append(load_kernel(step.backend, step.kernel, values, target, engine))
-        touched += sum(value.nbytes for value in values)
+def load_steps(
+    program: DeviceProgram,
+    constants: Mapping[str, Array],
+    target: Target,
+    engine: Engine,
+    known: KnownSteps | None = None,
+) -> list[LoadedStep]:
+    """`known` gathers the loaded steps, so that a kernel over the same arrays is loaded once for all programs."""
+    loaded, touched, known = [], 0, {} if known is None else known
+    for step in program.steps:
+        kernel, values = step.kernel, [constants[name] for name in step.kernel.constants]
+        key = (step.backend, kernel.binary, repr(kernel.settings), *kernel.constants, *map(id, values))
+        if key not in known:
+            known[key] = load_kernel(step.backend, kernel, values, target, engine), values
+            touched += sum(value.nbytes for value in values)
+        loaded.append(known[key][0])
         if touched > _RELEASE_BYTES:
             release_pages()
             touched = 0
@@ -41,47 +53,66 @@ def load_steps(route: DeviceProgram, constants: Mapping[str, Array], target: Tar
 
 
 @dataclass(frozen=True)
-class _Stretch:
-    steps: list[int]
+class _BoundSegment:
+    """Consecutive device steps, bound to the arena."""
+
     uploads: list[int]  # the values that come from the host
+    copies: list[tuple[int, Any]]  # those of them that are copied, each with its view
     launches: list[Sequence[Launch]]
     segment: Segment
     can_fault: bool
 
 
 class Executor:
-    """Owns an arena, so it serves one thread at a time. Loaded steps may be shared with other executors."""
+    """Owns an arena, so it serves one thread at a time. LoadedStep steps may be shared with other executors."""
 
     def __init__(
         self,
-        route: DeviceProgram,
-        loaded: Sequence[Loaded],
+        program: DeviceProgram,
+        loaded: Sequence[LoadedStep],
         constants: Mapping[str, Array],
         engine: Engine,
         allocate_arena: Callable[[int], Memory] | None = None,
     ) -> None:
-        self._route, self._loaded, self._engine = route, loaded, engine
+        self._program, self._loaded, self._engine = program, loaded, engine
         self._allocate_arena = allocate_arena or engine.allocate
         self._accelerator = engine if isinstance(engine, Accelerator) else None
-        self._fixed = {value: constants[name] for value, name in route.fixed.items()}
-        self._last_use = {value: number for number, step in enumerate(route.steps) for value in step.inputs}
-        self._last_use |= dict.fromkeys(route.outputs, len(route.steps))
+        self._fixed = {value: constants[name] for value, name in program.fixed.items()}
+        last_use = {value: number for number, step in enumerate(program.steps) for value in step.inputs}
+        last_use |= dict.fromkeys(program.outputs, len(program.steps))
+        self._spent = [{value for value in step.inputs if last_use[value] == n} for n, step in enumerate(program.steps)]
         self._views: dict[int, Any] = {}
-        self._lent: dict[int, list[Callable[[Array], None]]] = {}  # the caller's arrays, which are used where they lie
+        self._lent: dict[int, list[Callable[[int], None]]] = {}  # the caller's arrays, which are used where they lie
         self._stopwatch: Callable[[], float] | None = None
         runs = [
             (on_device, list(numbers))
             for on_device, numbers in itertools.groupby(range(len(loaded)), lambda n: isinstance(loaded[n], DeviceStep))
         ]
-        stretches = iter(self._bind([numbers for on_device, numbers in runs if on_device]))
-        self._program: list[_Stretch | int] = []
+        segments = iter(self._bind([numbers for on_device, numbers in runs if on_device]))
+        self._items: list[_BoundSegment | int] = []
         for on_device, numbers in runs:
-            self._program += [next(stretches)] if on_device else numbers
+            self._items += [next(segments)] if on_device else numbers
+        self._last = self._items[-1] if self._items and isinstance(self._items[-1], _BoundSegment) else None
+        # What a run would otherwise work out each time, which for a small model takes longer than its kernels.
+        in_arena = {
+            value
+            for step, each in zip(program.steps, loaded, strict=True)
+            if isinstance(each, DeviceStep)
+            for value in step.outputs
+        }.difference(self._lent)
+        self._results = [(value, self._views[value] if value in in_arena else None) for value in program.outputs]
+        borrowed = {*program.inputs, *program.fixed}
+        self._borrowed = [position for position, value in enumerate(program.outputs) if value in borrowed]
+        self._input_orders = [(n, program.orders[v]) for n, v in enumerate(program.inputs) if v in program.orders]
+        self._output_orders = [
+            (n, inverse(program.orders[v])) for n, v in enumerate(program.outputs) if v in program.orders
+        ]
+        self._whole = _whole_program_step(program, loaded)
 
-    def _bind(self, runs: Sequence[list[int]]) -> list[_Stretch]:
+    def _bind(self, runs: Sequence[list[int]]) -> list[_BoundSegment]:
         if not runs:
             return []
-        steps = self._route.steps
+        steps = self._program.steps
         born: dict[int, int] = {}
         uploads: list[list[int]] = []
         for numbers in runs:
@@ -89,19 +120,21 @@ class Executor:
             read = dict.fromkeys(value for number in numbers for value in steps[number].inputs)
             uploads.append([value for value in read if value not in made and value not in born])
             born = dict.fromkeys(uploads[-1], numbers[0]) | made | born  # several steps may each write a part
-        side_by_side = self._accelerator if self._route.side_by_side else None
-        lanes = [assign_streams([steps[number] for number in numbers]) for numbers in runs] if side_by_side else []
+        side_by_side = self._accelerator if self._program.side_by_side else None
+        streams = [assign_streams([steps[number] for number in numbers]) for numbers in runs] if side_by_side else []
         ends = list(range(len(steps)))
-        for numbers, spread_out in zip(runs, lanes, strict=False):
+        for numbers, spread_out in zip(runs, streams, strict=False):
             ends[numbers[0] : numbers[-1] + 1] = [numbers[last] for last in spread_out.horizons]
         status = ValueType(_STATUS, (len(steps),))
         if isinstance(self._engine, CpuEngine):
-            hosts = {value for fed in uploads for value in fed}.difference(self._route.inputs)
-            outer = {*self._route.inputs, *self._route.outputs}.intersection(born) - hosts
-            self._lent = {value: [] for value in outer if self._route.values[value].nbytes >= _LEAST_LENT_BYTES}
-        placed = lay_out(self._route, born, ends, status.nbytes, apart=self._lent)
+            hosts = {value for fed in uploads for value in fed}.difference(self._program.inputs)
+            outer = {*self._program.inputs, *self._program.outputs}.intersection(born) - hosts
+            self._lent = {value: [] for value in outer if self._program.values[value].nbytes >= _LEAST_LENT_BYTES}
+        placed = lay_out(self._program, born, ends, status.nbytes, apart=self._lent)
         self._arena = arena = self._allocate_arena(placed.size)
-        self._views = {value: arena.view(offset, self._route.values[value]) for value, offset in placed.values.items()}
+        self._views = {
+            value: arena.view(offset, self._program.values[value]) for value, offset in placed.values.items()
+        }
         self._status = arena.view(placed.status, status)
         self._clear_status()
 
@@ -112,72 +145,92 @@ class Executor:
             status_word = arena.pointer + placed.status + number * _STATUS.itemsize
             return loaded.bind(inputs, outputs, arena.pointer + placed.workspaces[number], status_word)
 
-        stretches = []
+        segments = []
         for position, (numbers, fed) in enumerate(zip(runs, uploads, strict=True)):
             bound = [launches(number) for number in numbers]
             can_fault = any(steps[number].kernel.faults for number in numbers)
             segment = (
-                side_by_side.branches(bound, lanes[position].slots) if side_by_side else self._engine.segment(bound)
+                side_by_side.branches(bound, streams[position].slots) if side_by_side else self._engine.segment(bound)
             )
             for value, redirects in self._lent.items():
                 redirects.append(cast(CpuSegment, segment).redirector(self._views[value]))
-            stretches.append(_Stretch(numbers, fed, bound, segment, can_fault))
-        return stretches
+            copies = [(value, self._views[value]) for value in fed if value not in self._lent]
+            segments.append(_BoundSegment(fed, copies, bound, segment, can_fault))
+        return segments
 
     def _clear_status(self) -> None:
-        self._engine.write(self._status, np.zeros(len(self._route.steps), _STATUS))
+        self._engine.write(self._status, np.zeros(len(self._program.steps), _STATUS))
 
     def run(self, inputs: Sequence[Any], times: list[float] | None = None) -> list[Any]:
-        """The outputs are the caller's. `times`, if given, receives each step's microseconds."""
+        """The inputs must have the program's types, with their axes in the model's order. The outputs are the caller's.
+
+        `times`, if given, receives each step's microseconds.
+        """
+        if self._input_orders:
+            inputs = list(inputs)
+            for position, order in self._input_orders:
+                inputs[position] = inputs[position].transpose(order)
         if self._accelerator and any(map(self._engine.owns, inputs)):
             with self._accelerator.callers_stream():
-                return self._run(inputs, times, on_device=True)
-        return self._run(inputs, times, on_device=False)
-
-    def _run(self, inputs: Sequence[Any], times: list[float] | None, on_device: bool) -> list[Any]:
-        route = self._route
-        held: dict[int, Any] = dict(zip(route.inputs, inputs, strict=True))
-        for value, redirects in self._lent.items():
-            view = self._views[value]
-            held[value] = np.require(held[value], view.dtype, ["C", "A"]) if value in held else np.empty_like(view)
-            for redirect in redirects:
-                redirect(held[value])
-        for item in self._program:
-            if isinstance(item, _Stretch):
-                self._run_stretch(item, held, times)
-                if item is not self._program[-1]:
-                    self._raise_faults(item)
-                continue
-            step, loaded, start = route.steps[item], self._loaded[item], time.perf_counter()
-            operands = [self._on_host(value, held) for value in step.inputs]
-            held.update(zip(step.outputs, loaded.run(operands), strict=True))  # type: ignore[union-attr]
-            for value in step.inputs:
-                if self._last_use[value] == item:
-                    held.pop(value, None)
-            if times is not None:
-                times.append((time.perf_counter() - start) * 1e6)
-        results = [self._result(value, held, on_device) for value in route.outputs]
-        if self._program and isinstance(last := self._program[-1], _Stretch):
-            self._raise_faults(last)  # it waits for the device, so the results' copies are queued first
+                results = self._run(inputs, times, True)
+        elif self._whole and times is None:
+            results = list(self._whole.run(inputs))
+        else:
+            results = self._run(inputs, times, False)
+        for position, order in self._output_orders:
+            results[position] = results[position].transpose(order)
         return results
 
-    def _run_stretch(self, stretch: _Stretch, held: Mapping[int, Any], times: list[float] | None) -> None:
-        for value in stretch.uploads:
-            if held[value].shape != self._views[value].shape:
-                raise IntarsiaError(
-                    f"a step gave shape {held[value].shape} where {self._route.values[value]} was planned"
-                )
-            if value not in self._lent:
-                self._engine.write(self._views[value], held[value])
-        if times is None:
-            stretch.segment.run()
-        else:
-            times += stretch.segment.profile()
+    def _run(self, inputs: Sequence[Any], times: list[float] | None, on_device: bool) -> list[Any]:
+        engine, held = self._engine, self._fixed.copy()
+        held.update(zip(self._program.inputs, inputs))  # noqa: B905 (a keyword doubles its time)
+        for value, redirects in self._lent.items():
+            if (array := held.get(value)) is None:
+                view = self._views[value]
+                array = held[value] = np.empty(view.shape, view.dtype)
+            elif not ((flags := array.flags).c_contiguous and flags.aligned):
+                array = held[value] = array.copy()
+            address = array.ctypes.data
+            for redirect in redirects:
+                redirect(address)
+        for item in self._items:
+            if not isinstance(item, _BoundSegment):
+                self._run_on_host(item, held, times)
+                continue
+            for value, view in item.copies:
+                engine.write(view, held[value])
+            if times is None:
+                item.segment.run()
+            else:
+                times += item.segment.profile()
+            if item.can_fault and item is not self._last:
+                self._raise_faults()
+        results = [held[value] if view is None else engine.clone(view, on_device) for value, view in self._results]
+        for position in self._borrowed:
+            results[position] = results[position].copy()
+        if on_device:
+            results = [engine.clone(x, True) if isinstance(x, np.ndarray) and x.dtype != object else x for x in results]
+        if self._last and self._last.can_fault:
+            self._raise_faults()  # it waits for the device, so the results' copies are queued first
+        return results
 
-    def _raise_faults(self, stretch: _Stretch) -> None:
-        if stretch.can_fault and (status := self._engine.read(self._status)).any():
+    def _run_on_host(self, number: int, held: dict[int, Any], times: list[float] | None) -> None:
+        step, start = self._program.steps[number], time.perf_counter()
+        results = cast(HostStep, self._loaded[number]).run([self._on_host(value, held) for value in step.inputs])
+        for value, result in zip(step.outputs, results, strict=True):
+            view = self._views.get(value)
+            if view is not None and (result.shape != view.shape or result.dtype != view.dtype):
+                raise IntarsiaError(f"a step gave {ValueType.of(result)} where {ValueType.of(view)} was planned")
+            held[value] = result
+        for value in self._spent[number]:
+            held.pop(value, None)
+        if times is not None:
+            times.append((time.perf_counter() - start) * 1e6)
+
+    def _raise_faults(self) -> None:
+        if np.count_nonzero(status := self._engine.read(self._status)):
             number = int(np.flatnonzero(status)[0])
-            message = self._route.steps[number].kernel.faults[status[number] - 1]
+            message = self._program.steps[number].kernel.faults[status[number] - 1]
             self._clear_status()
             raise BadInputError(message)
 
@@ -186,27 +239,25 @@ class Executor:
             return self._engine.read(self._views[value])
         return self._engine.read(held[value]) if self._engine.owns(held[value]) else held[value]
 
-    def _result(self, value: int, held: Mapping[int, Any], on_device: bool) -> Any:
-        if value not in held and value not in self._fixed:
-            return self._engine.clone(self._views[value], on_device)
-        result = self._fixed[value] if value in self._fixed else held[value]
-        if value in self._fixed or value in self._route.inputs:
-            result = result.copy()
-        if on_device and isinstance(result, np.ndarray) and result.dtype != object:
-            return self._engine.clone(result, on_device)
-        return result
-
     def sample(self, inputs: Sequence[Any], model_bytes: int) -> float:
-        """Time a route of one step as it would run inside a model. `run` must have been given the same inputs."""
-        (item,) = self._program
-        if not isinstance(item, _Stretch):
+        """Time a program of one step as it would run inside a model. `run` must have been given the same inputs."""
+        (item,) = self._items
+        if not isinstance(item, _BoundSegment):
             times: list[float] = []
             self.run(inputs, times)
             return times[0]
         if self._stopwatch is None:
-            for value, array in zip(self._route.inputs, inputs, strict=True):
+            for value, array in zip(self._program.inputs, inputs, strict=True):
                 if value in self._lent:
                     self._engine.write(self._views[value], array)
             warm = [self._views[value] for value in item.uploads]
             self._stopwatch = self._engine.stopwatch(item.launches[0], warm, model_bytes)
         return self._stopwatch()
+
+
+def _whole_program_step(program: DeviceProgram, loaded: Sequence[LoadedStep]) -> HostStep | None:
+    """The program's only step, if that runs on the host and has the program's own inputs and outputs."""
+    if len(loaded) != 1 or isinstance(loaded[0], DeviceStep):
+        return None
+    (step,) = program.steps
+    return loaded[0] if (step.inputs, step.outputs) == (program.inputs, program.outputs) else None

@@ -5,150 +5,174 @@ Equal plans give equal bytes.
 
 from __future__ import annotations
 
+import io
 import json
+import os
+import shutil
 import struct
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+from pydantic import TypeAdapter
 
-from intarsia.devices.device import Target
 from intarsia.errors import BadInputError
 from intarsia.graph.mapped import as_bytes, map_file, release_pages
 from intarsia.graph.types import Array, ValueType
-from intarsia.runtime.kernel import Kernel
-from intarsia.runtime.manifest import DeviceProgram, Manifest, PartitionRecord, Step
+from intarsia.runtime import format_1
+from intarsia.runtime.encoding import type_from_json, type_to_json
+from intarsia.runtime.manifest import Manifest
 
-FORMAT_VERSION = 1
+PlanSource = str | os.PathLike[str] | bytes | bytearray | memoryview
+"""A plan file's path, or its content."""
+
+FORMAT_VERSION = 2
 _MANIFEST = "plan.json"
 _ALIGNMENT = 64
 _HEADER = struct.Struct("<26xHH")  # a zip entry's local header, up to the lengths of its name and extra field
 _PADDING_FIELD = struct.Struct("<HH")
 _PADDING_ID = 0xD935  # the one that Android's zipalign uses
 _ZIP64_FIELD_BYTES = 20
+_COPY_BYTES = 1 << 20
 
 
-def write_plan(plan: Manifest, path: Path) -> None:
-    with path.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
-        binaries: dict[bytes, str] = {}
-
-        def add(content: bytes | memoryview) -> str:
-            entry = zipfile.ZipInfo(f"blobs/{len(archive.filelist)}")
-            header = _HEADER.size + len(entry.filename) + _PADDING_FIELD.size + _ZIP64_FIELD_BYTES
-            padding = -(file.tell() + header) % _ALIGNMENT
-            entry.extra = _PADDING_FIELD.pack(_PADDING_ID, padding) + bytes(padding)
-            with archive.open(entry, "w", force_zip64=True) as stream:
-                stream.write(content)
-            return entry.filename
-
-        def add_binary(binary: bytes) -> str:
-            if binary not in binaries:
-                binaries[binary] = add(binary)
-            return binaries[binary]
-
-        def add_array(array: Array) -> dict[str, Any]:
-            strings = array.dtype == object
-            blob = add(numpy_helper.from_array(array).SerializeToString() if strings else as_bytes(array).data)
-            release_pages()
-            return {"type": _type_to_json(ValueType.of(array)), "blob": blob}
-
-        manifest = {
-            "format": FORMAT_VERSION,
-            "target": plan.target.model_dump(mode="json"),
-            "inputs": {name: _type_to_json(declared) for name, declared in plan.inputs.items()},
-            "outputs": plan.outputs,
-            "optional": plan.optional,
-            "team_library": add_binary(plan.team_library),
-            "module": add_binary(plan.module),
-            "model": add_binary(plan.model),
-            "decisions": list(map(vars, plan.decisions)),
-            "tuned": _route_to_json(plan.tuned, add_binary),
-            "other_sizes": [_route_to_json(route, add_binary) for route in plan.other_sizes],
-            "orders": plan.orders,
-            "fallback": _route_to_json(plan.fallback, add_binary),
-            "sharding": plan.sharding,
-            "stages": [_route_to_json(route, add_binary) for route in plan.stages],
-            "constants": {name: add_array(array) for name, array in plan.constants.items()},
-        }
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
+@cache
+def _schema() -> TypeAdapter[Manifest]:
+    return TypeAdapter(Manifest)
 
 
-def read_plan(path: Path) -> Manifest:
+def write_plan(manifest: Manifest, path: Path) -> None:
+    """Whoever opens the path finds the old file or the new one, and never a part of either."""
+    path = path.resolve()
+    unfinished = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
-        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
-            manifest = json.loads(archive.read(_MANIFEST))
-            if manifest["format"] > FORMAT_VERSION:
-                raise BadInputError(f"{path} has plan format {manifest['format']}; upgrade Intarsia to read it")
-            content = map_file(file)
-            return Manifest(
-                target=Target.model_validate(manifest["target"]),
-                inputs={name: _type_from_json(declared) for name, declared in manifest["inputs"].items()},
-                outputs=manifest["outputs"],
-                optional=manifest["optional"],
-                constants={name: _mapped_array(archive, content, item) for name, item in manifest["constants"].items()},
-                tuned=_route_from_json(manifest["tuned"], archive),
-                other_sizes=[_route_from_json(item, archive) for item in manifest["other_sizes"]],
-                orders={name: tuple(order) for name, order in manifest["orders"].items()},
-                fallback=_route_from_json(manifest["fallback"], archive),
-                module=archive.read(manifest["module"]),
-                model=archive.read(manifest["model"]),
-                decisions=[PartitionRecord(**entry) for entry in manifest["decisions"]],
-                team_library=archive.read(manifest["team_library"]),
-                sharding=manifest["sharding"],
-                stages=[_route_from_json(item, archive) for item in manifest["stages"]],
-            )
-    except BadInputError:
-        raise
+        with unfinished.open("xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(path, unfinished)
+            _write(manifest, file)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def plan_bytes(manifest: Manifest) -> bytes:
+    _write(manifest, file := io.BytesIO())
+    return file.getvalue()
+
+
+def _write(manifest: Manifest, file: IO[bytes]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        # A plug-in may have given a list for a tuple, which is the same in JSON.
+        content = _schema().dump_python(manifest, mode="json", context=_BlobWriter(archive, file), warnings=False)
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps({"format": FORMAT_VERSION, **content}))
+
+
+class _BlobWriter:
+    def __init__(self, archive: zipfile.ZipFile, file: IO[bytes]) -> None:
+        self._archive, self._file = archive, file
+        self._names: dict[bytes | int, str] = {}  # by a binary's content, or an array's identity
+
+    def binary(self, content: bytes) -> str:
+        if content not in self._names:
+            self._names[content] = self._add(content)
+        return self._names[content]
+
+    def array(self, array: Array) -> dict[str, Any]:
+        value_type = type_to_json(ValueType.of(array))
+        if array.dtype == object:
+            return {
+                **value_type,
+                "strings": [each.decode() if isinstance(each, bytes) else each for each in array.flat],
+            }
+        if id(array) not in self._names:
+            self._names[id(array)] = self._add(as_bytes(array).data)
+            release_pages()
+        return {**value_type, "blob": self._names[id(array)]}
+
+    def _add(self, content: bytes | memoryview) -> str:
+        entry = zipfile.ZipInfo(f"blobs/{len(self._archive.filelist)}")
+        header = _HEADER.size + len(entry.filename) + _PADDING_FIELD.size + _ZIP64_FIELD_BYTES
+        padding = -(self._file.tell() + header) % _ALIGNMENT
+        entry.extra = _PADDING_FIELD.pack(_PADDING_ID, padding) + bytes(padding)
+        with self._archive.open(entry, "w", force_zip64=True) as stream:
+            stream.write(content)
+        return entry.filename
+
+
+def read_plan(source: PlanSource) -> Manifest:
+    """The weights are mapped from a private copy, so the result does not depend on what becomes of the source."""
+    is_path = isinstance(source, str | os.PathLike)
+    name = source if is_path else "the content given"
+    try:
+        with open(source, "rb") if is_path else io.BytesIO(source) as file:  # type: ignore[arg-type]
+            copy = _private_copy(file)
     except OSError as error:
-        raise BadInputError(f"cannot read {path}: {error.strerror}; check the path") from error
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise BadInputError(f"{path} is not a plan, or is damaged; make one with `intarsia tune`") from error
+        raise BadInputError(f"cannot read {name!s}: {error.strerror}; check the path") from error
+    with copy:
+        content = map_file(copy)
+        try:
+            with zipfile.ZipFile(copy) as archive:
+                stored, blobs = json.loads(archive.read(_MANIFEST)), _BlobReader(archive, content)
+                if (version := stored["format"]) > FORMAT_VERSION:
+                    raise BadInputError(f"{name!s} has plan format {version}; upgrade Intarsia to read it")
+                current = format_1.migrate(stored, blobs.binary) if version == 1 else stored
+                return _schema().validate_python(current, context=blobs)
+        except (BadInputError, ImportError, MemoryError):
+            raise
+        except Exception as error:  # `zipfile` alone has half a dozen kinds for a damaged directory
+            raise BadInputError(f"{name!s} is not a plan, or is damaged; make one with `intarsia tune`") from error
 
 
-def _mapped_array(archive: zipfile.ZipFile, content: Array, item: dict[str, Any]) -> Array:
-    value_type, entry = _type_from_json(item["type"]), archive.getinfo(item["blob"])
-    if value_type.dtype == object:
-        return numpy_helper.to_array(onnx.TensorProto.FromString(archive.read(entry)))
-    start = entry.header_offset + _HEADER.size + sum(_HEADER.unpack_from(content.data, entry.header_offset))
-    raw = content[start : start + entry.file_size]
-    if zlib.crc32(raw.data) != entry.CRC:
-        raise zipfile.BadZipFile(entry.filename)
-    release_pages()
-    return raw.view(value_type.element).reshape(value_type.dims)
+def _private_copy(file: IO[bytes]) -> IO[bytes]:
+    """A file with no name. It is on disk if it can be, since the system may then drop its pages from memory."""
+    try:
+        return _filled(tempfile.TemporaryFile(), file)
+    except OSError:  # no temporary folder is writable, or it is full
+        file.seek(0)
+        return _filled(open(os.memfd_create("intarsia-plan"), "w+b"), file)
 
 
-def _type_to_json(value_type: ValueType) -> list[Any]:
-    """The element type is ONNX's number for it, and 0 for a value that is no tensor."""
-    return [0 if value_type.dtype is None else helper.np_dtype_to_tensor_dtype(value_type.dtype), value_type.shape]
+def _filled(copy: IO[bytes], file: IO[bytes]) -> IO[bytes]:
+    try:
+        shutil.copyfileobj(file, copy, _COPY_BYTES)
+        copy.flush()
+    except BaseException:
+        copy.close()
+        raise
+    return copy
 
 
-def _type_from_json(item: list[Any]) -> ValueType:
-    code, shape = item
-    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code)) if code else None
-    return ValueType(dtype, None if shape is None else tuple(shape))
+class _BlobReader:
+    """A blob that is named twice gives the same object, by which loaders know that they may share their work."""
 
+    def __init__(self, archive: zipfile.ZipFile, content: Array) -> None:
+        self._archive, self._content = archive, content
+        self._binaries: dict[str, bytes] = {}
+        self._arrays: dict[str, Array] = {}
 
-def _route_to_json(route: DeviceProgram, add_binary: Callable[[bytes], str]) -> dict[str, Any]:
-    steps = [
-        {**vars(step), "kernel": {**vars(step.kernel), "binary": add_binary(step.kernel.binary)}}
-        for step in route.steps
-    ]
-    values = list(map(_type_to_json, route.values))
-    by_value = {"fixed": list(route.fixed.items()), "orders": list(route.orders.items())}
-    return {**vars(route), "values": values, "steps": steps, **by_value}
+    def binary(self, name: str) -> bytes:
+        if name not in self._binaries:
+            self._binaries[name] = self._checked(name).tobytes()
+        return self._binaries[name]
 
+    def array(self, item: dict[str, Any]) -> Array:
+        value_type = type_from_json(item)
+        if "strings" in item:
+            return np.array(item["strings"], object).reshape(value_type.dims)
+        if (name := item["blob"]) not in self._arrays:
+            self._arrays[name] = self._checked(name).view(value_type.element).reshape(value_type.dims)
+            release_pages()
+        return self._arrays[name]
 
-def _route_from_json(item: dict[str, Any], archive: zipfile.ZipFile) -> DeviceProgram:
-    def step(backend: str, kernel: dict[str, Any], inputs: list[int], outputs: list[int]) -> Step:
-        return Step(backend, Kernel(**{**kernel, "binary": archive.read(kernel["binary"])}), (*inputs,), (*outputs,))
-
-    values, steps = tuple(map(_type_from_json, item["values"])), tuple(step(**entry) for entry in item["steps"])
-    fixed, orders = dict(item["fixed"]), {value: tuple(order) for value, order in item["orders"]}
-    return DeviceProgram(
-        values, (*item["inputs"],), (*item["outputs"],), steps, fixed, item["side_by_side"], orders, item["aliases"]
-    )
+    def _checked(self, name: str) -> Array:
+        entry = self._archive.getinfo(name)
+        start = entry.header_offset + _HEADER.size + sum(_HEADER.unpack_from(self._content.data, entry.header_offset))
+        raw = self._content[start : start + entry.file_size]
+        if zlib.crc32(raw.data) != entry.CRC:
+            raise zipfile.BadZipFile(name)
+        return raw

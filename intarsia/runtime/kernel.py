@@ -1,4 +1,28 @@
-"""A compiled kernel, as a plan stores it, and the two ways in which a loaded one is called."""
+"""A compiled kernel as a plan stores it, and the calling convention of kernels. Saved plans depend on all of this.
+
+A backend's `load` turns a `Kernel` into a `HostStep`, which takes and returns arrays, or into a `DeviceStep`, which is
+given addresses. Those are of dense tensors, in the memory orders that the kernel was compiled for. No output or
+workspace overlaps an input. Addresses are multiples of `engine.ALIGNMENT`, except that on a CPU the inputs, outputs and
+constants may be aligned only to their elements. The workspace keeps nothing between runs. A kernel that meets a bad
+input sets the int32 at `status` to the number of a message in `Kernel.faults`, from 1, and stays inside its buffers.
+
+Generated C is a shared library that exports `setup0`, `setup1`... and `stage0`, `stage1`..., each of the type
+
+    void f(void *const *args, long task)
+
+A *launch* calls one function once for each task, in any order and on any threads, and ends before the next begins. The
+setup functions run once, at load time, and fill the prepared buffers from the constants. The stages run in every run.
+`args` holds these addresses, of which a setup function gets the first three groups, with a null status:
+
+    status, constants..., prepared buffers..., inputs..., outputs..., scratch buffers...
+
+The kernel's settings give the tasks of each function (`setup` and `stages`), the offset of each buffer followed by the
+size of them all (`prepared`, and `scratch` within the workspace), and a digest of what the setup does (`packing`).
+Kernels that agree in `packing`, `prepared` and constants share their prepared buffers.
+
+Generated CUDA is a cubin whose functions take only pointers. Its settings list the grid, the block and the arguments
+of each call (`cuda.generated.Calls`). An ONNX Runtime or OpenVINO kernel is an ONNX model without its large weights.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +30,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
+from intarsia.runtime.encoding import StoredBytes
 from intarsia.runtime.engine import Launch
 
 
@@ -13,7 +38,7 @@ from intarsia.runtime.engine import Launch
 class Kernel:
     """A compiled region, as a plan stores it. It holds no weight values, so it suits any copy of the model."""
 
-    binary: bytes = b""
+    binary: StoredBytes = b""
     settings: Mapping[str, Any] = field(default_factory=dict)  # JSON
     constants: tuple[str, ...] = ()  # the region's constants that `load` needs, in order
     workspace_bytes: int = 0  # scratch memory that other kernels may overwrite between runs

@@ -1,71 +1,66 @@
-"""What a plan holds. Steps pass numbered *values*: a tensor in one memory order."""
+"""All that a plan holds. These types are the schema of `plan.json`, which pydantic writes and validates."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated
+
+from pydantic import ConfigDict, Discriminator
 
 from intarsia.devices.device import Target
-from intarsia.graph.types import Array, ValueType
-from intarsia.layout.order import Order, inverse
-from intarsia.runtime.kernel import Kernel
+from intarsia.graph.types import Shape
+from intarsia.layout.order import Order
+from intarsia.runtime.encoding import StoredArray, StoredBytes, StoredType
+from intarsia.runtime.program import DeviceProgram
+from intarsia.runtime.sharded.program import ShardedProgram
+
+Shapes = tuple[Shape, ...]
+"""The shape of each of the model's inputs."""
 
 
 @dataclass(frozen=True)
-class Step:
-    backend: str
-    kernel: Kernel
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
+class SizeGuard:
+    """The sizes of the inputs that a variant takes."""
 
+    shapes: Shapes
 
-@dataclass(frozen=True)
-class DeviceProgram:
-    """One way from the model's inputs to its outputs."""
-
-    values: tuple[ValueType, ...]  # with the axes in memory order
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-    steps: tuple[Step, ...]
-    fixed: Mapping[int, str]  # the outputs that are constants
-    side_by_side: bool = False  # whether an accelerator runs independent steps at once
-    orders: Mapping[int, Order] = field(default_factory=dict)  # of the inputs and outputs that are not row-major
-    aliases: Mapping[str, str] = field(default_factory=dict)  # the plan's names for constants of this route alone
-
-    @property
-    def input_types(self) -> list[ValueType]:
-        """With the axes in the model's own order."""
-        return [
-            self.values[value].transposed(inverse(self.orders[value])) if value in self.orders else self.values[value]
-            for value in self.inputs
-        ]
+    def admits(self, shapes: Shapes) -> bool:
+        return shapes == self.shapes
 
 
 @dataclass(frozen=True)
 class PartitionRecord:
-    """One partition, for export."""
+    """What the tuner decided for one partition. Exports show it, and running does not need it."""
 
     backend: str
     rule_name: str
-    nodes: Sequence[str]
-    layouts: Mapping[str, Sequence[int]]  # of the boundary tensors that are not row-major
+    nodes: list[str]
+    layouts: dict[str, list[int]]  # of the boundary tensors that are not row-major
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The model as it was tuned for the sizes that its guard admits."""
+
+    guard: SizeGuard
+    program: Annotated[DeviceProgram | ShardedProgram, Discriminator("kind")]
+    partitions: tuple[PartitionRecord, ...]
+    # These take the place of the plan's constants of the same names. They were folded from this variant's shapes.
+    constants: dict[str, StoredArray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Manifest:
+    __pydantic_config__ = ConfigDict(ser_json_inf_nan="constants")  # a kernel's settings may hold an infinity
+
     target: Target
-    inputs: Mapping[str, ValueType]  # as the model declares them, symbols and all
-    outputs: Sequence[str]
-    optional: Sequence[str]  # inputs whose defaults are among the constants
-    constants: Mapping[str, Array]
-    tuned: DeviceProgram
-    fallback: DeviceProgram  # the model as written, in ONNX Runtime
-    model: bytes  # as written, with its large weights left in `constants`
-    decisions: Sequence[PartitionRecord]
-    team_library: bytes = b""
-    module: bytes = b""  # the caller's file, if it was StableHLO
-    other_sizes: Sequence[DeviceProgram] = ()  # `tuned` and `decisions` are the first size's
-    orders: Mapping[str, Order] = field(default_factory=dict)  # of the inputs and outputs that were given a mode
-    sharding: Mapping[str, Any] | None = None  # an `intarsia.runtime.sharded.program.Program`, as JSON
-    stages: Sequence[DeviceProgram] = ()  # what each rank runs between its collectives, in place of `tuned`
+    inputs: dict[str, StoredType]  # as the model declares them, symbols and all
+    outputs: tuple[str, ...]
+    optional: tuple[str, ...]  # the inputs whose defaults are among the constants
+    constants: dict[str, StoredArray]
+    variants: tuple[Variant, ...]  # a run takes the first whose guard admits its inputs
+    fallback: DeviceProgram  # the model as written, in ONNX Runtime, for any other run
+    model: StoredBytes  # as written, with its large weights left in `constants`
+    team_library: StoredBytes = b""  # `cpu/team.c`, compiled
+    module: StoredBytes = b""  # the caller's file, if it was StableHLO
+    orders: dict[str, Order] = field(default_factory=dict)  # of the inputs and outputs that were given a mode

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from intarsia.devices.cuda import current_device
@@ -14,6 +15,7 @@ from intarsia.graph.types import Array, dtype_named, widen_array
 from intarsia.runtime import index_guards
 from intarsia.runtime.cuda import onnxruntime as onnxruntime_cuda
 from intarsia.runtime.engine import Engine
+from intarsia.runtime.forks import ProcessLocal
 from intarsia.runtime.kernel import Kernel
 
 
@@ -22,9 +24,10 @@ def load(
 ) -> OnnxRuntimeStep | onnxruntime_cuda.OrtDeviceStep:
     settings = kernel.settings
     on_gpu = settings["gpu"] and has_gpu(target.device)
-    session = open_session(kernel, constants, target, shares_cores=True)
+    session = ProcessLocal(partial(open_session, kernel, constants, target, shares_cores=True))
+    opened = session.get()
     if on_gpu and settings.get("ports"):
-        return onnxruntime_cuda.OrtDeviceStep(session, settings["ports"], current_device())
+        return onnxruntime_cuda.OrtDeviceStep(opened, settings["ports"], current_device())
     return OnnxRuntimeStep(session, settings, on_gpu)
 
 
@@ -54,16 +57,16 @@ def open_session(kernel: Kernel, constants: Sequence[Array], target: Target, sha
 
 @dataclass(frozen=True)
 class OnnxRuntimeStep:
-    session: OrtSession
+    session: ProcessLocal[OrtSession]
     settings: Mapping[str, Any]
     on_gpu: bool
 
     def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        feeds, narrow_to = dict(zip(self.settings["inputs"], inputs, strict=True)), self.settings["narrow_to"]
+        feeds, narrow_to = dict(zip(self.settings["inputs"], inputs)), self.settings["narrow_to"]  # noqa: B905
         if self.on_gpu:  # where an index out of range gives zeros
             index_guards.enforce(self.settings["guards"], inputs)
         try:
-            results = self.session.run(widen_feeds(feeds) if narrow_to else feeds)
+            results = self.session.get().run(widen_feeds(feeds) if narrow_to else feeds)
         except RuntimeRefusalError as error:
             if self.on_gpu:
                 onnxruntime_cuda.raise_device_failure(error)

@@ -3,156 +3,175 @@
 from __future__ import annotations
 
 import os
-import queue
 import threading
 import warnings
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from intarsia.devices.device import Target
+from intarsia.devices.cpu import usable_cores
 from intarsia.errors import BadInputError, UnavailableError, UnsuitedInputError, UnsupportedError
 from intarsia.graph.dims import check_names, conform
-from intarsia.graph.types import Shape
-from intarsia.layout.order import Order, inverse, laid_out
+from intarsia.layout.order import Order, laid_out
 from intarsia.runtime.dlpack import adopted
-from intarsia.runtime.engine import Engine
-from intarsia.runtime.engines import open_engine
-from intarsia.runtime.executor import Executor, load_steps
-from intarsia.runtime.file import read_plan
-from intarsia.runtime.manifest import DeviceProgram, Manifest
-from intarsia.runtime.sharded.route import ShardedRoute
+from intarsia.runtime.file import PlanSource, plan_bytes, read_plan, write_plan
+from intarsia.runtime.forks import ProcessLocal
+from intarsia.runtime.loading import LoadedProgram, ProgramLoader
+from intarsia.runtime.manifest import Manifest, Shapes, SizeGuard, Variant
+from intarsia.runtime.program import DeviceProgram
 
-Shapes = tuple[Shape, ...]
+if TYPE_CHECKING:
+    from intarsia.runtime.sharded.loading import LoadedShardedProgram
+
+_signature = attrgetter("__class__", "dtype", "shape")  # all that the checks of an input depend on
+_MOST_SIGNATURES = 4096
 
 
 class FallbackWarning(UserWarning):
     """A plan ran the model in ONNX Runtime, and not as it was tuned."""
 
 
-class LoadedRoute:
-    """A route's kernels, loaded once, and as many executors as have been needed at one time.
-
-    Routes that have one `loader` share their weights on the device.
-    """
-
-    def __init__(self, route: DeviceProgram, data: Manifest, target: Target, loader: Engine | None = None) -> None:
-        self._route, self._data, self._target = route, data, target
-        self._constants = {**data.constants, **{name: data.constants[own] for name, own in route.aliases.items()}}
-        engine = open_engine(target, lambda: data.team_library)
-        self._loaded = load_steps(route, self._constants, target, loader or engine)
-        self._idle: queue.SimpleQueue[Executor] = queue.SimpleQueue()
-        self._idle.put(Executor(route, self._loaded, self._constants, engine))
-
-    def run(self, inputs: list[Any], times: list[float] | None = None) -> list[Any]:
-        """Arrays have the model's own shapes. Only their strides follow the route's orders."""
-        route, orders = self._route, self._route.orders
-        if orders:
-            inputs = [x.transpose(orders[v]) if v in orders else x for v, x in zip(route.inputs, inputs, strict=True)]
-        try:
-            executor = self._idle.get_nowait()
-        except queue.Empty:
-            engine = open_engine(self._target, lambda: self._data.team_library)
-            executor = Executor(route, self._loaded, self._constants, engine)
-        try:
-            results = zip(route.outputs, executor.run(inputs, times), strict=True)
-        finally:
-            self._idle.put(executor)
-        return [array.transpose(inverse(orders[value])) if value in orders else array for value, array in results]
-
-
 class Plan:
     """A tuned model. Get one from `load_plan`."""
 
-    def __init__(self, data: Manifest, fall_back: bool = True) -> None:
+    def __init__(self, manifest: Manifest, threads: int | None = None, fall_back: bool = True) -> None:
         """Without `fall_back`, whatever would send a run to the fallback is raised."""
-        self._data, self._fall_back = data, fall_back
-        self._fallback: LoadedRoute | None = None
+        self._manifest, self._asked_threads, self._fall_back = manifest, threads, fall_back
+        target = manifest.target
+        self._target = target.model_copy(update={"threads": threads or min(target.threads, usable_cores())})
+        self._defaults = {name: manifest.constants[name] for name in manifest.optional}
+        # StableHLO's results have positions, and no names.
+        self._result_names = tuple(map(str, range(len(manifest.outputs)))) if manifest.module else manifest.outputs
+        self._fallback: LoadedProgram | None = None
         self._fallback_runs = Counter[Shapes]()
-        self._lock = threading.Lock()
-        self._tuned: dict[Shapes, LoadedRoute | ShardedRoute] = {}
+        self._lock = ProcessLocal(threading.Lock)
+        self._by_signature: dict[object, LoadedProgram | LoadedShardedProgram] = {}  # of inputs that passed the checks
+        self._variants: list[tuple[SizeGuard, LoadedProgram | LoadedShardedProgram]] = []
         try:
-            loader = open_engine(data.target, lambda: data.team_library) if data.other_sizes else None
-            self._tuned = {
-                tuple(known.dims for known in route.input_types): (
-                    ShardedRoute(data) if data.sharding else LoadedRoute(route, data, data.target, loader)
-                )
-                for route in (data.tuned, *data.other_sizes)
-            }
+            self._loader = ProgramLoader(self._target, manifest.team_library)
+            self._variants = [(variant.guard, self._load(variant)) for variant in manifest.variants]
         except (UnavailableError, UnsupportedError) as error:
             if not fall_back:
                 raise
-            message = f"the plan was tuned on {data.target.device.model} and does not suit this machine: {error}"
+            host = target.device.model_copy(update={"kind": "cpu"})  # the device may be missing altogether
+            self._loader = ProgramLoader(self._target.model_copy(update={"device": host}), b"")
+            message = f"the plan was tuned on {target.device.model} and does not suit this machine: {error}"
             warnings.warn(f"{message}. It will run in ONNX Runtime; tune it again here", FallbackWarning, stacklevel=3)
+
+    def _load(self, variant: Variant) -> LoadedProgram | LoadedShardedProgram:
+        constants = self._manifest.constants | variant.constants
+        if isinstance(variant.program, DeviceProgram):
+            return self._loader.load(variant.program, constants)
+        from intarsia.runtime.sharded.loading import LoadedShardedProgram
+
+        return LoadedShardedProgram(replace(self._manifest, target=self._target, constants=constants), variant.program)
+
+    @property
+    def threads(self) -> int:
+        """How many threads work on one run, the caller's included."""
+        return self._target.threads
 
     @property
     def orders(self) -> dict[str, Order]:
         """For each input and output that was given a layout mode, its axes from the slowest to the fastest."""
-        return dict(self._data.orders)
+        return dict(self._manifest.orders)
 
     @property
     def fallback_runs(self) -> dict[Shapes, int]:
         """How often the model has run in ONNX Runtime, by the shapes of its inputs."""
-        with self._lock:
+        with self._lock.get():
             return dict(self._fallback_runs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the plan to a file. One that is already there is replaced in a single step."""
+        try:
+            write_plan(self._manifest, Path(path))
+        except OSError as error:
+            raise BadInputError(f"cannot write {path}: {error.strerror}; check the path") from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(load_plan, threads=self._asked_threads), (plan_bytes(self._manifest),)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The model's outputs by name, as arrays that the caller owns. Safe to call from several threads at once."""
-        data, arrays = self._data, self._arrays(inputs)
-        shapes = tuple(array.shape for array in arrays)
-        names = list(map(str, range(len(data.outputs)))) if data.module else data.outputs  # StableHLO's are positions
+        if self._defaults:
+            inputs = {**self._defaults, **inputs}
+        try:
+            arrays = [inputs[name] for name in self._manifest.inputs]
+            program = self._by_signature.get(tuple(map(_signature, arrays))) if len(inputs) == len(arrays) else None
+        except (KeyError, AttributeError, TypeError):
+            program = None
+        if program is None:
+            arrays = self._checked(inputs)
+            program = self._select(arrays)
         reason = None
-        if shapes in self._tuned:
+        if program is not None:
             try:
-                return dict(zip(names, self._tuned[shapes].run(arrays), strict=True))
+                return dict(zip(self._result_names, program.run(arrays)))  # noqa: B905 (a keyword doubles its time)
             except UnsuitedInputError as error:
                 if not self._fall_back:
                     raise
                 reason = str(error)
-        if self._tuned:
-            message = f"{reason or self._mismatch(shapes)}; the model runs in ONNX Runtime"
-            warnings.warn(message, FallbackWarning, stacklevel=2)
-        with self._lock:
-            self._fallback_runs[shapes] += 1
-        results = zip(names, data.outputs, self._fallback_route().run(arrays), strict=True)
-        return {name: laid_out(result, data.orders.get(tensor)) for name, tensor, result in results}
+        return self._run_fallback(arrays, reason)
 
     def step_times(self, inputs: Mapping[str, Any]) -> list[float]:
         """Run once at a tuned size, and give each step's microseconds."""
-        arrays, times = self._arrays(inputs), list[float]()
-        route = self._tuned[tuple(array.shape for array in arrays)]
-        assert isinstance(route, LoadedRoute)
-        route.run(arrays, times)
+        arrays, times = self._checked({**self._defaults, **inputs}), list[float]()
+        program = self._select(arrays)
+        assert isinstance(program, LoadedProgram)
+        program.run(arrays, times)
         return times
 
+    def _checked(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """The inputs in the model's order, as arrays of its element types."""
+        check_names(inputs, self._manifest.inputs)
+        arrays = []
+        for name, declared in self._manifest.inputs.items():
+            if name not in inputs:
+                raise BadInputError(f"input {name!r} is missing; pass an array of type {declared}")
+            arrays.append(conform(name, declared, adopted(name, inputs[name], self._target.device.kind)))
+        return arrays
+
+    def _select(self, arrays: list[Any]) -> LoadedProgram | LoadedShardedProgram | None:
+        """The variant for these checked inputs. Later inputs with their signature go to it with no checks."""
+        shapes = tuple(array.shape for array in arrays)
+        program = next((program for guard, program in self._variants if guard.admits(shapes)), None)
+        if program is not None:
+            if len(self._by_signature) >= _MOST_SIGNATURES:
+                self._by_signature.clear()
+            self._by_signature[tuple(map(_signature, arrays))] = program
+        return program
+
+    def _run_fallback(self, arrays: list[Any], reason: str | None) -> dict[str, Any]:
+        manifest, shapes = self._manifest, tuple(array.shape for array in arrays)
+        if self._variants:
+            message = f"{reason or self._mismatch(shapes)}; the model runs in ONNX Runtime"
+            warnings.warn(message, FallbackWarning, stacklevel=3)
+        with self._lock.get():
+            self._fallback_runs[shapes] += 1
+            if self._fallback is None:
+                self._fallback = self._loader.load(manifest.fallback, manifest.constants)
+        results = zip(self._result_names, manifest.outputs, self._fallback.run(arrays), strict=True)
+        return {name: laid_out(result, manifest.orders.get(tensor)) for name, tensor, result in results}
+
     def _mismatch(self, shapes: Shapes) -> str:
-        for name, shape, *tuned in zip(self._data.inputs, shapes, *self._tuned, strict=True):
+        guards = (guard.shapes for guard, _ in self._variants)
+        for name, shape, *tuned in zip(self._manifest.inputs, shapes, *guards, strict=True):
             if shape not in tuned:
                 known = " and ".join(str(list(each)) for each in dict.fromkeys(tuned))
                 return f"input {name!r} has shape {list(shape)}, and the plan was tuned for {known}"
         return "the plan was not tuned for these shapes together"
 
-    def _arrays(self, inputs: Mapping[str, Any]) -> list[Any]:
-        check_names(inputs, self._data.inputs)
-        arrays = []
-        for name, declared in self._data.inputs.items():
-            if name not in inputs and name not in self._data.optional:
-                raise BadInputError(f"input {name!r} is missing; pass an array of type {declared}")
-            array = inputs[name] if name in inputs else self._data.constants[name]
-            arrays.append(conform(name, declared, adopted(name, array, self._data.target.device.kind)))
-        return arrays
 
-    def _fallback_route(self) -> LoadedRoute:
-        with self._lock:
-            if self._fallback is None:
-                target = self._data.target
-                if not self._tuned:  # the device may be missing altogether
-                    target = target.model_copy(update={"device": target.device.model_copy(update={"kind": "cpu"})})
-                self._fallback = LoadedRoute(self._data.fallback, self._data, target)
-            return self._fallback
+def load_plan(source: PlanSource, *, threads: int | None = None) -> Plan:
+    """Load a plan from a path or from bytes. It holds native code, so load only plans that you would trust as programs.
 
-
-def load_plan(path: str | os.PathLike[str]) -> Plan:
-    """Load a plan file. It holds native code, so load only plans that you would trust as programs."""
-    return Plan(read_plan(Path(path)))
+    By default it uses the threads that it was tuned for, or the cores that this process may use if those are fewer.
+    """
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise BadInputError(f"threads must be a whole number of at least 1, not {threads!r}")
+    return Plan(read_plan(source), threads)

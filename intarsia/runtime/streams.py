@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from intarsia.runtime.engine import StreamSlot
-from intarsia.runtime.manifest import Step
+from intarsia.runtime.program import Step
 
 _MOST_LANES = 4  # as wide as an Inception block
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from intarsia.backends.protocol import Runtime
 from intarsia.backends.registry import FALLBACK, get_backend
-from intarsia.runtime.manifest import DeviceProgram, Manifest, Step
+from intarsia.runtime.manifest import Manifest
+from intarsia.runtime.program import DeviceProgram, Step
 from intarsia.sharding.staging import StagedModel
 from intarsia.tuning.assembly import single_step
 from intarsia.tuning.building import PlanBuilder
@@ -22,24 +23,25 @@ def whole_in(workload: Workload, runtime: str, schedule: dict[str, Any] | None =
 
 def cut_into_stages(staging: StagedModel, rank: Manifest) -> list[DeviceProgram] | None:
     """None if a step spans stages, as one that runs the whole model in a runtime does."""
-    route = rank.tuned
-    values = dict(zip([*rank.inputs, *rank.outputs], route.inputs + route.outputs, strict=True))
+    program = rank.variants[0].program
+    assert isinstance(program, DeviceProgram)
+    values = dict(zip([*rank.inputs, *rank.outputs], program.inputs + program.outputs, strict=True))
     stage_of = {values[name]: number for number, names in enumerate(staging.stage_outputs) for name in names}
     steps: list[list[Step]] = [[] for _ in staging.stage_outputs]
-    for step in reversed(route.steps):
+    for step in reversed(program.steps):
         number, *others = {stage_of[value] for value in step.outputs if value in stage_of}
         if others:
             return None
         stage_of |= dict.fromkeys(step.inputs, number)
         steps[number].insert(0, step)
     return [
-        _renumbered(route, [values[name] for name in inputs], [values[name] for name in outputs], own)
+        _renumbered(program, [values[name] for name in inputs], [values[name] for name in outputs], own)
         for inputs, outputs, own in zip(staging.stage_inputs, staging.stage_outputs, steps, strict=True)
     ]
 
 
 def _renumbered(
-    route: DeviceProgram, inputs: Sequence[int], outputs: Sequence[int], steps: Sequence[Step]
+    program: DeviceProgram, inputs: Sequence[int], outputs: Sequence[int], steps: Sequence[Step]
 ) -> DeviceProgram:
     used = dict.fromkeys([*inputs, *(value for step in steps for value in step.inputs + step.outputs)])
     numbers = {value: number for number, value in enumerate(used)}
@@ -48,32 +50,32 @@ def _renumbered(
         return tuple(numbers[value] for value in values)
 
     return replace(
-        route,
-        values=tuple(route.values[value] for value in used),
+        program,
+        values=tuple(program.values[value] for value in used),
         inputs=new(inputs),
         outputs=new(outputs),
         steps=tuple(replace(step, inputs=new(step.inputs), outputs=new(step.outputs)) for step in steps),
-        orders={numbers[value]: order for value, order in route.orders.items() if value in numbers},
+        orders={numbers[value]: order for value, order in program.orders.items() if value in numbers},
     )
 
 
 def stages_in(workload: Workload, staging: StagedModel, name: str, schedule: Mapping[str, Any]) -> list[DeviceProgram]:
     """Each stage as one step of a runtime."""
-    graph, runtime, routes = staging.model.graph(), get_backend(name), []
+    graph, runtime, stages = staging.model.graph(), get_backend(name), []
     assert isinstance(runtime, Runtime)
     for nodes, inputs, outputs in zip(staging.stage_nodes, staging.stage_inputs, staging.stage_outputs, strict=True):
         region = replace(graph.extract(nodes), inputs=tuple(inputs), outputs=tuple(outputs))
-        routes.append(single_step(region, name, runtime.compile_model(region, region, schedule, workload.target), {}))
-    return routes
+        stages.append(single_step(region, name, runtime.compile_model(region, region, schedule, workload.target), {}))
+    return stages
 
 
 def sharded_plan(workload: Workload, staging: StagedModel, rank: Manifest, stages: Sequence[DeviceProgram]) -> Manifest:
-    """Each weight is stored once, whole. The plan's own route is the fallback's, and only says what was tuned."""
+    """Each weight is stored once, whole."""
     unsharded = whole_in(workload, FALLBACK, {"optimize": workload.reference.optimised_fallback_is_right})
     builder = workload.open(PlanBuilder)
-    plan = builder.plan_data(unsharded, builder.build(unsharded).route)
+    plan = builder.manifest(unsharded, builder.build(unsharded).program)
     program, constants = staging.program, workload.graph.constants
-    read = (name for route in stages for step in route.steps for name in step.kernel.constants)
+    read = (name for stage in stages for step in stage.steps for name in step.kernel.constants)
     local = {**staging.model.parameters, **rank.constants, **constants}
     wholes = [
         *(value.tensor for value in program.weights.values()),
@@ -82,7 +84,8 @@ def sharded_plan(workload: Workload, staging: StagedModel, rank: Manifest, stage
     # Stages are unconnected in the rank's model, so its own order need not be one in which the whole can run.
     nodes = staging.model.nodes
     stage_of = {nodes[index].name: number for number, members in enumerate(staging.stage_nodes) for index in members}
-    decisions = sorted(rank.decisions, key=lambda decision: max(stage_of.get(name, 0) for name in decision.nodes))
+    ordered = sorted(rank.variants[0].partitions, key=lambda part: max(stage_of.get(name, 0) for name in part.nodes))
+    partitions = tuple(replace(part, layouts=staging.renamed(part.layouts)) for part in ordered)
     return replace(
         plan,
         constants={
@@ -90,9 +93,7 @@ def sharded_plan(workload: Workload, staging: StagedModel, rank: Manifest, stage
             **{name: local[name] for name in read if name not in program.weights},
             **{name: constants[name] for name in wholes},
         },
-        decisions=[replace(decision, layouts=staging.renamed(decision.layouts)) for decision in decisions],
+        variants=(replace(plan.variants[0], program=replace(program, stages=tuple(stages)), partitions=partitions),),
         team_library=rank.team_library,
         orders={**plan.orders, **{staging.origin(name): order for name, order in rank.orders.items()}},
-        sharding=program.model_dump(mode="json"),
-        stages=stages,
     )

@@ -15,8 +15,9 @@ from intarsia.measure.compare import Difference
 from intarsia.measure.timing import Timing
 from intarsia.runtime.file import read_plan
 from intarsia.runtime.manifest import Manifest
+from intarsia.runtime.sharded.loading import LoadedShardedProgram
 from intarsia.runtime.sharded.moves import Reshard
-from intarsia.runtime.sharded.route import ShardedRoute
+from intarsia.runtime.sharded.program import ShardedProgram
 from intarsia.sharding.assembly import cut_into_stages, sharded_plan, stages_in, whole_in
 from intarsia.sharding.links import CollectiveCosts
 from intarsia.sharding.model import ShardedModel
@@ -44,14 +45,14 @@ class ShardedPlanWriter:
         staging, own, first = StagedModel(whole.problem, choice), read_plan(rank.plan), rank.result.partitions[0]
         stages = cut_into_stages(staging, own) or stages_in(workload, staging, first.backend, first.schedule)
         plan, notes = sharded_plan(workload, staging, own, stages), list(placing.notes)
-        route, found, timing = _tried(workload, plan, timed=timings is None)
+        loaded, found, timing = _tried(workload, plan, timed=timings is None)
         if found.error > workload.reference.tolerance:
             notes.append(
                 f"The tuned stages were wrong together ({found.detail}), so they run unoptimised in ONNX Runtime."
             )
             plan = sharded_plan(workload, staging, own, stages_in(workload, staging, FALLBACK, {"optimize": False}))
             timings = None
-            route, found, timing = _tried(workload, plan, timed=True)
+            loaded, found, timing = _tried(workload, plan, timed=True)
         if found.error > workload.reference.tolerance:
             raise IntarsiaError(
                 f"no sharded plan matches the reference: {found.detail}; a larger --tolerance may admit one"
@@ -62,7 +63,7 @@ class ShardedPlanWriter:
         collectives = _collectives(whole, staging, prices)
         report = ShardingReport(
             mesh=staging.program.mesh,
-            transport=route.transport,
+            transport=loaded.transport,
             placements=staging.program.placements,
             collectives=collectives,
             links=prices.links,
@@ -73,7 +74,7 @@ class ShardedPlanWriter:
             search_gap=placing.gap,
             search_seconds=placing.seconds,
         )
-        notes += _remarks(route, report, timings)
+        notes += _remarks(loaded, report, timings)
         result = _result(rank.result, staging, plan, report, timings).model_copy(
             update={
                 "max_error": found.error if found.compared else None,
@@ -86,15 +87,17 @@ class ShardedPlanWriter:
         return write_files(SavedPlan(result, path, path.with_suffix(".json"), layouts), plan, explanation), timings
 
 
-def _tried(workload: Workload, plan: Manifest, timed: bool) -> tuple[ShardedRoute, Difference, Timing | None]:
-    route = ShardedRoute(plan)
+def _tried(workload: Workload, plan: Manifest, timed: bool) -> tuple[LoadedShardedProgram, Difference, Timing | None]:
+    program = plan.variants[0].program
+    assert isinstance(program, ShardedProgram)
+    loaded = LoadedShardedProgram(plan, program)
     try:
-        found, samples = workload.reference.check(route.run), route.time_runs() if timed else []
-        return route, found, Timing.of(samples) if samples else None
+        found, samples = workload.reference.check(loaded.run), loaded.time_runs() if timed else []
+        return loaded, found, Timing.of(samples) if samples else None
     except BadInputError as error:
-        return route, Difference(math.inf, str(error)), None
+        return loaded, Difference(math.inf, str(error)), None
     finally:
-        route.close()
+        loaded.close()
 
 
 def _baselines(workload: Workload) -> dict[str, Timing | None]:
@@ -130,9 +133,9 @@ def _collectives(whole: ShardedModel, staging: StagedModel, prices: CollectiveCo
     return reports
 
 
-def _remarks(route: ShardedRoute, report: ShardingReport, timings: ShardedTimings) -> list[str]:
-    notes = [f"The ranks took turns on one device, and were not timed: {route.missing_resources}."] * bool(
-        route.missing_resources
+def _remarks(loaded: LoadedShardedProgram, report: ShardingReport, timings: ShardedTimings) -> list[str]:
+    notes = [f"The ranks took turns on one device, and were not timed: {loaded.missing_resources}."] * bool(
+        loaded.missing_resources
     )
     if assumed := [name for name, link in report.links.items() if link.origin == "assumed"]:
         notes.append(f"The links along {', '.join(assumed)} were not measured, only assumed; give yours with --link.")

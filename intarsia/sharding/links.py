@@ -15,9 +15,9 @@ from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import PARTIAL, REPLICATED, Split
 from intarsia.measure.keys import cost_key
 from intarsia.measure.timing import Timing
+from intarsia.runtime.sharded.loading import slowest
 from intarsia.runtime.sharded.moves import SILENT, Exchange
 from intarsia.runtime.sharded.ranks import LIBRARIES, Ranks, library_version, missing_resources
-from intarsia.runtime.sharded.route import slowest
 from intarsia.tuning.records import Costs, schedule_text
 
 _REPEATS = 9

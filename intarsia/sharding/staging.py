@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from intarsia.errors import BadInputError
 from intarsia.layout.placement import Placement, placement_text, replicated
-from intarsia.runtime.sharded.program import Program, Step, Value
+from intarsia.runtime.sharded.program import PlacedValue, RankStep, ShardedProgram
 from intarsia.sharding.local_model import LocalModel, Placed
 from intarsia.sharding.problem import PlacementProblem
 from intarsia.sharding.search import PlacementAssignment
@@ -32,7 +32,7 @@ class StagedModel:
             self._made.update(zip(node.writes, strategy.results, strict=True))
         self._sources = {(name, move.target): move.source for name, moves in choice.moves.items() for move in moves}
         self._numbers: dict[Placed, int] = {}
-        self._steps: list[Step] = []
+        self._steps: list[RankStep] = []
         self._stored: list[int] = []
         self.stage_nodes: list[list[int]] = []  # indices into the model's nodes
         self.stage_inputs: list[list[str]] = []
@@ -62,7 +62,7 @@ class StagedModel:
                 break
         return levels
 
-    def _program(self) -> Program:
+    def _program(self) -> ShardedProgram:
         graph, levels = self._problem.graph, self._levels()
         inputs = [self._define((name, self._made[name])) for name in graph.inputs]
         members: dict[int, list[int]] = defaultdict(list)
@@ -72,7 +72,7 @@ class StagedModel:
             self._add_stage(members[level])
         outputs = [self._reach((name, self._choice.delivered[name])) for name in graph.outputs]
         plain = replicated(self._problem.mesh)
-        return Program(
+        return ShardedProgram(
             mesh=str(self._problem.mesh),
             dtensor_mesh=self._problem.dtensor_mesh,
             placements={name: placement_text(placement) for name, placement in self._placements().items()},
@@ -109,7 +109,7 @@ class StagedModel:
         self.stage_outputs.append(leaving)
         operands = list(map(self._reach, fed.values()))
         results = [self._define((name, self._made[name])) for name in leaving]
-        self._steps.append(Step(stage=number, inputs=operands, outputs=results))
+        self._steps.append(RankStep(stage=number, inputs=operands, outputs=results))
 
     def _operand(self, stage: int, inside: set[int], fed: dict[str, Placed], placed: Placed) -> str:
         (tensor, placement), graph = placed, self._problem.graph
@@ -136,7 +136,7 @@ class StagedModel:
                 self._stored.append(self._define(placed))
             else:
                 source = self._reach((placed[0], self._sources[placed]))
-                self._steps.append(Step(stage=None, inputs=[source], outputs=[self._define(placed)]))
+                self._steps.append(RankStep(stage=None, inputs=[source], outputs=[self._define(placed)]))
         return self._numbers[placed]
 
     def local_names(self, tensor: str) -> list[str]:
@@ -170,5 +170,5 @@ class StagedModel:
         return list(dict.fromkeys(reader for reader, at in wanted if passes(at)))
 
 
-def _value(placed: Placed) -> Value:
-    return Value(tensor=placed[0], placement=placement_text(placed[1]))
+def _value(placed: Placed) -> PlacedValue:
+    return PlacedValue(tensor=placed[0], placement=placement_text(placed[1]))

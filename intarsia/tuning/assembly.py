@@ -1,4 +1,4 @@
-"""Strings compiled partitions together into a route, with the conversions between their layouts."""
+"""Strings compiled partitions together into a program, with the conversions between their layouts."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from intarsia.graph.ir import Graph, Node, Shape, ValueType
 from intarsia.layout.order import Layouts, Order
 from intarsia.runtime.kernel import Kernel
-from intarsia.runtime.manifest import DeviceProgram, Step
+from intarsia.runtime.program import DeviceProgram, Step
 from intarsia.tuning.records import Partition
 
 Converter = Callable[[str, Order | None, Order | None], tuple[str, Kernel]]
@@ -72,7 +72,7 @@ def assemble(
 
 
 def single_step(region: Graph, backend: str, kernel: Kernel, layouts: Layouts) -> DeviceProgram:
-    """A route that takes and gives a region's tensors in the kernel's own layouts."""
+    """A program that takes and gives a region's tensors in the kernel's own layouts."""
     names = region.inputs + region.outputs
     values = tuple(physical_type(region.types[name], layouts.get(name)) for name in names)
     inputs, outputs = tuple(range(len(region.inputs))), tuple(range(len(region.inputs), len(names)))

@@ -1,4 +1,4 @@
-"""Compiles a partitioning into a route, and a route into a plan."""
+"""Compiles a partitioning into a program, and a program into a plan."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from intarsia.graph.mapped import as_bytes, release_pages
 from intarsia.kernels.toolchain import build_team_library
 from intarsia.layout.order import Order
 from intarsia.runtime.kernel import Kernel
-from intarsia.runtime.manifest import DeviceProgram, Manifest, PartitionRecord
+from intarsia.runtime.manifest import Manifest, PartitionRecord, SizeGuard, Variant
+from intarsia.runtime.program import DeviceProgram
 from intarsia.tuning.assembly import PlacedRegion, assemble, single_step
 from intarsia.tuning.catalog import is_runtime
 from intarsia.tuning.explaining import named_layouts
@@ -28,7 +29,7 @@ from intarsia.tuning.workload import Workload
 
 @dataclass(frozen=True)
 class BuiltProgram:
-    route: DeviceProgram
+    program: DeviceProgram
     keys: list[str]  # of each step
     conversions: list[Partition]  # as they occur, each naming its own tensor
 
@@ -66,12 +67,12 @@ class PlanBuilder:
             return needed.backend, kernel
 
         if partitioning.baseline:
-            route = single_step(work.graph, partitioning.baseline, kernels[0], {})
+            program = single_step(work.graph, partitioning.baseline, kernels[0], {})
         else:
             ends = work.boundary.by_name(partitioning.orders)
-            route = assemble(work.graph, zip(regions, kernels, strict=True), convert, ends)
-            route = replace(route, side_by_side=partitioning.side_by_side)
-        return BuiltProgram(route, [keys[id(step.kernel)] for step in route.steps], conversions)
+            program = assemble(work.graph, zip(regions, kernels, strict=True), convert, ends)
+            program = replace(program, side_by_side=partitioning.side_by_side)
+        return BuiltProgram(program, [keys[id(step.kernel)] for step in program.steps], conversions)
 
     def _identity(self, placed: PlacedRegion) -> object:
         """Equal for regions that one kernel serves. A generator's holds no names, so repeated layers share it."""
@@ -98,45 +99,51 @@ class PlanBuilder:
         names = {old: new for theirs, ours in operands for old, new in zip(theirs.reads, ours.reads, strict=True)}
         return replace(kernel, constants=tuple(names.get(name, name) for name in kernel.constants))
 
-    def plan_data(self, partitioning: Partitioning, route: DeviceProgram) -> Manifest:
-        work, graph, model = self._workload, self._workload.graph, self._workload.model
+    def manifest(self, partitioning: Partitioning, program: DeviceProgram) -> Manifest:
+        """A plan with this one variant."""
+        work, model = self._workload, self._workload.model
         fallback, as_written, external = self._as_written
-        decisions = [
+        names = [*external, *model.defaults, *program.constants, *fallback.constants]
+        return Manifest(
+            target=work.target,
+            inputs={name: model.source.types[name] for name in model.source.inputs},
+            outputs=work.graph.outputs,
+            optional=tuple(model.defaults),
+            constants={name: work.constants[name] for name in names},
+            variants=(self._variant(partitioning, program),),
+            fallback=fallback,
+            model=as_written,
+            module=model.module,
+            team_library=self._team_library(program),
+            orders=work.boundary.resolved(partitioning.orders),
+        )
+
+    def added_to(self, plan: Manifest, partitioning: Partitioning) -> Manifest:
+        """The plan with a variant for this size too. That keeps the constants in which it differs from the plan."""
+        program = self.build(partitioning).program
+        read = {name: self._workload.constants[name] for name in program.constants}
+        own = {
+            name: value
+            for name, value in read.items()
+            if name in plan.constants and not _equal(plan.constants[name], value)
+        }
+        return replace(
+            plan,
+            constants=read | plan.constants,
+            variants=(*plan.variants, replace(self._variant(partitioning, program), constants=own)),
+            team_library=plan.team_library or self._team_library(program),
+        )
+
+    def _variant(self, partitioning: Partitioning, program: DeviceProgram) -> Variant:
+        graph = self._workload.graph
+        partitions = tuple(
             PartitionRecord(
                 each.backend, each.rule_name, [graph.nodes[n].name for n in each.nodes], named_layouts(graph, each)
             )
             for each in (part.implementation for part in partitioning.partitions)
             if each.nodes
-        ]
-        stored = {name: work.constants[name] for name in [*external, *model.defaults]}
-        return Manifest(
-            target=work.target,
-            inputs={name: model.source.types[name] for name in model.source.inputs},
-            outputs=graph.outputs,
-            optional=list(model.defaults),
-            constants=stored | self._constants(route) | self._constants(fallback),
-            tuned=route,
-            fallback=fallback,
-            model=as_written,
-            module=model.module,
-            decisions=decisions,
-            team_library=self._team_library(route),
-            orders=work.boundary.resolved(partitioning.orders),
         )
-
-    def added_to(self, plan: Manifest, partitioning: Partitioning) -> Manifest:
-        """The plan with this size too. A constant that import folded from its shapes gets a name of its own."""
-        route, constants, aliases = self.build(partitioning).route, dict(plan.constants), {}
-        for name, value in self._constants(route).items():
-            if name in constants and not _equal(constants[name], value):
-                aliases[name] = f"{name}\0{len(plan.other_sizes)}"
-            constants.setdefault(aliases.get(name, name), value)
-        return replace(
-            plan,
-            constants=constants,
-            other_sizes=[*plan.other_sizes, replace(route, aliases=aliases)],
-            team_library=plan.team_library or self._team_library(route),
-        )
+        return Variant(SizeGuard(tuple(graph.types[name].dims for name in graph.inputs)), program, partitions)
 
     @cached_property
     def _as_written(self) -> tuple[DeviceProgram, bytes, tuple[str, ...]]:
@@ -147,13 +154,9 @@ class PlanBuilder:
         model, external = to_model(source)
         return single_step(source, FALLBACK, kernel, {}), model.SerializeToString(), external
 
-    def _constants(self, route: DeviceProgram) -> dict[str, Array]:
-        names = [*(name for step in route.steps for name in step.kernel.constants), *route.fixed.values()]
-        return {name: self._workload.constants[name] for name in names}
-
-    def _team_library(self, route: DeviceProgram) -> bytes:
+    def _team_library(self, program: DeviceProgram) -> bytes:
         work = self._workload
-        native = work.target.device.kind == "cpu" and not all(is_runtime(step.backend) for step in route.steps)
+        native = work.target.device.kind == "cpu" and not all(is_runtime(step.backend) for step in program.steps)
         return build_team_library() if native and "c" in work.versions else b""
 
 

@@ -201,9 +201,9 @@ class Trial:
     def load(self, kernel: Kernel) -> tuple[Executor, Difference, bool]:
         """Load and run it. The last result says whether it works in the device's memory."""
         work = self.workload
-        route = single_step(self.region, self.implementation.backend, with_reference_noise(kernel), self.layouts)
-        loaded = load_steps(route, work.constants, work.target, work.engine)
-        executor = Executor(route, loaded, work.constants, work.engine)
+        program = single_step(self.region, self.implementation.backend, with_reference_noise(kernel), self.layouts)
+        loaded = load_steps(program, work.constants, work.target, work.engine)
+        executor = Executor(program, loaded, work.constants, work.engine)
         try:
             found = self._difference(executor)
         except BadInputError as error:

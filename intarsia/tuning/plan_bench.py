@@ -59,15 +59,15 @@ class _LoadedPlan:
         builder, self._names = workload.open(PlanBuilder), workload.graph.inputs
         built = builder.build(partitioning)
         if reference_noise:
-            steps = tuple(replace(step, kernel=with_reference_noise(step.kernel)) for step in built.route.steps)
-            built = replace(built, route=replace(built.route, steps=steps))
-        self._plan = Plan(builder.plan_data(partitioning, built.route), fall_back=False)
+            steps = tuple(replace(step, kernel=with_reference_noise(step.kernel)) for step in built.program.steps)
+            built = replace(built, program=replace(built.program, steps=steps))
+        self._plan = Plan(builder.manifest(partitioning, built.program), fall_back=False)
         release_pages()
         self._keys, self._uses = built.keys, Counter(step.key for step in partitioning.steps)
         orders, sample = workload.boundary.by_name(partitioning.orders), workload.reference.sample
         self._feeds = {name: laid_out(sample[name], orders.get(name)) for name in self._names}
         self.run_sample = partial(self._plan.run, self._feeds)
-        self.has_branches = isinstance(workload.engine, Accelerator) and assign_streams(built.route.steps).branched
+        self.has_branches = isinstance(workload.engine, Accelerator) and assign_streams(built.program.steps).branched
         self.profiles: list[list[float]] = []
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:

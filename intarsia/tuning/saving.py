@@ -32,7 +32,7 @@ class PlanWriter:
         work, winner = self._workload, tuned.verdict.winner
         builder = work.open(PlanBuilder)
         built = builder.build(winner)
-        plan = builder.plan_data(winner, built.route)
+        plan = builder.manifest(winner, built.program)
         partitions, conversions, explanation = self._describe(tuned.verdict, built, costs)
         for request, other in other_sizes:
             plan, described = WorkloadCache()(request).open(PlanWriter)._added_to(plan, other.verdict, costs)

@@ -15,7 +15,7 @@ from intarsia.measure.timing import Timing
 from intarsia.runtime.dlpack import adopted
 from intarsia.runtime.executor import Executor
 from intarsia.runtime.kernel import Kernel
-from intarsia.runtime.manifest import DeviceProgram, Step
+from intarsia.runtime.program import DeviceProgram, Step
 from intarsia.runtime.streams import assign_streams
 from tests.cuda.simulated import card
 

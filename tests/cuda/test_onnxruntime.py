@@ -1,6 +1,7 @@
 """ONNX Runtime as a GPU backend. Its CPU provider stands in for the CUDA one, on the simulated card's memory."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import onnxruntime
@@ -29,14 +30,17 @@ def provider(simulated, monkeypatch):
         def __init__(self, model, options, providers, **rest):
             state.asked.append(providers)
             super().__init__(model, options, providers=[CPU], **rest)
+            native = self._sess
+
+            def run(*arguments):
+                if state.failure:
+                    raise RuntimeError(state.failure)
+                return native.run(*arguments)
+
+            self._sess = Mock(wraps=native, run=run)
 
         def get_providers(self):
             return [CUDA, CPU] if state.loads else [CPU]
-
-        def run(self, *arguments):
-            if state.failure:
-                raise RuntimeError(state.failure)
-            return super().run(*arguments)
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA, CPU])

@@ -44,10 +44,10 @@ pytestmark = [
 )
 def test_a_plan_runs_as_one_graph_on_host_and_device_arrays(simulated, tmp_path, model, precision, steps):
     workload, cover = planned(model(), precision, tmp_path)
-    route = workload.open(PlanBuilder).build(cover).route
+    route = workload.open(PlanBuilder).build(cover).program
     backends = Counter(step.backend for step in route.steps)
     assert backends == steps if steps else backends.keys() == {"cublas", "cupy"}
-    write_plan(workload.open(PlanBuilder).plan_data(cover, route), tmp_path / "model.plan")
+    write_plan(workload.open(PlanBuilder).manifest(cover, route), tmp_path / "model.plan")
     plan = intarsia.load_plan(tmp_path / "model.plan")
 
     (first, first_expected), (second, second_expected) = workload.reference.cases[:2]

@@ -18,13 +18,16 @@ from intarsia_store.store import open_store
 from intarsia_store.tables import metadata
 from tests.formats.make import CURRENT, FOLDER, REPORTED_KEY, WEIGHTS
 
+UNRELEASED = {"plan-2.zip"}  # these formats may still change, so their files are made with the next release
+
 
 def each(kind):
     return pytest.mark.parametrize("file", sorted(FOLDER.glob(f"{kind}-*")), ids=lambda file: file.name)
 
 
-def test_the_current_versions_have_their_files():
-    assert [name for name in CURRENT if not (FOLDER / name).exists()] == [], "run `python -m tests.formats.make`"
+def test_the_released_versions_have_their_files():
+    missing = {name for name in CURRENT if not (FOLDER / name).exists()}
+    assert missing <= UNRELEASED, "run `python -m tests.formats.make`"
 
 
 @each("database")

@@ -16,7 +16,7 @@ from intarsia.graph.ir import ValueType
 from intarsia.jobs import Link
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import PARTIAL, REPLICATED, Split
-from intarsia.runtime.sharded import transports
+from intarsia.runtime.sharded import communicators
 from intarsia.runtime.sharded.moves import Exchange, moves_among, placements_of
 from intarsia.runtime.sharded.ranks import Ranks
 from intarsia.runtime.sharded.shards import holders, joined, shard
@@ -118,9 +118,9 @@ def test_nccl_makes_every_move_on_a_simulated_library(monkeypatch):
     for name in ("asarray", "empty", "zeros", "zeros_like"):
         setattr(cupy, name, lambda *arguments, name=name: getattr(np, name)(*arguments).view(HostArray))
     library = SimulatedNccl()
-    monkeypatch.setattr(transports, "import_cupy", lambda: cupy)
-    monkeypatch.setattr(transports, "import_nccl", lambda: library)
-    ranks = {device: transports.Nccl(MESH, device) for device in MESH.device_ids}
+    monkeypatch.setattr(communicators, "import_cupy", lambda: cupy)
+    monkeypatch.setattr(communicators, "import_nccl", lambda: library)
+    ranks = {device: communicators.Nccl(MESH, device) for device in MESH.device_ids}
     invitations = {group: key for rank in ranks.values() for group, key in rank.invitations().items()}
     for rank in ranks.values():
         rank.join(invitations)
@@ -129,7 +129,7 @@ def test_nccl_makes_every_move_on_a_simulated_library(monkeypatch):
         def on(device):
             ranks[device].barrier()
             at = MESH.coordinates[device][axis]
-            return np.asarray(transports.exchange(ranks[device], shards[device], axis, before, after, 2, at))
+            return np.asarray(communicators.exchange(ranks[device], shards[device], axis, before, after, 2, at))
 
         return dict(zip(ranks, pool.map(on, ranks), strict=True))
 

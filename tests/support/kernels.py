@@ -23,9 +23,11 @@ def whole_region(graph):
 
 def run_region(region, feeds, layouts=None, schedule=None, target=None, backend="c"):
     layouts, target = layouts or {}, target or cpu_target()
-    route = single_step(region, backend, get_backend(backend).compile(region, layouts, schedule or {}, target), layouts)
+    program = single_step(
+        region, backend, get_backend(backend).compile(region, layouts, schedule or {}, target), layouts
+    )
     engine = open_tuning_engine(target)
-    executor = Executor(route, load_steps(route, region.constants, target, engine), region.constants, engine)
+    executor = Executor(program, load_steps(program, region.constants, target, engine), region.constants, engine)
     results = executor.run(
         [
             np.asarray(feeds[name]).transpose(layouts.get(name)) if name in layouts else feeds[name]

@@ -28,4 +28,4 @@ def export(
         say(f"Saved the module, with its memory orders and shardings, to {output}")
     else:
         export_onnx(data, output)
-        say(f"Saved {len(data.decisions)} partitions to {output} as {file_format}")
+        say(f"Saved {len(data.variants[0].partitions)} partitions to {output} as {file_format}")

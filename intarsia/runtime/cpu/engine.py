@@ -5,12 +5,12 @@ from __future__ import annotations
 import ctypes
 import itertools
 import mmap
-import os
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from intarsia.graph.mapped import as_bytes
 from intarsia.graph.types import Array, ValueType
 from intarsia.runtime.cpu.native import Library, load_library
 from intarsia.runtime.engine import aligned
+from intarsia.runtime.forks import ProcessLocal
 
 _REFERENCE_STEPS = 1 << 20  # a millisecond or two
 _HUGE_PAGE = 1 << 21
@@ -28,7 +29,7 @@ _EVICTION_BYTES_PER_THREAD = 1 << 22  # several times any core's private cache
 
 @dataclass(frozen=True)
 class CpuLaunch:
-    function: int  # the address of `void f(void *const *args, long task)`
+    function: int  # its address
     arguments: Sequence[int]
     tasks: int
 
@@ -46,25 +47,33 @@ class CpuMemory:
 
 
 class _Team:
+    """The helper threads of `team.c`. Any number of callers may `run` at once."""
+
     def __init__(self, library: Library, threads: int) -> None:
         self.library = library
         functions = library.functions
         functions.ix_team_open.restype = ctypes.c_void_p
-        functions.ix_team_close.argtypes = [ctypes.c_void_p]
-        functions.ix_run.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_long, ctypes.c_void_p]
-        self.handle = functions.ix_team_open(threads)
-        if not self.handle:
+        functions.ix_run.restype = None
+        handle = ctypes.c_void_p(functions.ix_team_open(threads))
+        if not handle:
             raise MemoryError
-        weakref.finalize(self, _Team._close, library, self.handle, os.getpid()).atexit = False
+        weakref.finalize(self, _close_team, library, handle).atexit = False
+        self.run: Callable[..., None] = partial(functions.ix_run, handle)
+        if not hasattr(functions, "ix_team_is_shared"):  # a plan of format 1 brings a team for one caller at a time
+            self.run = partial(_run_alone, threading.Lock(), self.run)
 
-    @staticmethod
-    def _close(library: Library, handle: int, owner: int) -> None:
-        if os.getpid() == owner:  # a forked process has none of the threads
-            library.functions.ix_team_close(handle)
+
+def _close_team(library: Library, handle: ctypes.c_void_p) -> None:
+    library.functions.ix_team_close(handle)
+
+
+def _run_alone(lock: threading.Lock, run: Callable[..., None], *arguments: object) -> None:
+    with lock:
+        run(*arguments)
 
 
 class CpuSegment:
-    def __init__(self, team: _Team, steps: Sequence[Sequence[CpuLaunch]]) -> None:
+    def __init__(self, team: ProcessLocal[_Team], steps: Sequence[Sequence[CpuLaunch]]) -> None:
         launches = [launch for step in steps for launch in step]
         self._team = team
         self._ends = np.cumsum([0, *map(len, steps)])
@@ -72,53 +81,55 @@ class CpuSegment:
         sizes = (len(launch.arguments) * self._arguments.itemsize for launch in launches)
         rows = zip(launches, itertools.accumulate(sizes, initial=self._arguments.ctypes.data), strict=False)
         self._table = np.array([(item.function, address, item.tasks) for item, address in rows], np.uintp)
-        self._call = (team.handle, self._table.ctypes.data, len(launches))
+        self._address, self._count = ctypes.c_void_p(self._table.ctypes.data), ctypes.c_long(len(launches))
 
     def run(self) -> None:
-        self._team.library.functions.ix_run(*self._call, None)
+        self._team.get().run(self._address, self._count, None)
 
-    def redirector(self, view: Array) -> Callable[[Array], None]:
-        """A function that makes the launches use another array where they were bound to `view`."""
-        slots = np.flatnonzero(self._arguments == view.ctypes.data)
+    def redirector(self, view: Array) -> Callable[[int], None]:
+        """A function that makes the launches use another address where they were bound to `view`."""
+        words, slots = self._arguments.data, np.flatnonzero(self._arguments == view.ctypes.data).tolist()
 
-        def redirect(array: Array) -> None:
-            self._arguments[slots] = array.ctypes.data
+        def redirect(address: int) -> None:
+            for slot in slots:
+                words[slot] = address
 
         return redirect
 
     def profile(self) -> list[float]:
         clock = np.empty(len(self._table) + 1, np.int64)
-        self._team.library.functions.ix_run(*self._call, clock.ctypes.data)
+        self._team.get().run(self._address, self._count, ctypes.c_void_p(clock.ctypes.data))
         return [float(nanoseconds) / 1000 for nanoseconds in np.diff(clock[self._ends])]
 
 
 class CpuEngine:
-    """`team_library` is called when the first native code runs, so a plan of runtimes alone needs no compiler."""
+    """Concurrent runs share one engine, and so one team of threads.
+
+    `team_library` is called when native code is first loaded, so a plan of runtimes alone needs no compiler.
+    """
 
     def __init__(self, threads: int, team_library: Callable[[], bytes]) -> None:
         self._threads = threads
-        self._team_library = team_library
+        self._team = ProcessLocal(lambda: _Team(load_library(team_library()), threads))
         self._slab: Array = np.empty(0, np.uint8)
-
-    @cached_property
-    def _team(self) -> _Team:
-        return _Team(load_library(self._team_library()), self._threads)
+        self._slab_lock = ProcessLocal(threading.Lock)
 
     def allocate(self, nbytes: int) -> CpuMemory:
         """Small blocks share a slab, so that they too lie on huge pages."""
         size = aligned(max(nbytes, 1))
         if size > _SLAB_BYTES // 2:
             return CpuMemory(_huge_pages(size))
-        if size > self._slab.size:
-            self._slab = _huge_pages(_SLAB_BYTES)
-        block, self._slab = self._slab[:size], self._slab[size:]
+        with self._slab_lock.get():
+            if size > self._slab.size:
+                self._slab = _huge_pages(_SLAB_BYTES)
+            block, self._slab = self._slab[:size], self._slab[size:]
         return CpuMemory(block)
 
     def upload(self, array: Array) -> CpuMemory:
         return CpuMemory(as_bytes(array if array.flags.aligned else array.copy()))
 
     def write(self, view: Array, array: Array) -> None:
-        np.copyto(view, array, casting="no")
+        view[...] = array
 
     def read(self, view: Array) -> Array:
         return view
@@ -130,13 +141,14 @@ class CpuEngine:
         return view.copy()
 
     def segment(self, steps: Sequence[Sequence[CpuLaunch]]) -> CpuSegment:
+        self._team.get()  # so that a library that does not load here says so now
         return CpuSegment(self._team, steps)
 
     def stopwatch(
         self, launches: Sequence[CpuLaunch], inputs: Sequence[Array], model_bytes: int
     ) -> Callable[[], float]:
         def touch(array: Array) -> CpuLaunch:
-            address = self._team.library.address("ix_touch")
+            address = self._team.get().library.address("ix_touch")
             return CpuLaunch(address, (array.ctypes.data, array.nbytes // self._threads), self._threads)
 
         segment = self.segment([[touch(self._other_data[:model_bytes]), *map(touch, inputs)], launches])
@@ -144,7 +156,7 @@ class CpuEngine:
 
     def reference_stopwatch(self) -> Callable[[], float]:
         """Times a fixed amount of work on every thread."""
-        address = self._team.library.address("ix_reference")
+        address = self._team.get().library.address("ix_reference")
         wake, work = (
             CpuLaunch(address, (steps,), self._threads) for steps in (_REFERENCE_STEPS // 8, _REFERENCE_STEPS)
         )

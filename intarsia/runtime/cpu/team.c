@@ -1,7 +1,10 @@
 /* Runs a list of launches on a team of threads. The helpers spin while a list runs, and sleep between lists.
  *
  * A launch's tasks are dealt out in equal ranges, which keeps data in the core that made it. A thread that runs
- * out takes tasks from the far end of another's range, so a late or descheduled helper holds nobody up. */
+ * out takes tasks from the far end of another's range, so a late or descheduled helper holds nobody up.
+ *
+ * Callers share a team. One has the helpers at a time, and the others work alone until they can get them.
+ * intarsia/runtime/kernel.py gives the calling convention of a launch. */
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -31,7 +34,8 @@ typedef struct team {
   _Atomic int awake;
   const launch *_Atomic current;
   _Alignas(LINE) _Atomic long done;
-  _Alignas(LINE) pthread_mutex_t lock;
+  _Alignas(LINE) _Atomic int taken; /* by a caller, until its list ends */
+  pthread_mutex_t lock;
   pthread_cond_t wake;
   int size, closing;
   member members[];
@@ -114,7 +118,9 @@ void ix_team_close(team *t) {
   free(t);
 }
 
-static void share(team *t, const launch *item) {
+/* Runs the tasks from `first` on. */
+static void share(team *t, const launch *item, long first) {
+  const long tasks = item->tasks - first;
   if (!atomic_load(&t->awake)) {
     pthread_mutex_lock(&t->lock);
     atomic_store(&t->awake, 1);
@@ -124,13 +130,13 @@ static void share(team *t, const launch *item) {
   atomic_store(&t->done, 0);
   atomic_store(&t->current, item);
   for (int i = t->size - 1; i >= 0; i--) {
-    const uint64_t next = (item->tasks * i + t->size - 1) / t->size;
-    const uint64_t end = (item->tasks * (i + 1) + t->size - 1) / t->size;
+    const uint64_t next = first + (tasks * i + t->size - 1) / t->size;
+    const uint64_t end = first + (tasks * (i + 1) + t->size - 1) / t->size;
     atomic_store(&t->members[i].range, end << 32 | next);
   }
   atomic_fetch_add(&t->round, 1);
   work(t, 0);
-  for (unsigned spins = 0; atomic_load(&t->done) < item->tasks;) relax(&spins);
+  for (unsigned spins = 0; atomic_load(&t->done) < tasks;) relax(&spins);
 }
 
 static int64_t nanoseconds(void) {
@@ -139,17 +145,28 @@ static int64_t nanoseconds(void) {
   return now.tv_sec * 1000000000LL + now.tv_nsec;
 }
 
+static int take(team *t) { return !atomic_load(&t->taken) && !atomic_exchange(&t->taken, 1); }
+
+const int ix_team_is_shared = 1;
+
 /* `clock` is null, or receives the time before the first launch and after each. */
 void ix_run(team *t, const launch *launches, long count, int64_t *clock) {
   if (clock) *clock++ = nanoseconds();
+  int has_helpers = 0;
   for (const launch *item = launches; item < launches + count; item++) {
-    if (t->size > 1 && item->tasks > 1)
-      share(t, item);
-    else
-      for (long task = 0; task < item->tasks; task++) item->run(item->args, task);
+    for (long task = 0; task < item->tasks; task++) {
+      if (t->size > 1 && item->tasks - task > 1 && (has_helpers || (has_helpers = take(t)))) {
+        share(t, item, task);
+        break;
+      }
+      item->run(item->args, task);
+    }
     if (clock) *clock++ = nanoseconds();
   }
-  atomic_store(&t->awake, 0);
+  if (has_helpers) {
+    atomic_store(&t->awake, 0);
+    atomic_store(&t->taken, 0);
+  }
 }
 
 /* A launch that pulls memory into the caches. Its arguments are an address and the bytes for each task. */

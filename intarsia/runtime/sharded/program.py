@@ -1,26 +1,21 @@
-"""What every rank of a sharded plan does: stages of computation, and moves between them.
+"""What every rank of a sharded plan does: it runs device programs, called stages, and reshards tensors between them.
 
 Steps pass numbered *values*, each a tensor in one placement. Ranks differ only in the shards that they hold.
 """
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-
-from intarsia.errors import BadInputError
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import Placement, parse_placement
-
-FORMAT_VERSION = 1
-
-
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True)
+from intarsia.runtime.program import DeviceProgram
 
 
-class Value(_Frozen):
+@dataclass(frozen=True)
+class PlacedValue:
     tensor: str
     placement: str
 
@@ -29,23 +24,26 @@ class Value(_Frozen):
         return parse_placement(self.placement, partial=True)
 
 
-class Step(_Frozen):
-    stage: int | None  # which of the plan's stages it runs; None moves its one input to its one output
+@dataclass(frozen=True)
+class RankStep:
+    stage: int | None  # which stage it runs; None reshards its one input to its one output
     inputs: list[int]
     outputs: list[int]
 
 
-class Program(_Frozen):
-    format: int = FORMAT_VERSION
+@dataclass(frozen=True)
+class ShardedProgram:
     mesh: str
-    dtensor_mesh: str = ""  # as the model's DTensor annotations spelt it, so that an export can answer in them
+    dtensor_mesh: str  # as the model's DTensor annotations spelt it, so that an export can answer in them
     placements: dict[str, str]  # by tensor, for reports and exports
-    values: list[Value]
+    values: list[PlacedValue]
     inputs: list[int]
     outputs: list[int]
     stored: list[int]  # the constants that steps take as values
-    weights: dict[str, Value]  # the stages' constants that are shards of the plan's
-    steps: list[Step]
+    weights: dict[str, PlacedValue]  # the stages' constants that are shards of the plan's
+    steps: list[RankStep]
+    stages: tuple[DeviceProgram, ...] = ()  # empty until they have been tuned
+    kind: Literal["sharded"] = "sharded"
 
     @cached_property
     def grid(self) -> Mesh:
@@ -63,9 +61,3 @@ class Program(_Frozen):
             [value for value in dict.fromkeys(step.inputs) if last[value] == number and value not in self.outputs]
             for number, step in enumerate(self.steps)
         ]
-
-    @staticmethod
-    def read(stored: object) -> Program:
-        if isinstance(stored, dict) and stored["format"] > FORMAT_VERSION:
-            raise BadInputError(f"the plan has sharding format {stored['format']}; upgrade Intarsia to read it")
-        return Program.model_validate(stored)

@@ -18,10 +18,10 @@ from intarsia.errors import IntarsiaError
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.order import Order, laid_out
 from intarsia.layout.placement import Entry
+from intarsia.runtime.sharded.communicators import Communicator, Group, Mpi, Nccl, exchange
 from intarsia.runtime.sharded.moves import Exchange, Reshard
-from intarsia.runtime.sharded.program import Program
-from intarsia.runtime.sharded.stages import DeviceStage, Loader, Runner
-from intarsia.runtime.sharded.transports import Communicator, Group, Mpi, Nccl, exchange
+from intarsia.runtime.sharded.program import ShardedProgram
+from intarsia.runtime.sharded.stages import RankStage, Runner, StageLoader
 
 MEETING_VARIABLE = "INTARSIA_RANKS"  # the launcher's address and key; a command line would show the key to everyone
 
@@ -29,14 +29,14 @@ MEETING_VARIABLE = "INTARSIA_RANKS"  # the launcher's address and key; a command
 class Rank:
     def open(self, kind: DeviceKind, mesh: Mesh, device: int) -> dict[Group, Any]:
         self._mesh, self._at = mesh, mesh.coordinates[device]
-        self._transport: Communicator = Mpi(mesh, device) if kind == "cpu" else Nccl(mesh, device)
-        return self._transport.invitations()
+        self._communicator: Communicator = Mpi(mesh, device) if kind == "cpu" else Nccl(mesh, device)
+        return self._communicator.invitations()
 
     def join(self, invitations: Mapping[Group, Any]) -> None:
-        self._transport.join(invitations)
+        self._communicator.join(invitations)
 
-    def start(self, program: Program, target: Target, team_library: bytes, stored: Mapping[int, Any]) -> None:
-        self._program, self._loader = program, Loader(target, team_library)
+    def start(self, program: ShardedProgram, target: Target, team_library: bytes, stored: Mapping[int, Any]) -> None:
+        self._program, self._loader = program, StageLoader(target, team_library)
         self._stored = {number: self._on_device(array) for number, array in stored.items()}
         self._runners: list[Runner] = []
         self._moves = {
@@ -45,8 +45,8 @@ class Rank:
             if step.stage is None
         }
 
-    def load(self, stage: DeviceStage) -> None:
-        self._runners.append(self._loader.runner(stage.route, self._loader.load(stage)))
+    def load(self, stage: RankStage) -> None:
+        self._runners.append(self._loader.runner(stage.program, self._loader.load(stage)))
 
     def run(self, inputs: Sequence[Any], orders: Sequence[Order | None], wanted: Sequence[int]) -> dict[int, Any]:
         """The shards of the wanted outputs, on the host."""
@@ -63,10 +63,10 @@ class Rank:
         return self._time(lambda: self.exchange(array, item.mesh_axis, item.before, item.after), repeats)
 
     def _on_device(self, array: Any) -> Any:
-        return array if array.dtype == object else self._transport.arrays.asarray(array)
+        return array if array.dtype == object else self._communicator.arrays.asarray(array)
 
     def exchange(self, array: Any, axis: int, before: Entry, after: Entry) -> Any:
-        return exchange(self._transport, array, axis, before, after, self._mesh.shape[axis], self._at[axis])
+        return exchange(self._communicator, array, axis, before, after, self._mesh.shape[axis], self._at[axis])
 
     def _run(self) -> dict[int, Any]:
         program = self._program
@@ -88,10 +88,10 @@ class Rank:
         """The ranks start each sample together. A first one warms up, and is left out."""
         taken = []
         for _ in range(repeats + 1):
-            self._transport.barrier()
+            self._communicator.barrier()
             start = time.perf_counter()
             work()
-            self._transport.finish()
+            self._communicator.finish()
             taken.append((time.perf_counter() - start) * 1e6)
         return taken[1:]
 

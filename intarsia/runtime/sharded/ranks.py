@@ -26,8 +26,8 @@ from intarsia.devices.cuda import cuda_devices
 from intarsia.devices.device import Target
 from intarsia.errors import IntarsiaError, UnavailableError
 from intarsia.layout.mesh import Mesh
+from intarsia.runtime.sharded.communicators import import_nccl
 from intarsia.runtime.sharded.rank import MEETING_VARIABLE
-from intarsia.runtime.sharded.transports import import_nccl
 
 Library = Literal["mpi", "nccl"]
 LIBRARIES: dict[str, Library] = {"cpu": "mpi", "cuda": "nccl"}

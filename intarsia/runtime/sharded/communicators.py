@@ -44,19 +44,21 @@ class Communicator(Protocol):
     def barrier(self) -> None: ...
 
 
-def exchange(transport: Communicator, array: Any, axis: int, before: Entry, after: Entry, count: int, at: int) -> Any:
+def exchange(
+    communicator: Communicator, array: Any, axis: int, before: Entry, after: Entry, count: int, at: int
+) -> Any:
     """This rank's shard after a move. It stands at `at` among the `count` devices along the mesh axis."""
-    arrays = transport.arrays
+    arrays = communicator.arrays
     blocks = as_blocks(arrays.asarray(array), after, count)
     if before == REPLICATED:
         return dense(blocks[at]) if isinstance(after, Split) else arrays.zeros_like(blocks) if at else blocks
     if before == PARTIAL:
-        sent = dense(transport.summable(blocks))
+        sent = dense(communicator.summable(blocks))
         received = arrays.empty(sent.shape[isinstance(after, Split) :], sent.dtype)
-        (transport.reduce_scatter if isinstance(after, Split) else transport.all_reduce)(axis, sent, received)
+        (communicator.reduce_scatter if isinstance(after, Split) else communicator.all_reduce)(axis, sent, received)
         return received.astype(array.dtype, copy=False)
     received = arrays.empty(blocks.shape if isinstance(after, Split) else (count, *blocks.shape), blocks.dtype)
-    (transport.all_to_all if isinstance(after, Split) else transport.all_gather)(axis, dense(blocks), received)
+    (communicator.all_to_all if isinstance(after, Split) else communicator.all_gather)(axis, dense(blocks), received)
     return from_blocks(received, before)
 
 

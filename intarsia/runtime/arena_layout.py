@@ -1,4 +1,4 @@
-"""Decides where in the arena a route's values and workspaces lie."""
+"""Decides where in the arena a program's values and workspaces lie."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from intarsia.runtime.arena import Allocation, place
 from intarsia.runtime.engine import aligned
-from intarsia.runtime.manifest import DeviceProgram
+from intarsia.runtime.program import DeviceProgram
 
 
 @dataclass(frozen=True)
@@ -22,19 +22,19 @@ class ArenaLayout:
 
 
 def lay_out(
-    route: DeviceProgram, born: Mapping[int, int], ends: Sequence[int], status_bytes: int, apart: Collection[int] = ()
+    program: DeviceProgram, born: Mapping[int, int], ends: Sequence[int], status_bytes: int, apart: Collection[int] = ()
 ) -> ArenaLayout:
     """`born` has the step from which each value is in the arena. `ends` has, for each step, the last that may run
     beside it: whatever the step touches stays intact until then. The values in `apart` share their addresses with none.
     """
-    steps = route.steps
+    steps = program.steps
     born = {**born, **dict.fromkeys(apart, -1)}
-    needed_until = dict.fromkeys([*route.outputs, *apart], len(steps))
+    needed_until = dict.fromkeys([*program.outputs, *apart], len(steps))
     for step, end in zip(steps, ends, strict=True):
         needed_until |= {value: max(end, needed_until.get(value, 0)) for value in step.inputs + step.outputs}
     adjacent = {value: step.outputs for step in steps if step.kernel.adjacent_outputs for value in step.outputs}
     groups = {
-        group: list(itertools.accumulate((aligned(route.values[value].nbytes) for value in group), initial=0))
+        group: list(itertools.accumulate((aligned(program.values[value].nbytes) for value in group), initial=0))
         for group in (adjacent.get(value, (value,)) for value in born)
     }
     blocks = [

@@ -12,28 +12,29 @@ import numpy as np
 from intarsia.layout.placement import PARTIAL, REPLICATED, Split
 from intarsia.runtime.manifest import Manifest
 from intarsia.runtime.sharded.moves import Reshard
-from intarsia.runtime.sharded.program import Program, Step
+from intarsia.runtime.sharded.program import RankStep, ShardedProgram
 from intarsia.runtime.sharded.shards import as_blocks, block_of, dense, from_blocks, holders, joined, shard
-from intarsia.runtime.sharded.stages import Loader, Runner, Stages
+from intarsia.runtime.sharded.stages import Runner, StageLoader, StageWeights
 
 _Held = dict[int, Any]  # one value's shards, by device
 
 
-class Turns:
+class SequentialRanks:
     """Devices that hold the same arrays share them, and would compute the same, so only one of them does."""
 
-    def __init__(self, data: Manifest, program: Program) -> None:
-        self._data, self._program, self._mesh = data, program, program.grid
-        self._stages, self._loader = Stages(data, program), Loader(data.target, data.team_library)
+    def __init__(self, manifest: Manifest, program: ShardedProgram) -> None:
+        self._manifest, self._program, self._mesh = manifest, program, program.grid
+        self._stages = StageWeights(manifest, program)
+        self._loader = StageLoader(manifest.target, manifest.team_library)
         self._loaded: dict[object, Any] = {}
         self._runners: dict[object, Runner] = {}
-        for number in range(len(data.stages)):  # so that a kernel that does not suit this machine says so now
+        for number in range(len(program.stages)):  # so that a kernel that does not suit this machine says so now
             self._runner(number, self._mesh.device_ids[0])
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         program, mesh = self._program, self._mesh
         wholes = dict(zip(program.inputs, inputs, strict=True))
-        wholes |= {number: self._data.constants[program.values[number].tensor] for number in program.stored}
+        wholes |= {number: self._manifest.constants[program.values[number].tensor] for number in program.stored}
         held = {number: self._spread(whole, number) for number, whole in wholes.items()}
         for step, spent in zip(program.steps, program.spent, strict=True):
             operands = [held[number] for number in step.inputs]
@@ -56,10 +57,10 @@ class Turns:
             fresh = self._loader.load(self._stages.on(device, number, missing))
             self._loaded.update(zip((keys[position] for position in missing), fresh, strict=True))
             loaded = [self._loaded[key] for key in keys]
-            self._runners[number, *keys] = self._loader.runner(self._data.stages[number], loaded)
+            self._runners[number, *keys] = self._loader.runner(self._program.stages[number], loaded)
         return self._runners[number, *keys]
 
-    def _compute(self, step: Step, operands: Sequence[_Held]) -> list[_Held]:
+    def _compute(self, step: RankStep, operands: Sequence[_Held]) -> list[_Held]:
         assert step.stage is not None
         done: dict[object, list[Any]] = {}
         results: list[_Held] = [{} for _ in step.outputs]
@@ -72,7 +73,7 @@ class Turns:
                 shards[device] = array
         return results
 
-    def _move(self, step: Step, shards: _Held) -> _Held:
+    def _move(self, step: RankStep, shards: _Held) -> _Held:
         move = Reshard(*(self._program.values[number].parsed for number in step.inputs + step.outputs))
         axis, groups = move.mesh_axis, dict[object, list[int]]()
         for device, at in self._mesh.coordinates.items():

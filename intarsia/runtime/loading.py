@@ -1,0 +1,60 @@
+"""Loads programs onto one device, so that they share its threads and whatever they have in common."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from intarsia.devices.device import Target
+from intarsia.errors import IntarsiaError
+from intarsia.graph.mapped import release_pages
+from intarsia.graph.types import Array
+from intarsia.runtime.engine import Accelerator, Engine
+from intarsia.runtime.engines import open_engine
+from intarsia.runtime.executor import Executor, KnownSteps, LoadedStep, load_steps
+from intarsia.runtime.program import DeviceProgram
+
+
+class ProgramLoader:
+    def __init__(self, target: Target, team_library: bytes) -> None:
+        self._target, self._team_library = target, team_library
+        self._engine = open_engine(target, lambda: team_library)
+        self._steps: KnownSteps = {}
+        self.on_accelerator = isinstance(self._engine, Accelerator)
+
+    def load(self, program: DeviceProgram, constants: Mapping[str, Array]) -> LoadedProgram:
+        steps = load_steps(program, constants, self._target, self._engine, self._steps)
+        release_pages()
+        return LoadedProgram(program, steps, constants, self)
+
+    def engine(self) -> Engine:
+        """For one more concurrent run. On a GPU each has its own stream, and on a CPU all share one team of threads."""
+        return open_engine(self._target, lambda: self._team_library) if self.on_accelerator else self._engine
+
+
+class LoadedProgram:
+    """A program's kernels, loaded once, and as many executors as have been needed at one time."""
+
+    def __init__(
+        self, program: DeviceProgram, steps: Sequence[LoadedStep], constants: Mapping[str, Array], loader: ProgramLoader
+    ) -> None:
+        self._parts, self._loader = (program, steps, constants), loader
+        self._gpu_process = os.getpid() if loader.on_accelerator else None
+        self._idle = [self._new_executor()]  # a list needs no lock, which a fork could leave held
+
+    def _new_executor(self) -> Executor:
+        return Executor(*self._parts, self._loader.engine())
+
+    def run(self, inputs: Sequence[Any], times: list[float] | None = None) -> list[Any]:
+        """Arrays have the model's own shapes. Only their strides follow the program's orders."""
+        if self._gpu_process and self._gpu_process != os.getpid():
+            raise IntarsiaError("CUDA does not survive a fork; load a GPU plan in each process, after the fork")
+        try:
+            executor = self._idle.pop()
+        except IndexError:
+            executor = self._new_executor()
+        try:
+            return executor.run(inputs, times)
+        finally:
+            self._idle.append(executor)
