@@ -133,15 +133,14 @@ class WinogradTemplate(StripTemplate):
         store = plain_store(math.prod(axis.extent for axis in (*grid, point, channel)), place(point.index, channel))
         results = _both_ways(variant.to_space, pixels)
         self.stages.append(InputTransform(*store, results, (*grid, channel), point, (), guard, sizes))
-        weight = functools.reduce(
-            operator.add,
-            (
-                filters.at(column.index, channel.index, constant(i), constant(j))
-                * (variant.filter_factor(point.index // side, i) * variant.filter_factor(point.index % side, j))
-                for i in range(3)
-                for j in range(3)
-            ),
+        table = self.copy(LazyTensor((side * 3,), FLOAT32, lambda at: variant.filter_factor(*at)), (0,))
+        row, other = point.index // side * 3, point.index % side * 3
+        terms = (
+            filters.at(column.index, channel.index, constant(i), constant(j))
+            * (table.at(row + i) * table.at(other + j))
+            for i, j in itertools.product(range(3), repeat=2)
         )
+        weight = functools.reduce(operator.add, terms)
         operand = load(store[0], place(point.index, channel))
         sums = self.product([*grid, point], [channel], column, operand, weight, place(point.index, column))
 
@@ -251,11 +250,12 @@ class _Variant:
     def side(self) -> int:
         return self.outputs + 2
 
-    def filter_factor(self, row: Index, tap: int) -> Expr:
-        values: list[Expr] = [literal(factors[tap], FLOAT32) for factors in self.filter_rows]
+    def filter_factor(self, place: Index) -> Expr:
+        """An element of the flattened `filter_rows`. It is a chain of branches, which is worth storing as a table."""
+        values: list[Expr] = [literal(factor, FLOAT32) for row in self.filter_rows for factor in row]
         numbered = enumerate(values[1:], 1)
         return functools.reduce(
-            lambda rest, item: branch([Within(row, item[0], item[0] + 1)], item[1], rest), numbered, values[0]
+            lambda rest, item: branch([Within(place, item[0], item[0] + 1)], item[1], rest), numbered, values[0]
         )
 
 
