@@ -198,7 +198,9 @@ def _sum(terms: Iterable[tuple[Atom, int]], offset: int) -> Index:
 
 def dot(indices: Sequence[Index], factors: Sequence[int]) -> Index:
     """A weighted sum, in which the digits of a number that was taken apart are joined again."""
-    total = sum((index * factor for index, factor in zip(indices, factors, strict=True)), constant(0))
+    pairs = list(zip(indices, factors, strict=True))
+    terms = [(atom, own * factor) for index, factor in pairs for atom, own in index.terms]
+    total = _sum(terms, sum(index.offset * factor for index, factor in pairs))
     while True:
         joined = (
             total + (atom.operand - atom.operand // atom.divisor * atom.divisor - atom.index) * factor

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -45,33 +45,37 @@ class Term(metaclass=_Interning):
         return frozenset().union(*(child.free for child in self.children))
 
 
-def walk(*roots: Term) -> Iterator[Term]:
+def walk(*roots: Term) -> list[Term]:
     """Every distinct term, children first."""
-    seen: set[Term] = set()
+    return list(_gather(roots, {}))
 
-    def visit(term: Term) -> Iterator[Term]:
+
+def _gather(terms: tuple[Term, ...], seen: dict[Term, None]) -> dict[Term, None]:
+    for term in terms:
         if term not in seen:
-            seen.add(term)
-            for child in term.children:
-                yield from visit(child)
-            yield term
-
-    for root in roots:
-        yield from visit(root)
+            _gather(term.children, seen)[term] = None
+    return seen
 
 
 def find(kind: type[T], *roots: Term) -> list[T]:
     return [term for term in walk(*roots) if isinstance(term, kind)]
 
 
+def rewriter(change: Callable[[Term], Term]) -> Callable[[T], T]:
+    """Applies `change` to every term of a root, after its children. Terms that roots share are changed once."""
+    return partial(_rewrite, change, {})
+
+
+def _rewrite(change: Callable[[Term], Term], done: dict[Term, Any], term: Term) -> Any:
+    if term not in done:
+        before = term.children
+        children = tuple(map(partial(_rewrite, change, done), before))
+        done[term] = change(term if children == before else term.rebuild(children))
+    return done[term]
+
+
 def rewrite(root: T, change: Callable[[Term], Term]) -> T:
-    """Apply `change` to every term, after its children."""
-    done: dict[Term, Any] = {}
-    for term in walk(root):
-        children = tuple(done[child] for child in term.children)
-        done[term] = change(term if children == term.children else term.rebuild(children))
-    result: T = done[root]
-    return result
+    return rewriter(change)(root)
 
 
 def substitute(root: T, replacements: Mapping[Any, Term]) -> T:

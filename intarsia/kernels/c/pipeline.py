@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from pydantic import NonNegativeInt
 
@@ -13,7 +14,7 @@ from intarsia.kernels.c.stage import CpuProgram, CpuStage, Link, TaskPrinter, fi
 from intarsia.kernels.expr import Buffer, Load, load
 from intarsia.kernels.index import Axis, Index, invert, new_axis
 from intarsia.kernels.printer import C_TYPES
-from intarsia.kernels.terms import Term, rewrite, substitute
+from intarsia.kernels.terms import Term, rewriter
 
 PLAIN_RIVALS = 2  # plain products that are still tried beside a better family
 _STRIP_BYTES = 1 << 20  # of a pipeline's own buffers, which live on the stack
@@ -109,7 +110,7 @@ def _in_strip(link: Link, narrow: dict[Buffer, Buffer], strip: Axis, height: int
     digits = invert(offset // (buffer.size // rows), rows, strip.index * height + row.index)
     if digits is None:
         return None
-    escapes = []
+    escapes, replacements = [], cast(dict[Term, Term], digits)
 
     def local(buffer: Buffer, offset: Index) -> Index:
         size = narrow[buffer].size
@@ -122,7 +123,7 @@ def _in_strip(link: Link, narrow: dict[Buffer, Buffer], strip: Axis, height: int
             return load(narrow[term.buffer], local(term.buffer, term.offset))
         return term
 
-    link = link.map_terms(lambda term: rewrite(substitute(term, digits), localize))
+    link = link.map_terms(rewriter(lambda term: replacements.get(term, term))).map_terms(rewriter(localize))
     if link.target in narrow:
         link = replace(link, target=narrow[link.target], offset=local(link.target, link.offset))
     return None if any(escapes) else link.over_rows(row, digits)
