@@ -17,6 +17,7 @@ from intarsia.graph.ir import Array, Graph, is_float, nested_nodes
 from intarsia.graph.mapped import release_pages
 from intarsia.graph.ort_session import RuntimeRefusalError, widen_feeds
 from intarsia.graph.session import reference_session
+from intarsia.graph.types import widen_array
 from intarsia.measure.compare import DEFAULT_TOLERANCES, Difference, difference, worst, worst_difference
 from intarsia.measure.quantised import QuantisationNoise, noisy_outputs
 from intarsia.measure.samples import first_sample, left_padded, second_sample
@@ -157,7 +158,13 @@ def _is_float_tensor(value: Any) -> bool:
 
 
 def _open_reference(model: Model) -> Runner:
-    session, inputs = reference_session(model.sized), model.sized.inputs
+    inputs = model.sized.inputs
+    if model.module:
+        from intarsia.frontend.stablehlo.xla import XlaExecutable  # needs JAX
+
+        executable = XlaExecutable(model.module)
+        return lambda sample: list(map(widen_array, executable.run([sample[name] for name in inputs])))
+    session = reference_session(model.sized)
     return lambda sample: session.run(widen_feeds({name: sample[name] for name in inputs}))
 
 

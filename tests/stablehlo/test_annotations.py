@@ -2,12 +2,14 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from intarsia import BadInputError
 from intarsia.frontend.annotations import gather_constraints
 from intarsia.frontend.stablehlo.export import export_module
 from intarsia.frontend.stablehlo.importer import import_module
+from intarsia.frontend.stablehlo.xla import XlaExecutable
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import parse_placement
 from tests.layout.models import MESH, layout
@@ -104,3 +106,12 @@ def test_decisions_are_written_in_the_modules_notation_and_xla_obeys_them(tmp_pa
         assert_close(results[path], expected)
     assert "f32[32,16]{0,1}" in text.with_suffix(".hlo").read_text()
     assert "f32[4,8]{1,0}, f32[8,2]{1,0}" in hlo.with_suffix(".hlo").read_text()
+
+
+def test_the_reference_runs_a_module_whatever_its_annotations():
+    x, y = normal((8, 8), (8, 8))
+    for text, arguments, expected in ((HLO, [x, y], -x @ y), (DTENSOR, [x], np.sin(np.tanh(np.abs(x))))):
+        np.testing.assert_allclose(XlaExecutable(text.encode()).run(arguments)[0], expected, atol=1e-5)
+    inputs, outputs = stored("sharded_mlp")
+    (result,) = XlaExecutable((SAMPLES / "sharded_mlp.mlir").read_bytes()).run([inputs[str(at)] for at in range(5)])
+    assert_close({"0": result}, outputs)

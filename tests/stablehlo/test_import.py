@@ -50,7 +50,8 @@ def ops(graph):
         ("attention", {"MatMul": 6, "Reshape": 4, "Transpose": 4, "Div": 1, "Where": 1, "Softmax": 1}),
         (
             "convnet",  # one Transpose for the image and one for each kernel
-            {"Transpose": 4, "Conv": 3, "Reshape": 4, "Add": 4, "Relu": 2, "MaxPool": 1, "Mul": 1}
+            {"Transpose": 4, "Conv": 3, "Reshape": 4, "Add": 4, "Relu": 2, "MaxPool": 2, "Mul": 1}
+            | {"IsNaN": 1, "Equal": 3, "Where": 4}  # with the second pool, these carry NaNs through the first
             | {"ReduceMean": 1, "MatMul": 1},
         ),
         ("sharded_mlp", {"MatMul": 2, "Add": 2, "Relu": 1, "Identity": 1}),

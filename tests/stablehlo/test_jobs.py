@@ -9,7 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 from intarsia import Client, load_plan
+from intarsia.errors import IntarsiaError
 from intarsia.frontend.annotations import read_constraints
+from intarsia.frontend.stablehlo import elementwise
 from intarsia.jobs import JobOptions
 from intarsia.layout.modes import LayoutMode
 from intarsia_cli.main import app
@@ -109,6 +111,12 @@ def test_tuned_layouts_are_found_in_the_callers_notation(service, tuned):
     assert texts("mlp", "out:1", device="cuda") == []
     assert texts("sharded_mlp", "1") == ["{0,1}"]
     assert texts("sharded_mlp", "1", notation="sdy") == ['#sdy.sharding<@mesh, [{}, {"model"}]>']
+
+
+def test_a_faulty_import_does_not_agree_with_itself(tmp_path, monkeypatch):
+    monkeypatch.setitem(elementwise._SAME, "tanh", "Erf")
+    with pytest.raises(IntarsiaError, match="no plan matches the reference"):
+        tune_locally(SAMPLES / "mlp.mlir", tmp_path, **QUICK)
 
 
 def test_a_job_names_an_unsupported_op(service, tmp_path):

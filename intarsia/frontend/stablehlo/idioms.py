@@ -88,11 +88,10 @@ _TOTAL = ("ReduceSum", ("Exp", _SHIFTED), "axes")
 _CENTRED = ("Sub", "x", ("ReduceMean", "x", "axes"))
 _DEVIATION = ("Sqrt", ("Add", ("ReduceMean", ("Mul", _CENTRED, _CENTRED), "axes"), "epsilon"))
 _CUBIC = ("Add", "x", ("Mul", 0.044715, ("Mul", ("Mul", "x", "x"), "x")))
-_ERFC = ("Sub", 1, ("Erf", ("Mul", ("Neg", "x"), math.sqrt(0.5))))
+_ERFC = ("Erfc", ("Mul", ("Neg", "x"), math.sqrt(0.5)))
 
 _IDIOMS: list[tuple[Pattern, Callable[..., Tensor | None]]] = [
     (("Max", "x", 0), lambda b, x: b.apply("Relu", x)),
-    (("Div", 1, ("Add", 1, ("Exp", ("Neg", "x")))), lambda b, x: b.apply("Sigmoid", x)),
     (
         ("Mul", "x", ("Mul", 0.5, ("Add", 1, ("Tanh", ("Mul", math.sqrt(2 / math.pi), _CUBIC))))),
         lambda b, x: b.apply("Gelu", x, approximate="tanh"),

@@ -19,6 +19,7 @@ from intarsia.frontend.stablehlo.attributes import (
     result_metadata,
     signature_metadata,
 )
+from intarsia.frontend.stablehlo.exact import spell_out
 from intarsia.frontend.stablehlo.files import result_name
 from intarsia.frontend.stablehlo.mlir import Module
 from intarsia.frontend.stablehlo.program import Block, Op, Program, UnsupportedOpError, Value
@@ -80,6 +81,7 @@ class _Lowering:
             )
         if not outputs:
             raise BadInputError("@main returns nothing, so there is nothing to tune; give it a result")
+        spell_out(self._builder)
         graph = _graph(self._builder, inputs, outputs)
         declared = zip([*graph.input, *graph.output], main.argument_attributes + main.result_attributes, strict=True)
         for info, attributes in declared:

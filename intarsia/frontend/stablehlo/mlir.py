@@ -10,9 +10,11 @@ import ml_dtypes
 import numpy as np
 
 from intarsia.errors import BadInputError, UnavailableError
+from intarsia.frontend.stablehlo.attributes import SDY_CONSTRAINTS
 from intarsia.frontend.stablehlo.files import BYTECODE_MAGIC
 from intarsia.frontend.stablehlo.program import Block, Function, Op, Program, Value
 from intarsia.graph.ir import Array, DType
+from intarsia.layout import annotations as keys
 
 try:
     from jax.extend.mlir import deserialize_portable_artifact, serialize_portable_artifact
@@ -31,6 +33,7 @@ _DTYPES: dict[str, DType] = {
 }
 _RECORDS = (stablehlo.DotDimensionNumbers, stablehlo.ConvDimensionNumbers, stablehlo.GatherDimensionNumbers)
 _LONGEST_ERROR = 400
+_ANNOTATIONS = ("arg_attrs", "res_attrs", "mhlo.", "sdy.", "tf.", keys.LAYOUT, keys.MESH)
 
 Edits = Mapping[str, str]
 """Attributes to set, each as MLIR text."""
@@ -93,6 +96,22 @@ class Module:
                 [ir.DictAttr.get(each, self._context) for each in merged], self._context
             )
 
+    def remove_annotations(self) -> None:
+        """Leaves the same computation, for one device and row-major arrays."""
+        ops: list[Any] = []
+        self._module.operation.walk(lambda op: ops.append(op) or ir.WalkResult.ADVANCE)  # inner ones first
+        for op in ops:
+            if op.name == keys.CLUSTER:
+                *body, returned = op.regions[0].blocks[0].operations
+                for inner in body:
+                    inner.move_before(op)
+                _replace(op, returned.operands)
+            elif op.name in (*SDY_CONSTRAINTS, keys.WRAPPER, "sdy.mesh") or _calls(op) == "Sharding":
+                _replace(op, op.operands)
+            else:
+                for name in [name for name in op.attributes if name.startswith(_ANNOTATIONS)]:
+                    del op.attributes[name]
+
     def text(self) -> str:
         self._module.operation.verify()
         return str(self._module.operation.get_asm(enable_debug_info=self._has_locations))
@@ -111,6 +130,16 @@ class Module:
 
     def _parse(self, text: str) -> Any:
         return ir.Attribute.parse(text, self._context)
+
+
+def _calls(op: Any) -> str:
+    return str(op.attributes["call_target_name"].value) if op.name == "stablehlo.custom_call" else ""
+
+
+def _replace(op: Any, values: Any) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    op.erase()
 
 
 def _function(function: Any) -> Function:

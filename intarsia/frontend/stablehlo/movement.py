@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from intarsia.frontend.stablehlo.program import Op, UnsupportedOpError
-from intarsia.frontend.stablehlo.tensors import BOOL, INT64, Builder, Tensor
+from intarsia.frontend.stablehlo.tensors import BOOL, INT64, UINT64, Builder, Tensor
 from intarsia.layout.order import inverse
 
 
@@ -71,7 +71,7 @@ def _start(b: Builder, index: Tensor, last: int) -> Tensor:
     """StableHLO moves a window that would not fit."""
     if index.scalar is not None:
         return b.expand(b.constant(min(max(index.scalar, 0), last)), index.shape)
-    return b.clip(b.cast(index, INT64), 0, last)
+    return b.clip(b.cast(b.apply("Min", index, last) if index.dtype == UINT64 else index, INT64), 0, last)
 
 
 def _dynamic_slice(b: Builder, op: Op, x: Tensor, *starts: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -38,13 +38,39 @@ def _is_neutral(name: str, start: Tensor) -> bool:
     return bool(start.scalar == neutral[name])
 
 
+def _integer_sum(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
+    wide = b.cast(x, INT64)
+    if x.dtype.itemsize < 8:
+        return b.reduce("ReduceSum", wide, axes)
+    low = b.apply("BitwiseAnd", wide, 2**32 - 1)
+    high = b.reduce("ReduceSum", b.apply("Div", b.apply("Sub", wide, low), 2**32), axes)
+    return b.apply("Add", b.apply("Mul", high, 2**32), b.reduce("ReduceSum", low, axes))
+
+
+def _integer_product(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
+    for axis in axes:
+        while (size := x.shape[axis]) != 1:
+            ones = [(size % 2 if size else 2) * (at == axis) for at in range(x.rank)]
+            x = pad(b, x, b.constant(1, x.dtype), [0] * x.rank, ones)
+            halves = ([range(n)[k::2] if at == axis else range(n) for at, n in enumerate(x.shape)] for k in (0, 1))
+            x = b.apply("Mul", *(b.slice(x, half) for half in halves))
+    return x
+
+
+# ONNX Runtime reduces integers in float64, which rounds and saturates where XLA wraps around.
+_OF_INTEGERS = {"add": _integer_sum, "multiply": _integer_product}
+
+
 def _reduce(b: Builder, op: Op, *operands: Tensor) -> Tensor | list[Tensor]:
     if len(operands) == 4:
         return _arg_reduce(b, op, *operands)
     name, (x, start) = _reducer(op), operands
     numbers = b.cast(x, np.dtype(np.int32)) if x.dtype == BOOL else x
-    result = b.cast(b.reduce(_REDUCTIONS[name], numbers, op.attributes["dimensions"]), x.dtype)
-    result = b.reshape(result, op.results[0].shape)
+    if x.dtype.kind in "iu" and name in _OF_INTEGERS:
+        result = _OF_INTEGERS[name](b, x, op.attributes["dimensions"])
+    else:
+        result = b.reduce(_REDUCTIONS[name], numbers, op.attributes["dimensions"])
+    result = b.reshape(b.cast(result, x.dtype), op.results[0].shape)
     return result if _is_neutral(name, start) else arithmetic(b, name, result, start)
 
 

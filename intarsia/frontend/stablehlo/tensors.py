@@ -19,17 +19,17 @@ from intarsia.graph.ir import BFLOAT16, Array, DType, Shape, is_float
 from intarsia.layout.order import inverse
 
 INT64: DType = np.dtype(np.int64)
+UINT64: DType = np.dtype(np.uint64)
 BOOL: DType = np.dtype(bool)
 
 _SHARED_CONSTANT_SIZE = 64
 # ONNX or its runtime lacks these ops for some of these integers, so they work in a wider one.
 _WIDE_OPS = frozenset(
-    {"ArgMax", "ArgMin", "CumSum", "MatMul", "Max", "Min", "Neg", "Pad", "Where"}
-    | {"ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"}
+    {"ArgMax", "ArgMin", "CumSum", "MatMul", "Max", "Min", "Neg", "Pad", "Where"} | {"ReduceMax", "ReduceMin"}
 )
 _WIDER: dict[DType, DType] = {
     **dict.fromkeys(map(np.dtype, ("int8", "uint8", "int16", "uint16")), np.dtype(np.int32)),
-    np.dtype(np.uint32): INT64,
+    **dict.fromkeys((np.dtype(np.uint32), UINT64), INT64),
 }
 _ON_SCALARS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
@@ -73,9 +73,9 @@ class Tensor:
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, scope: str = "") -> None:
         self.tensors: list[Tensor] = []  # each after its operands
-        self.scope = ""
+        self.scope = scope
         self._known: dict[object, Tensor] = {}
 
     def new(self, op: str, operands: Sequence[Tensor], dtype: DType, shape: Sequence[int], **attributes: Any) -> Tensor:
@@ -86,6 +86,14 @@ class Builder:
     def node(
         self, op: str, operands: Sequence[Tensor], dtype: DType, shape: Sequence[int], **attributes: Any
     ) -> Tensor:
+        if op.endswith(("Max", "Min")) and operands[0].dtype == UINT64:
+            # With the top bit flipped, signed integers keep the order of the unsigned ones.
+            def flipped(x: Tensor) -> Tensor:
+                return self.apply("BitwiseXor", self.cast(x, INT64), -(2**63))
+
+            signed = [flipped(each) if each.dtype == UINT64 else each for each in operands]
+            result = self.node(op, signed, INT64, shape, **attributes)
+            return self.cast(flipped(result), dtype) if dtype == UINT64 else result
         if op in _WIDE_OPS and any(each.dtype in _WIDER for each in operands):
             wide = [self.cast(each, _WIDER.get(each.dtype, each.dtype)) for each in operands]
             return self.cast(self.node(op, wide, _WIDER.get(dtype, dtype), shape, **attributes), dtype)
