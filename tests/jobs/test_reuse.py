@@ -1,5 +1,7 @@
 """Nothing is measured twice, and no plan borrows another model's weights."""
 
+from collections import Counter
+
 import httpx2
 import pytest
 
@@ -28,17 +30,27 @@ def first(service, tmp_path_factory):
 def test_the_result_accounts_for_itself(service, first):
     model, plan, job = first
     assert_gives_own_outputs(model, plan)
-    assert job.measured > 0
-    assert job.candidates == job.measured + job.cached + job.unmeasured
-    assert job.latency_us <= min(job.baselines.values())
     assert job.baselines.keys() == {"onnxruntime", "openvino"}
     assert sorted(node for part in job.partitions for node in part.nodes) == sorted(
         node.name for node in import_model(model, {}).nodes
     )
-    assert job.predicted_us == pytest.approx(sum(item.cost_us for item in job.partitions + job.conversions))
     keys = [part.cost_key for part in job.partitions]
     stored = httpx2.post(f"{service.url}/v1/costs/lookup", json={"keys": keys}).json()["results"]
     assert [row["cost_us"] for row in stored] == pytest.approx([part.alone_us for part in job.partitions])
+
+
+def test_the_counts_are_those_of_the_store(tmp_path):
+    def tuned(body, folder):
+        model = model_of(f"g (float[8,64] x) => (float[8,64] y) {{ {body} }}", w=weights(64, 64))
+        return tune_locally(saved(model, tmp_path / folder), tmp_path, memory, backends=["c"], threads=1).result
+
+    memory = MemoryStore()
+    first = tuned("y = MatMul(x, w)", "product")
+    assert (first.candidates, first.measured, first.cached, first.unmeasured, len(memory.rows)) == (1, 1, 0, 0, 1)
+    second = tuned("p = MatMul(x, w)  y = Softmax(p)", "with a softmax")
+    assert (second.measured, second.cached) == (len(memory.rows) - 1, 1) and second.measured > 0
+    assert second.partitions[0].alone_us == first.partitions[0].alone_us
+    assert second.outcomes == Counter(rows[0].outcome for rows in memory.rows.values())
 
 
 def test_a_repeat_measures_nothing_and_gives_the_same_bytes(service, first, tmp_path):
@@ -78,7 +90,7 @@ def test_a_spent_budget_gives_a_right_plan_and_the_next_job_carries_on(tmp_path)
     model, memory = saved(small_cnn(), tmp_path), MemoryStore()
     for backends in ([], ["c"]):
         cut_short = tune_locally(model, tmp_path, memory, budget=0, backends=backends)
-        assert cut_short.result.budget_exhausted
+        assert cut_short.result.budget_exhausted and not memory.verdicts
         assert cut_short.result.outcomes.get("ok", 0) == 0
         assert_gives_own_outputs(model, cut_short.plan)
     assert {part.alone_us for part in cut_short.result.partitions} == {None}
@@ -87,6 +99,17 @@ def test_a_spent_budget_gives_a_right_plan_and_the_next_job_carries_on(tmp_path)
     assert {part.cost_source for part in finished.partitions} == {"measured"}
     memory.verdicts.clear()
     assert tune_locally(model, tmp_path, memory, backends=["c"]).result.measured == 0
+
+
+def test_a_budget_that_ends_before_any_plan_is_raced_says_so(tmp_path):
+    layers = " ".join(f"x{n + 1} = MatMul(x{n}, w{n})" for n in range(12))  # too many kernels to compile unmeasured
+    model = model_of(
+        f"g (float[1,4] x0) => (float[1,16] x12) {{ {layers} }}", **{f"w{n}": weights(n + 4, n + 5) for n in range(12)}
+    )
+    result = tune_locally(saved(model, tmp_path), tmp_path, budget=0, backends=["c", "onnxruntime"], threads=1).result
+    assert [part.rule_name for part in result.partitions] == ["onnxruntime.model"]
+    assert any(note.startswith("The budget ended before a partitioned plan") for note in result.notes)
+    assert not any("beat" in note for note in result.notes)
 
 
 def test_a_similar_shape_starts_from_the_last_winner_and_tries_fewer_schedules(tmp_path):

@@ -1,12 +1,17 @@
 """A busy machine is noticed, and what it spoiled is taken again."""
 
 import itertools
+import os
+import subprocess
+import sys
 
 import pytest
 
+from intarsia.devices.cpu import cpu_device
 from intarsia.measure.noise import NoiseMeter
 from intarsia.measure.retakes import undisturbed
 from intarsia.measure.timing import Timing
+from intarsia.tuning.cost_store import MemoryStore
 from tests.support.graphs import model_of, saved
 from tests.support.jobs import tune_locally
 
@@ -37,3 +42,28 @@ def test_the_user_is_told(tmp_path, monkeypatch):
     model = saved(model_of("g (float[64] x) => (float[64] y) { y = Relu(x) }"), tmp_path)
     notes = tune_locally(model, tmp_path, backends=["c"]).result.notes
     assert any("disturbed the race and the timing of 1 of the plan's 1 kernels" in note for note in notes)
+
+
+@pytest.fixture
+def busy_neighbour():
+    """Another process computes on the one core that this one may use."""
+    cpu_device()  # which is remembered, and must not be that of one core
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+        yield
+        neighbour.kill()
+    os.sched_setaffinity(0, cores)
+
+
+def test_a_race_that_another_process_disturbs_is_noted_and_stores_no_verdict(tmp_path, monkeypatch, busy_neighbour):
+    monkeypatch.setenv("INTARSIA_RETAKES", "1")
+    model, memory = saved(model_of("g (float[64] x) => (float[64] y) { y = Relu(x) }"), tmp_path), MemoryStore()
+
+    def noted():
+        notes = tune_locally(model, tmp_path, memory, backends=["onnxruntime"], threads=1).result.notes
+        return any("disturbed the race" in note for note in notes)
+
+    assert noted() and not memory.verdicts
+    monkeypatch.setattr(NoiseMeter, "disturbed", lambda self, since: False)
+    assert not noted() and memory.verdicts

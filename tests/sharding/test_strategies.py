@@ -72,6 +72,8 @@ def spelt(strategy):
 
 
 def check_by_running(graph, mesh):
+    """Gives the node of each strategy that it ran."""
+    checked = []
     wanted = tuple(graph.producer)
     values = {**graph.constants, **(feeds := random_feeds(graph)), **evaluate(replace(graph, outputs=wanted), feeds)}
     for node, strategies in zip(graph.nodes, strategies_of(graph, mesh), strict=True):
@@ -87,6 +89,8 @@ def check_by_running(graph, mesh):
             np.testing.assert_allclose(
                 whole, values[node.writes[0]], 1e-4, 1e-4, err_msg=f"{node.op} {spelt(strategy)}"
             )
+            checked.append(node.name)
+    return checked
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -96,7 +100,7 @@ def test_an_op_has_the_strategies_that_its_indices_allow(case):
     ((replicating, *others),) = strategies_of(graph, Mesh.of((2,)))
     assert set(spelt(replicating).split()) == {"R", ">"}
     assert sorted(map(spelt, others)) == sorted(expected)
-    check_by_running(graph, Mesh.of((2, 2)))
+    assert len(check_by_running(graph, Mesh.of((2, 2)))) >= 2 * len(expected)  # each along either mesh axis
 
 
 def test_two_mesh_axes_may_cut_two_tensor_axes_that_a_reshape_merges():
@@ -108,5 +112,14 @@ def test_two_mesh_axes_may_cut_two_tensor_axes_that_a_reshape_merges():
 @pytest.mark.parametrize("seed", range(20))
 def test_every_strategy_of_a_random_graph_is_right(seed):
     graph = imported(random_model(seed))
+    elementwise = [
+        node for node in graph.nodes if node.op in ("Add", "Sub", "Mul", "Max", "Min", "Relu", "Tanh", "Neg")
+    ]
+    total = 0
     for count in (2, 3):
-        check_by_running(graph, Mesh.of((count,)))
+        checked = check_by_running(graph, Mesh.of((count,)))
+        total += len(checked)
+        for node in elementwise:  # which can be cut along any axis that divides
+            cuts = [size for size in graph.types[node.outputs[0]].dims if size % count == 0]
+            assert checked.count(node.name) >= len(cuts), node.name
+    assert total
