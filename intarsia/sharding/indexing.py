@@ -124,7 +124,7 @@ def _terms(value: Expr) -> Iterator[Expr]:
     if isinstance(value, Operation) and value.name == "add":
         for operand in value.operands:
             yield from _terms(operand)
-    elif isinstance(value, Operation) and value.name == "mul" and isinstance(value.operands[1], Const):
+    elif isinstance(value, Operation) and value.name.endswith("mul") and isinstance(value.operands[1], Const):
         yield from _terms(value.operands[0])
     else:
         yield value
