@@ -70,6 +70,8 @@ class Comparison(BaseModel):
     latency_change_us: float | None = Field(description="Null if either plan could not be timed")
     significant: bool = Field(description="Whether the latencies differ by more than noise")
     conversions_change_us: float
+    conversion_counts: tuple[int, int] = Field(description="Before and after")
+    partition_counts: tuple[int, int]
     changes: list[Change] = Field(description="Of the model, the options, the device and the backends")
     moves: list[Move] = Field(description="The largest change in cost first")
     unchanged: int = Field(description="Partitions that are the same in both")

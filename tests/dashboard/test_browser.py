@@ -2,63 +2,22 @@
 
 import csv
 import re
-from contextlib import contextmanager
 
 import numpy as np
 import onnx
-import pytest
 from playwright.sync_api import expect
 
 import intarsia
 from intarsia.api.tokens import Role
 from intarsia.jobs import CollectiveReport, Progress, ShardingReport
-from intarsia_service.listener import listen, url_of
-from intarsia_service.server import serving
 from intarsia_store.queue.routing import SHARED_POOL
-from intarsia_store.settings import Settings
-from intarsia_store.store import open_store
-from tests.dashboard.browser import chromium, watched_page
+from tests.dashboard.browser import watched_page
+from tests.dashboard.pages import button, download_of, expect_state, link, workerless_page
 from tests.dashboard.plans import chain, plan_of, succeeded_job
 from tests.store.samples import CPU_OFFER, claim_next, measurement, submit
 from tests.support.graphs import model_of, weights
 
 MARKUP = '<img src="/x" onerror="console.error(1)">&amp;'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def store(home):
-    with open_store(Settings.embedded(home)) as opened:
-        yield opened
-
-
-@contextmanager
-def workerless_page(browser, store, refusals=(), require_token=False):
-    with (
-        listen("127.0.0.1", 0) as listener,
-        serving(store, SHARED_POOL, listener, require_token=require_token),
-        watched_page(browser, url_of(listener), refusals) as page,
-    ):
-        yield page
-
-
-def link(page, name):
-    return page.get_by_role("link", name=name, exact=True)
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def downloaded(page, control):
-    with page.expect_download() as download:
-        control.click()
-    return download.value.path()
 
 
 def tune(page, *backends):
@@ -67,7 +26,7 @@ def tune(page, *backends):
     for backend in backends:
         page.get_by_label(backend, exact=True).check()
     button(page, "Start tuning").click()
-    expect(page.locator("h1 + p .badge")).to_have_text("succeeded")
+    expect_state(page, "succeeded")
     return page.url.rpartition("/")[2]
 
 
@@ -87,7 +46,7 @@ def test_from_an_upload_to_its_partitions_comparison_and_costs(browser, service,
         generated = tune(page, "c")
         expect(page.get_by_role("heading", level=1)).to_have_text("<b>dense.onnx")
         x = weights(3, 13)
-        y = intarsia.load_plan(downloaded(page, button(page, "Download plan"))).run({"x": x})["y"]
+        y = intarsia.load_plan(download_of(page, button(page, "Download plan")).path()).run({"x": x})["y"]
         np.testing.assert_allclose(y, np.maximum(x @ w, 0), atol=1e-5)
 
         link(page, "Graph").click()
@@ -101,6 +60,7 @@ def test_from_an_upload_to_its_partitions_comparison_and_costs(browser, service,
         page.keyboard.press("Escape")
         link(page, "Draw its nodes").click()
         expect(page.locator(".box.node title").first).to_contain_text(MARKUP)
+        expect(page.get_by_label("The graph.")).to_be_focused()
 
         page.goto(options)
         runtime = tune(page, "onnxruntime")
@@ -121,9 +81,10 @@ def test_from_an_upload_to_its_partitions_comparison_and_costs(browser, service,
         page.get_by_label("Shape").fill("3x13")
         page.get_by_label("Backend").select_option("c")
         button(page, "Search").click()
-        expect(link(page, "Download CSV")).to_have_attribute("href", re.compile("shape=3x13"))
+        expect(page).to_have_url(re.compile("shape=3x13"))
+        expect(page.locator("main")).to_have_attribute("aria-busy", "false")
         expect(page.locator(".chart .point").first).to_be_visible()
-        with downloaded(page, link(page, "Download CSV")).open(newline="") as file:
+        with download_of(page, button(page, "Download CSV")).path().open(newline="") as file:
             rows = list(csv.DictReader(file))
         assert rows and all(row["backend"] == "c" and "MatMul" in row["ops"] for row in rows)
         expect(page.locator("tbody tr")).to_have_count(min(len(rows), 25))
@@ -132,9 +93,9 @@ def test_from_an_upload_to_its_partitions_comparison_and_costs(browser, service,
         expect(page.get_by_role("row", name="process")).to_contain_text("onnxruntime")
 
 
-def test_empty_and_error_states_say_what_to_do_next(browser, store, tmp_path):
+def test_empty_and_error_states_say_what_to_do_next(browser, local_store, tmp_path):
     (tmp_path / "notes.onnx").write_text("not a model")
-    with workerless_page(browser, store, refusals=(404, 422)) as page:
+    with workerless_page(browser, local_store, refusals=(404, 422)) as page:
         for address, advice in {
             "/": "Upload a model here",
             "/#/?state=failed": "Loosen the filters",
@@ -152,37 +113,38 @@ def test_empty_and_error_states_say_what_to_do_next(browser, store, tmp_path):
         expect(page.get_by_role("alert")).to_contain_text("export the model again")
 
 
-def test_a_job_is_followed_cancelled_and_rerun(browser, store):
-    job = submit(store, name=MARKUP)
-    with workerless_page(browser, store) as page:
+def test_a_job_is_followed_cancelled_and_rerun(browser, local_store):
+    job = submit(local_store, name=MARKUP)
+    with workerless_page(browser, local_store) as page:
         page.goto(f"/#/jobs/{job.id}")
         expect(page.locator(".notice")).to_contain_text("start one with `intarsia worker`")
-        store.workers.announce("worker", SHARED_POOL, CPU_OFFER)
-        claim = claim_next(store)
-        expect(page.locator("h1 + p .badge")).to_have_text("running")
-        store.tasks.report(claim, Progress(stage="measure", message="timing Conv", done=3, total=9, best_us=1250))
+        local_store.workers.announce("worker", SHARED_POOL, CPU_OFFER)
+        claim = claim_next(local_store)
+        expect_state(page, "running")
+        local_store.tasks.report(claim, Progress(stage="measure", message="timing Conv", done=3, total=9, best_us=1250))
         expect(page.locator(".tiles")).to_contain_text(re.compile(r"1\.25\sms.*3 of 9"))
         button(page, "Cancel").click()
         button(page, "Rerun").click()
-        expect(page.locator("h1 + p .badge")).to_have_text("queued")
-        store.tasks.fail(claim_next(store), MARKUP, bad_input=True)
+        expect_state(page, "queued")
+        local_store.tasks.fail(claim_next(local_store), MARKUP, bad_input=True)
         expect(page.get_by_role("alert")).to_contain_text(MARKUP)
         link(page, "Fleet").click()
         expect(page.get_by_role("row", name="The input")).to_contain_text(MARKUP)
-    assert store.jobs.get(job.id).state == "cancelled"
+    assert local_store.jobs.get(job.id).state == "cancelled"
 
 
-def test_the_history_sorts_pages_and_marks_a_regression(browser, store):
+def test_the_history_sorts_pages_and_marks_a_regression(browser, local_store):
     for number in range(26):
-        job = succeeded_job(store, latency_us=100.0 + number, backend_versions={"c": "1"})
-    succeeded_job(store, latency_us=200.0, backend_versions={"c": "2"})
-    store.costs.record([measurement(backend=MARKUP, flops=100, traffic_bytes=10)], job.id, job.graph_id)
-    with workerless_page(browser, store) as page:
+        job = succeeded_job(local_store, latency_us=100.0 + number, backend_versions={"c": "1"})
+    succeeded_job(local_store, latency_us=200.0, backend_versions={"c": "2"})
+    local_store.costs.record([measurement(backend=MARKUP, flops=100, traffic_bytes=10)], job.id, job.graph_id)
+    with workerless_page(browser, local_store) as page:
         page.goto("/")
         link(page, "Latency").click()
         expect(page.locator("tbody tr").first).to_contain_text("100 µs")
         link(page, "Next").click()
         expect(page.locator("tbody tr")).to_contain_text(["125 µs", "200 µs"])
+        expect(page.locator("#rows")).to_be_focused()
         link(page, "Trend").first.click()
         expect(page.locator(".notice")).to_contain_text("60% slower after backend c 1 → 2")
         expect(page.locator(".legendtext").last).to_have_text("Regression")
@@ -190,7 +152,7 @@ def test_the_history_sorts_pages_and_marks_a_regression(browser, store):
         expect(page.locator(".legendtext").first).to_have_text(MARKUP)
 
 
-def test_a_large_sharded_graph_is_explored_by_keyboard_in_the_dark(browser, store):
+def test_a_large_sharded_graph_is_explored_by_keyboard_in_the_dark(browser, local_store):
     reduce = {"kind": "all_reduce", "mesh_axis": "x", "source": "P", "target": "R", "cost_source": "modelled"}
     figures = dict.fromkeys(["memory_bytes", "compute_us", "communication_us", "search_cost_us", "search_gap"], 1)
     sharding = ShardingReport(
@@ -202,8 +164,8 @@ def test_a_large_sharded_graph_is_explored_by_keyboard_in_the_dark(browser, stor
         search_seconds=1,
         **figures,
     )
-    job = succeeded_job(store, plan_of(chain(400)), sharding=sharding, latency_us=None, spread_us=None)
-    with workerless_page(browser, store) as page:
+    job = succeeded_job(local_store, plan_of(chain(400)), sharding=sharding, latency_us=None, spread_us=None)
+    with workerless_page(browser, local_store) as page:
         page.goto(f"/#/jobs/{job.id}")
         expect(page.get_by_role("row", name="all reduce")).to_contain_text("modelled")
         button(page, "Dark theme").press("Enter")
@@ -233,10 +195,10 @@ def test_a_large_sharded_graph_is_explored_by_keyboard_in_the_dark(browser, stor
         expect(page.locator(".box.selected")).to_contain_text("Partitions 351 to 400")
 
 
-def test_a_token_is_asked_for_and_its_role_is_kept_to(browser, store):
-    job = succeeded_job(store)
-    _, secret = store.tokens.create(Role.READ)
-    with workerless_page(browser, store, refusals=(401, 403), require_token=True) as page:
+def test_a_token_is_asked_for_and_its_role_is_kept_to(browser, local_store):
+    job = succeeded_job(local_store)
+    _, secret = local_store.tokens.create(Role.READ)
+    with workerless_page(browser, local_store, refusals=(401, 403), require_token=True) as page:
         page.goto(f"/#/jobs/{job.id}")
         page.get_by_label("Token").fill("mistyped")
         page.keyboard.press("Enter")

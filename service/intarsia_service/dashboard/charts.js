@@ -19,6 +19,11 @@ function plotly() {
 /** Plotly reads tags and entities in every label. */
 export const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
+export function logAxis(text, values) {
+  const wide = Math.max(...values) > 300 * Math.min(...values); // labels at 2 and 5 would then crowd
+  return { type: "log", dtick: wide ? 1 : "D2", minorloglabels: "complete", title: { text } };
+}
+
 function layout(xaxis, yaxis) {
   const [ink, muted, line, surface] = ["ink", "muted", "line", "surface"].map((name) => resolved(`var(--${name})`));
   const axis = { gridcolor: line, linecolor: line, zeroline: false, ticklabelstandoff: 6, automargin: true };
@@ -28,9 +33,10 @@ function layout(xaxis, yaxis) {
     yaxis: { ...axis, ...yaxis },
     font: { family, color: muted, size: 12 },
     hoverlabel: { bgcolor: surface, bordercolor: line, align: "left", font: { family, color: ink } },
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
+    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", maxheight: 0.6 },
     showlegend: true,
     hovermode: "closest",
+    dragmode: matchMedia("(any-pointer: coarse)").matches ? false : "zoom", // a finger must still scroll the page
     margin: { l: 56, r: 16, t: 32, b: 40 },
     paper_bgcolor: surface,
     plot_bgcolor: surface,
@@ -38,8 +44,8 @@ function layout(xaxis, yaxis) {
 }
 
 /** `traces` is a function, called again when the theme changes. `onPick` gets a clicked point's `customdata`. */
-export function chart({ label, traces, xaxis, yaxis, onPick, signal }) {
-  const element = h("div.chart", { role: "img", "aria-label": label });
+export function chart({ label, traces, xaxis, yaxis, onPick, legendRows = 2, signal }) {
+  const element = h("div.chart", { role: "img", "aria-label": label, style: { "--legend-rows": legendRows } });
   const draw = async () => {
     const Plotly = await plotly();
     if (signal.aborted) return;

@@ -29,11 +29,16 @@ export function svg(tag, attributes, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-/** Redraws without losing the keyboard's place, which is found again by its id. */
-export function keepingFocus(redraw) {
-  const id = document.activeElement?.id;
+const identity = (element) => element.id || [element.tagName, element.getAttribute("href"), element.ariaLabel ?? element.textContent].join();
+
+/** Redraws without losing the keyboard's place. If nothing like the focused element is left, `fallback` gets it. */
+export function keepingFocus(redraw, fallback) {
+  const [focused, main] = [document.activeElement, document.querySelector("main")];
   redraw();
-  if (id) document.getElementById(id)?.focus({ preventScroll: true });
+  if (focused === document.activeElement) return;
+  const wanted = identity(focused);
+  const same = [...main.querySelectorAll(focused.localName)].find((each) => identity(each) === wanted);
+  (same ?? fallback ?? main.querySelector("[data-landing]") ?? main).focus({ preventScroll: true });
 }
 
 /** Calls back once the element is on the page, and whenever its size changes. */

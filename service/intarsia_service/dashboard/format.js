@@ -4,6 +4,7 @@ export const NONE = "–";
 
 const threeFigures = new Intl.NumberFormat("en", { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
 const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const timeOfDay = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
 
 export function time(microseconds) {
@@ -17,9 +18,11 @@ export const change = (microseconds) =>
   microseconds == null ? NONE : `${["−", "", "+"][Math.sign(microseconds) + 1]}${time(Math.abs(microseconds))}`;
 
 export const speedup = (ratio) => (ratio == null ? NONE : `${ratio.toFixed(2)}×`);
+export const error = (value) => (value == null ? "not checked" : value ? value.toExponential(1) : "0");
 export const figure = (value) => threeFigures.format(value);
 export const count = (value, noun) => `${value.toLocaleString("en")} ${noun}${value === 1 ? "" : "s"}`;
 export const date = (text) => moment.format(new Date(text));
+export const clock = (instant) => timeOfDay.format(instant);
 export const words = (name) => name.replaceAll("_", " ");
 export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}${/[.!?]$/.test(text) ? "" : "."}`;
 export const modelName = (job) => job.graph_name || `Model ${job.graph_id.slice(0, 8)}`;
@@ -60,10 +63,11 @@ export function names(list, most = 3) {
 }
 
 /** The options that most often tell one job of a model from another. */
-export function variant({ dims, mesh, backends, pins }) {
+export function variant({ dims, threads, precision, mesh, backends, pins, state }) {
   const sizes = Object.entries(dims).map(([name, size]) => `${name}=${size}`);
   const only = backends.length > 0 && `only ${backends.join(", ")}`;
-  return [...sizes, mesh && `mesh ${mesh}`, only, Object.keys(pins).length > 0 && "pinned"].filter(Boolean);
+  const marks = [Object.keys(pins).length > 0 && "pinned", state?.length > 0 && "with state"];
+  return [threads && count(threads, "thread"), precision, ...sizes, mesh && `mesh ${mesh}`, only, ...marks].filter(Boolean);
 }
 
 /** A partition's ops, as in "Conv + Relu". */

@@ -27,8 +27,8 @@ class ComparedPlan:
         return self.job.sizes[self.size] if self.size else self.job
 
     @property
-    def conversions_us(self) -> float:
-        return sum(conversion.cost_us for each in self.partitions for conversion in each.conversions)
+    def conversion_costs(self) -> list[float]:
+        return [conversion.cost_us for each in self.partitions for conversion in each.conversions]
 
 
 def compare(before: ComparedPlan, after: ComparedPlan) -> Comparison:
@@ -41,7 +41,9 @@ def compare(before: ComparedPlan, after: ComparedPlan) -> Comparison:
     return Comparison(
         latency_change_us=change,
         significant=significant,
-        conversions_change_us=after.conversions_us - before.conversions_us,
+        conversions_change_us=sum(after.conversion_costs) - sum(before.conversion_costs),
+        conversion_counts=(len(before.conversion_costs), len(after.conversion_costs)),
+        partition_counts=(len(before.partitions), len(after.partitions)),
         changes=differences(_facts(before.job), _facts(after.job)),
         moves=sorted(filter(None, moves), key=lambda move: -abs(move.change_us)),
         unchanged=moves.count(None),

@@ -1,8 +1,9 @@
-// Paints a drawing, and lets the mouse and the keyboard move about it.
+// Paints a drawing, and lets the mouse, fingers and the keyboard move about it.
 
 import { h, svg, whenSized } from "../dom.js";
 import * as format from "../format.js";
 import { backendColour } from "../theme.js";
+import { followGestures } from "./gestures.js";
 
 const MARGIN = 28;
 const ZOOM_STEP = 1.25;
@@ -22,7 +23,7 @@ function text(content, x, y, room, kind) {
   return svg("text", { x, y, class: kind }, shown);
 }
 
-function paintBox(box, dearest) {
+function paintBox(box, slowest) {
   const { width, height } = box;
   const room = width - 2 * PADDING;
   const cost = box.cost_us == null ? "" : `${box.modelled ? "≈" : ""}${format.time(box.cost_us)}`;
@@ -35,7 +36,7 @@ function paintBox(box, dearest) {
         text(box.backend, width - PADDING, 38, 74, "detail end"),
       ]
     : [text(box.title, width / 2, 17, room, "title middle"), text(box.detail || (box.modelled ? `${cost}, modelled` : cost), width / 2, 31, room, "detail middle")];
-  const style = { "--heat": `${Math.round(100 * Math.sqrt((box.cost_us ?? 0) / dearest))}%` };
+  const style = { "--heat": `${Math.round(100 * Math.sqrt((box.cost_us ?? 0) / slowest))}%` };
   if (box.backend) style["--backend"] = backendColour(box.backend);
   return svg(
     "g",
@@ -52,14 +53,14 @@ function paintArrow({ points: [start, ...curves], tensors }) {
 }
 
 export function canvas(drawing, onPick, signal) {
-  const dearest = Math.max(...drawing.boxes.map((box) => box.cost_us ?? 0)) || 1;
-  const painted = new Map(drawing.boxes.map((box) => [box, paintBox(box, dearest)]));
+  const slowest = Math.max(...drawing.boxes.map((box) => box.cost_us ?? 0)) || 1;
+  const painted = new Map(drawing.boxes.map((box) => [box, paintBox(box, slowest)]));
   const head = svg("marker", { id: "head", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" }, svg("path", { d: "M0 0L8 4L0 8z" }));
   const scene = svg("g", {}, drawing.arrows.map(paintArrow), [...painted.values()]);
-  const surface = svg("svg", { tabindex: 0, role: "group", "aria-label": "The graph. Arrow keys move from box to box, and Enter opens one." }, head, scene);
+  const surface = svg("svg", { tabindex: 0, "data-landing": true, role: "group", "aria-label": "The graph. Arrow keys move from box to box, and Enter opens one." }, head, scene);
   const stops = drawing.boxes.filter((box) => box.backend);
   const view = { x: 0, y: 0, scale: 1 };
-  let [current, placed, dragged] = [null, false, 0];
+  let [current, placed] = [null, false];
 
   const move = (changes) => {
     Object.assign(view, changes);
@@ -98,30 +99,13 @@ export function canvas(drawing, onPick, signal) {
     else showTop();
     if (current) reveal(current);
   });
+  const wasDrag = followGestures(surface, pan, zoom);
   for (const [box, element] of painted) {
     if (box.start == null) continue;
     element.setAttribute("role", "button");
     element.setAttribute("tabindex", -1);
-    element.addEventListener("click", () => dragged < 5 && onPick(box));
+    element.addEventListener("click", () => wasDrag() || onPick(box));
   }
-  surface.addEventListener("pointerdown", (down) => {
-    let last = down;
-    dragged = 0;
-    const drag = new AbortController();
-    const follow = (event) => {
-      dragged += Math.hypot(event.clientX - last.clientX, event.clientY - last.clientY);
-      pan(event.clientX - last.clientX, event.clientY - last.clientY);
-      last = event;
-    };
-    addEventListener("pointermove", follow, { signal: drag.signal });
-    for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => drag.abort(), { signal: drag.signal });
-  });
-  surface.addEventListener("wheel", (event) => {
-    event.preventDefault();
-    const { left, top } = surface.getBoundingClientRect();
-    if (event.ctrlKey || event.metaKey) zoom(Math.exp(-event.deltaY / 300), event.clientX - left, event.clientY - top);
-    else pan(-event.deltaX, -event.deltaY);
-  });
   surface.addEventListener("keydown", (event) => {
     const arrow = (right, down) => () => (event.shiftKey ? pan(-80 * right, -80 * down) : step(right + down));
     const open = () => current && onPick(current);

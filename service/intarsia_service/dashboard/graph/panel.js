@@ -1,8 +1,10 @@
-// The side panel: the plan's dearest partitions, search results, or all that is known of one partition.
+// The side panel: the plan's slowest partitions, search results, or all that is known of one partition.
 
 import { href } from "../address.js";
+import { advice } from "../advice.js";
 import { request, url } from "../api.js";
 import { h, put } from "../dom.js";
+import { stepsDisagree } from "../doubts.js";
 import * as format from "../format.js";
 import { backend, badge, facts, failure, firstFew, loading } from "../widgets.js";
 import { opsOfNodes } from "./timeline.js";
@@ -14,12 +16,12 @@ const choice = (onclick, content) => h("button.entry", { type: "button", onclick
 
 export function overview(plan, choose) {
   const opsOf = opsOfNodes(plan);
-  const dearest = [...plan.partitions.entries()].sort((a, b) => b[1].cost_us - a[1].cost_us);
+  const slowest = [...plan.partitions.entries()].sort((a, b) => b[1].cost_us - a[1].cost_us);
   const draw = ([place, each]) => choice(() => choose(place), entry(opsOf(each.nodes), format.time(each.cost_us), format.names(each.nodes, 2)));
   return [
     h("h2", `${format.count(plan.nodes.length, "node")} in ${format.count(plan.partitions.length, "partition")}`),
     h("p.muted", "Choose a partition to see what it holds, and the rivals that it beat."),
-    section("Dearest partitions", list(dearest, 10, draw)),
+    section("Slowest partitions", list(slowest, 10, draw)),
   ];
 }
 
@@ -52,19 +54,19 @@ export function partitionPanel({ job, plan, place, partition, chosenNode, opened
     h("h2", opsOfNodes(plan)(partition.nodes)),
     facts([
       ["Backend", backend(partition.backend)],
-      ["Cost", `${format.time(partition.cost_us)}, ${partition.cost_source} · ${format.share(partition.cost_us, job.predicted_us)} of the plan`],
+      ["Cost", `${format.time(partition.cost_us)}, ${partition.cost_source}${stepsDisagree(job) ? " but unreliable" : ""} · ${format.share(partition.cost_us, job.predicted_us)} of the plan`],
       partition.alone_us != null && ["Alone", `${format.time(partition.alone_us)}, as its rivals were timed`],
       ["Rule", partition.rule_name],
       schedule && ["Schedule", schedule],
     ]),
     h(
       "div.actions",
-      !opened && h("a.button", { href: href(path, { open: place }) }, "Draw its nodes"),
+      !opened && h("a.button", { href: href(path, { size: job.size || null, open: place }) }, "Draw its nodes"),
       partition.generated && h("button", { type: "button", onclick: () => showSource(job, place) }, "Source"),
       h("a.button", { href: href("/costs", { key: partition.cost_key }) }, "Schedules"),
     ),
     chosenNode != null && members[chosenNode] && section("Chosen node", list([members[chosenNode]], 1, node)),
-    section("Rivals that lost", partition.rivals.length ? list(partition.rivals, 5, (each) => rival(each, partition, plan)) : h("p.muted", "No other candidate held these nodes.")),
+    section("Rivals that lost", partition.rivals.length ? list(partition.rivals, 5, (each) => rival(each, partition, plan, job)) : h("p.muted", "No other candidate held these nodes.")),
     section("Nodes", list(members, 6, node)),
     section(job.sharding ? "Layouts and placements" : "Layouts", list(boundary, 6, tensor)),
     partition.conversions.length > 0 && section("Conversions", list(partition.conversions, 6, conversion)),
@@ -72,13 +74,18 @@ export function partitionPanel({ job, plan, place, partition, chosenNode, opened
   ];
 }
 
-function rival(each, winner, plan) {
+function rival(each, winner, plan, job) {
   const same = each.nodes.length === winner.nodes.length && each.nodes.every((name, place) => name === winner.nodes[place]);
   const what = !each.nodes.length ? "the whole model" : same ? "the same nodes" : other(each.nodes, winner.nodes, plan);
   const layouts = [...new Set(Object.values(each.layouts).map(format.order))].join(", ") || (each.nodes.length > 0 && "row-major");
-  const why = each.reason || (each.margin_us < 0 && "quicker alone, but not within the whole plan");
+  const why = each.reason ? advice(each.reason) : each.outcome === "unmeasured" ? whyUnmeasured(job) : each.margin_us < 0 && "Quicker alone, but not within the whole plan.";
   const figure = each.cost_us == null ? badge(each.outcome) : [format.time(each.cost_us), each.margin_us != null && h("span.muted", ` (${format.change(each.margin_us)})`)];
   return entry(backend(each.backend), figure, [what, layouts, why].filter(Boolean).join(" · "));
+}
+
+function whyUnmeasured(job) {
+  const passedOver = "a job times only the likeliest rivals of its slowest partitions";
+  return `Not timed: ${job.budget_exhausted ? `the budget ran out, and ${passedOver}` : passedOver}.`;
 }
 
 /** Says how much of the winner a rival covers, since only then can their times be compared. */
@@ -94,6 +101,6 @@ async function showSource(job, place) {
   const close = h("button", { type: "button", onclick: () => dialog.close() }, "Close");
   const dialog = h("dialog", { "aria-label": "Generated source", onclose: () => dialog.remove() }, h("header", h("h2", "Generated source"), close), body);
   document.querySelector("main").appendChild(dialog).showModal();
-  const source = request(url(`/jobs/${job.id}/partitions/${place}/source`)).then((response) => response.text());
+  const source = request(url(`/jobs/${job.id}/partitions/${place}/source`, { size: job.size })).then((response) => response.text());
   put(body, await source.then((code) => h("pre", { tabindex: 0 }, code), failure));
 }

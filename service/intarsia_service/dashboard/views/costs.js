@@ -1,12 +1,13 @@
 // The cost database: a query, its roofline, and its rows.
 
 import { go, href } from "../address.js";
-import { get, url } from "../api.js";
-import { chart, plain } from "../charts.js";
+import { advice } from "../advice.js";
+import { download, get, url } from "../api.js";
+import { chart, logAxis, plain } from "../charts.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { backendColour, resolved } from "../theme.js";
-import { backend, badge, card, cursorOf, empty, field, filters, heading, input, jobLink, pager, select, table, twoLines } from "../widgets.js";
+import { actionButton, amend, backend, badge, card, cursorOf, empty, field, filters, heading, input, jobLink, pageOfRows, pager, select, twoLines, typedFilters } from "../widgets.js";
 
 const OUTCOMES = ["ok", "unsupported", "wrong", "crashed", "hung", "out_of_memory"];
 const PAGE_SIZE = 25;
@@ -28,41 +29,48 @@ export async function costsView({ query, signal }) {
   const namesakes = Map.groupBy(devices.values(), (model) => model);
   const deviceChoices = [...devices].map(([id, model]) => [id, namesakes.get(model).length > 1 ? `${model} (${id.slice(0, 6)})` : model]);
   const filtered = Object.values(asked).some(Boolean);
-  const narrowed = key ? "Every schedule tried for one cost key. " : job_id && ["What job ", jobLink(encodeURIComponent(job_id)), " measured. "];
+  const narrowed = key ? "Every schedule tried for one cost key. " : job_id && page.items.length > 0 && ["What job ", jobLink(encodeURIComponent(page.items[0].job_id)), " measured. "];
+  const outlet = h("div");
+  const downloadCsv = async () => {
+    await download(url("/costs.csv", { key, ...typedFilters() }));
+    if (!signal.aborted) amend({}); // so that the table shows what the file holds
+  };
   return [
     heading(
       "Costs",
       narrowed ? [narrowed, h("a", { href: href("/costs") }, "Show all costs")] : "Every measurement, newest first: one row for each schedule tried.",
-      page.items.length > 0 && h("a.button", { href: url("/costs.csv", asked), download: "" }, "Download CSV"),
+      (filtered || page.items.length > 0) && actionButton("button", "Download CSV", outlet, downloadCsv),
     ),
+    outlet,
     (filtered || page.items.length > 0) &&
       filters(
         "/costs",
-        { key, job_id },
+        { key },
         "Search",
         field("Op", input("op", op, { type: "search", placeholder: "e.g. Conv" })),
-        field("Shape", input("shape", shape, { placeholder: "e.g. 1x64x56x56" })),
+        field("Shape", input("shape", shape, { placeholder: "e.g. 1×64×56×56" })),
         field("Type", input("dtype", dtype, { placeholder: "e.g. float32" })),
         field("Backend", select("backend", name, [["", "any"], ...[...new Set(targets.items.map((each) => each.backend))].sort().map((each) => [each, each])])),
         field("Device", select("device", device, [["", "any"], ...deviceChoices])),
         field("Outcome", select("outcome", outcome, [["", "any"], ...OUTCOMES])),
+        field("Job", input("job_id", job_id, { placeholder: "Its id" })),
       ),
     timed && roofline(timed.items, signal),
-    page.items.length ? h("div.card.flush", table(columns(devices), page.items)) : nothing(filtered, page.refusal),
-    pager("/costs", query, page.next_cursor),
+    page.items.length ? pageOfRows(columns(devices), page.items) : nothing(filtered, page.refusal),
+    pager(query, page.next_cursor),
   ];
 }
 
 /** A mistyped filter must leave the form on the page, to be mended. */
 function keepRefusal(error) {
   if (error.status !== 422) throw error;
-  return { items: [], refusal: format.sentence(error.message) };
+  return { items: [], refusal: advice(error.message) };
 }
 
 function nothing(filtered, refusal) {
   if (!filtered) return empty("No costs yet", "Each job adds what it measures.", h("a.button.primary", { href: href("/new") }, "Tune a model"));
-  const advice = refusal ?? "An op, a shape or a type must be given whole. Loosen the filters, or clear them.";
-  return empty("No cost matches", advice, h("a.button", { href: href("/costs") }, "Clear the filters"));
+  const remedy = refusal ?? "An op, a shape or a type must be given whole. Loosen the filters, or clear them.";
+  return empty("No cost matches", remedy, h("a.button", { href: href("/costs") }, "Clear the filters"));
 }
 
 function columns(devices) {
@@ -70,8 +78,8 @@ function columns(devices) {
   const schedule = (cost) => Object.entries(JSON.parse(cost.schedule) ?? {}).map(([name, value]) => `${name}=${JSON.stringify(value)}`).join(" ");
   return [
     ["Partition", (cost) => twoLines(h("a.strong", { href: href("/costs", { key: cost.key }) }, opsOf(cost)), [cost.signature, cost.detail && h("div", cost.detail)]), "wrap"],
-    ["Backend", (cost) => twoLines(backend(cost.backend), schedule(cost))],
-    ["Device", (cost) => twoLines(devices.get(cost.device_fingerprint) ?? cost.device_fingerprint, `${format.count(cost.threads, "thread")}, ${cost.precision}`)],
+    ["Backend", (cost) => twoLines(backend(cost.backend), schedule(cost)), "wide"],
+    ["Device", (cost) => twoLines(devices.get(cost.device_fingerprint) ?? cost.device_fingerprint, `${format.count(cost.threads, "thread")}, ${cost.precision}`), "wide"],
     ["Time", time, "number"],
     ["GFLOP/s", (cost) => (cost.flops && cost.cost_us ? format.figure(gigaflops(cost)) : format.NONE), "number"],
     ["Source", (cost) => twoLines(cost.source, cost.job_id && jobLink(encodeURIComponent(cost.job_id))), "tight"],
@@ -108,18 +116,14 @@ function roofline(timed, signal) {
       line: { color: resolved("var(--muted)"), width: 1.5, dash: "dash" },
     },
   ];
-  const axis = (text, values) => {
-    const wide = Math.max(...values) > 300 * Math.min(...values); // labels at 2 and 5 would then crowd
-    return { type: "log", dtick: wide ? 1 : "D2", minorloglabels: "complete", title: { text } };
-  };
   return card(
     "Roofline",
     `Products and convolutions among the newest ${format.count(timed.length, "timed row")}. The roof is the best among those rows, and not the hardware’s rating.`,
     chart({
       label: `A roofline of ${format.count(points.length, "measurement")}; the table below has the figures`,
       traces,
-      xaxis: axis("Arithmetic intensity (FLOP per byte)", [left, right]),
-      yaxis: axis("GFLOP/s", [left * bandwidth, ...points.map(gigaflops)]),
+      xaxis: logAxis("Arithmetic intensity (FLOP per byte)", [left, right]),
+      yaxis: logAxis("GFLOP/s", [left * bandwidth, ...points.map(gigaflops)]),
       onPick: (key) => go("/costs", { key }),
       signal,
     }),

@@ -1,22 +1,24 @@
 // Workers, their devices, what waits for them, and what went wrong lately.
 
 import { href } from "../address.js";
-import { get, poll } from "../api.js";
+import { advice } from "../advice.js";
+import { get } from "../api.js";
 import { h, keepingFocus, put } from "../dom.js";
 import * as format from "../format.js";
+import { poll } from "../live.js";
 import { backend, badge, card, empty, heading, jobLink, table, tiles, twoLines, when } from "../widgets.js";
 
 export async function fleetView({ signal }) {
   const body = h("div");
   let drawn;
-  const refresh = async () => {
+  const refresh = async (turn) => {
     const lists = [["/workers"], ["/queues"], ["/jobs", { state: "failed", limit: 10 }]];
-    const [workers, queues, failed] = await Promise.all(lists.map(async ([path, query]) => (await get(path, query, signal)).items));
+    const [workers, queues, failed] = await Promise.all(lists.map(async ([path, query]) => (await get(path, query, turn)).items));
     const fresh = h("div", overview(workers, queues), workersCard(workers), queuesCard(queues), failuresCard(failed));
     if (drawn !== fresh.textContent) keepingFocus(() => put(body, fresh));
     drawn = fresh.textContent;
   };
-  await refresh();
+  await refresh(signal);
   poll(signal, refresh);
   return [heading("Fleet", "The workers that take this service’s jobs."), body];
 }
@@ -45,9 +47,9 @@ function workersCard(workers) {
   const state = (worker) =>
     worker.fault ? twoLines(badge("failed", "out of service"), worker.fault) : twoLines(badge(worker.job_id ? "busy" : "idle"), worker.job_id && jobLink(worker.job_id));
   const columns = [
-    ["Host", (worker) => twoLines(worker.host, `process ${worker.pid}`)],
-    ["Device", device],
-    ["Backends", (worker) => [backends(worker), missing(worker).map((each) => h("div.aside", `${each.name}: ${each.unavailable}`))]],
+    ["Host", (worker) => twoLines(worker.host, `process ${worker.pid}`), "title"],
+    ["Device", device, "wide"],
+    ["Backends", (worker) => [backends(worker), missing(worker).map((each) => h("div.aside", `${each.name}: ${each.unavailable}`))], "wide"],
     ["State", state],
     ["Started", (worker) => when(worker.started_at), "number"],
   ];
@@ -56,7 +58,7 @@ function workersCard(workers) {
 
 function queuesCard(queues) {
   const columns = [
-    ["Device", (queue) => queue.device],
+    ["Device", (queue) => queue.device, "title"],
     ["Jobs", (queue) => queue.jobs, "number"],
     ["Tasks waiting", (queue) => queue.queued, "number"],
     ["Tasks running", (queue) => queue.running, "number"],
@@ -69,7 +71,7 @@ function queuesCard(queues) {
 function failuresCard(failed) {
   const columns = [
     ["Job", (job) => twoLines(h("a.strong", { id: job.id, href: href(`/jobs/${job.id}`) }, format.modelName(job)), job.device_name), "wrap"],
-    ["Error", (job) => format.sentence(format.clipped(job.error, 240))],
+    ["Error", (job) => format.clipped(advice(job.error), 240), "wide"],
     ["At fault", (job) => (job.bad_input ? "The input" : "The fleet"), "tight"],
     ["Failed", (job) => when(job.finished_at), "number"],
   ];

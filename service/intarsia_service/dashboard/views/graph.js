@@ -1,12 +1,14 @@
-// A plan drawn. The address holds the level (`open`, `start`, `stop`), what is chosen, the search and the colouring.
+// A plan drawn. The address holds the size, the level (`open`, `start`, `stop`), what is chosen, the search and the colouring.
 
 import { currentAddress, go, href, remember } from "../address.js";
 import { get } from "../api.js";
 import { h, put } from "../dom.js";
+import { doubts } from "../doubts.js";
 import * as format from "../format.js";
 import { canvas } from "../graph/canvas.js";
 import { matches, overview, partitionPanel } from "../graph/panel.js";
-import { timeline } from "../graph/timeline.js";
+import { opsOfNodes, timeline } from "../graph/timeline.js";
+import { atSize } from "../sizes.js";
 import { backend, failure, input, loading, select } from "../widgets.js";
 import { jobHeading } from "./job-heading.js";
 
@@ -15,12 +17,13 @@ const number = (text) => (text === undefined ? null : Number(text));
 export async function graphView({ id, query, signal }) {
   const path = `/jobs/${id}/graph`;
   const opened = number(query.open);
+  const { size } = query;
   const [job, plan, drawing] = await Promise.all([
-    get(`/jobs/${id}`, {}, signal),
-    get(path, {}, signal),
-    get(`/jobs/${id}/drawing`, { partition: opened, start: query.start, stop: query.stop }, signal),
+    get(`/jobs/${id}`, {}, signal).then((each) => (each.sizes ? atSize(each, size) : each)),
+    get(path, { size }, signal),
+    get(`/jobs/${id}/drawing`, { size, partition: opened, start: query.start, stop: query.stop }, signal),
   ]);
-  const toLevel = (level) => go(path, { colour: currentAddress().query.colour, ...level });
+  const toLevel = (level) => go(path, { size, colour: currentAddress().query.colour, ...level });
   const panel = h("aside.panel", { tabindex: -1, "aria-label": "Details" });
   const strip = timeline(plan, choose);
   const picture = canvas(drawing, pickBox, signal);
@@ -32,7 +35,8 @@ export async function graphView({ id, query, signal }) {
     else choose(opened, box.start);
   }
 
-  async function choose(place, node = null) {
+  /** On a narrow screen, a raised panel lies over the foot of the page. */
+  async function choose(place, node = null, raised = true) {
     const unit = opened === null ? place : node;
     const elsewhere = unit !== null && (unit < (query.start ?? 0) || unit >= (query.stop ?? Infinity));
     if (opened !== null && opened !== place) return toLevel({ partition: place, node });
@@ -40,9 +44,10 @@ export async function graphView({ id, query, signal }) {
     remember({ partition: place, node });
     mark(place, unit);
     if (panel.contains(document.activeElement)) panel.focus();
+    panel.classList.toggle("raised", raised);
     const mine = ++turn;
     put(panel, loading());
-    const content = await get(`/jobs/${id}/partitions/${place}`, {}, signal).then(
+    const content = await get(`/jobs/${id}/partitions/${place}`, { size }, signal).then(
       (partition) => partitionPanel({ job, plan, place, partition, chosenNode: node, opened: opened !== null }),
       failure,
     );
@@ -57,6 +62,7 @@ export async function graphView({ id, query, signal }) {
 
   function dismiss() {
     turn += 1;
+    panel.classList.remove("raised");
     remember({ partition: null, node: null, q: search.value });
     mark(null, null);
     if (panel.contains(document.activeElement)) panel.focus();
@@ -82,8 +88,8 @@ export async function graphView({ id, query, signal }) {
   const colouring = select("colour", opened === null ? query.colour : "", [["", "Colour by backend"], ["cost", "Colour by cost"]]);
   const colour = () => {
     picture.element.dataset.colour = colouring.value;
-    const dearest = Math.max(0, ...drawing.boxes.map((box) => box.cost_us ?? 0));
-    put(legend, colouring.value ? ["0", h("span.ramp"), format.time(dearest)] : [...new Set(plan.partitions.map((each) => each.backend))].map(backend));
+    const slowest = Math.max(0, ...drawing.boxes.map((box) => box.cost_us ?? 0));
+    put(legend, colouring.value ? ["0", h("span.ramp"), format.time(slowest)] : [...new Set(plan.partitions.map((each) => each.backend))].map(backend));
   };
   colouring.ariaLabel = "Colouring";
   colouring.hidden = opened !== null; // only partitions have costs
@@ -98,11 +104,12 @@ export async function graphView({ id, query, signal }) {
   if (chosen === null) dismiss();
   else {
     highlight();
-    choose(chosen, number(query.node));
+    choose(chosen, number(query.node), query.partition !== undefined);
   }
   return h(
     "div.workbench",
-    jobHeading(job, "Graph"),
+    jobHeading(job, "Graph", signal),
+    doubts(job),
     h("div.toolbar", h("form", { role: "search", onsubmit }, search), colouring, legend, trail(path, query, drawing)),
     strip,
     h("div.stage", picture.element, panel),
@@ -110,21 +117,25 @@ export async function graphView({ id, query, signal }) {
 }
 
 function findNodes(plan, text) {
-  const wanted = text.trim().toLowerCase();
+  const wanted = text.toLowerCase().replaceAll(" ", "");
   const nodes = new Map(plan.nodes.map((node) => [node.name, node]));
-  return plan.partitions
-    .flatMap((partition, place) => partition.nodes.map((name, index) => ({ node: nodes.get(name), place, index })))
-    .filter(({ node }) => [node.name, node.op, ...node.outputs].some((each) => each.toLowerCase().includes(wanted)));
+  const matching = (each) => each.toLowerCase().replaceAll(" ", "").includes(wanted);
+  const opsOf = opsOfNodes(plan);
+  return plan.partitions.flatMap((partition, place) => {
+    const fused = wanted.includes("+") && matching(opsOf(partition.nodes));
+    const members = partition.nodes.map((name, index) => ({ node: nodes.get(name), place, index }));
+    return members.filter(({ node }) => fused || [node.name, node.op, ...node.inputs, ...node.outputs].some(matching));
+  });
 }
 
-function trail(path, { open, start, stop, colour }, drawing) {
+function trail(path, { size, open, start, stop, colour }, drawing) {
   if (open === undefined && start === undefined) {
     return drawing.boxes.some((box) => box.kind === "group") && h("span.trail.muted", "Choose a group to open it");
   }
   const partition = `Partition ${Number(open) + 1}`;
   const steps = [
-    h("a", { href: href(path, { colour, partition: open }) }, "Whole plan"),
-    open !== undefined && (start === undefined ? partition : h("a", { href: href(path, { colour, open }) }, partition)),
+    h("a", { href: href(path, { size, colour, partition: open }) }, "Whole plan"),
+    open !== undefined && (start === undefined ? partition : h("a", { href: href(path, { size, colour, open }) }, partition)),
     start !== undefined && `${open === undefined ? "Partitions" : "Nodes"} ${Number(start) + 1} to ${stop ?? "the last"}`,
   ];
   return h("nav.trail", { "aria-label": "Level" }, steps.filter(Boolean).map((step, place) => [place > 0 && " › ", step]));

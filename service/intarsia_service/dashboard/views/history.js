@@ -1,22 +1,21 @@
 // Every job, and one model's latency over time.
 
 import { go, href } from "../address.js";
-import { get, poll } from "../api.js";
+import { get } from "../api.js";
 import { h, keepingFocus, put } from "../dom.js";
 import * as format from "../format.js";
-import { badge, cursorOf, empty, field, filters, heading, input, pager, select, table, twoLines, when } from "../widgets.js";
-import { trendCard } from "./trend.js";
+import { poll } from "../live.js";
+import { amendingLink, badge, cursorOf, empty, field, filters, heading, input, pageOfRows, pager, select, twoLines, when } from "../widgets.js";
+import { liveTrend } from "./trend.js";
 
 const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
 const PAGE_SIZE = 25;
 
 export async function historyView({ query, signal }) {
-  const { model, state, device, graph, sort, order } = query;
+  const { model, state, device, graph, sort, order, size } = query;
   const asked = { model, state, device, graph_id: graph, sort, order, cursor: cursorOf(query), limit: PAGE_SIZE };
-  const [first, trend] = await Promise.all([
-    get("/jobs", asked, signal),
-    graph && get(`/graphs/${encodeURIComponent(graph)}/latencies`, {}, signal),
-  ]);
+  const first = await get("/jobs", asked, signal);
+  const trend = graph && liveTrend(query, signal);
   const filtered = Boolean(model || state || device || graph || query.pages);
   const picked = new Set();
   const compare = h("button", { type: "button", disabled: true, title: "Tick two jobs that succeeded" }, "Compare two");
@@ -31,31 +30,33 @@ export async function historyView({ query, signal }) {
 
   const list = h("div");
   let drawn;
-  const draw = (page) => {
-    const state = JSON.stringify([page, page.items.map((job) => format.ago(job.created_at))]);
-    if (drawn === state) return;
-    drawn = state;
-    const rows = page.items.length ? h("div.card.flush", table(columns(query, picked, pick), page.items)) : nothing(filtered);
-    keepingFocus(() => put(list, rows, pager("/", query, page.next_cursor)));
+  const draw = async (page, turn) => {
+    const shown = JSON.stringify([page, page.items.map((job) => format.ago(job.created_at))]);
+    if (drawn === shown) return;
+    if (trend) await trend.refresh(turn);
+    drawn = shown;
+    compare.hidden = page.items.length < 2;
+    const rows = page.items.length ? pageOfRows(columns(query, picked, pick), page.items) : nothing(filtered);
+    keepingFocus(() => put(list, rows, pager(query, page.next_cursor)));
   };
-  draw(first);
-  poll(signal, async () => draw(await get("/jobs", asked, signal)));
+  await draw(first, signal);
+  poll(signal, async (turn) => draw(await get("/jobs", asked, turn), turn));
 
   const oneModel = graph && first.items.length > 0;
   return [
     heading(
       oneModel ? format.modelName(first.items[0]) : "History",
       graph ? ["Every job of this model. ", h("a", { href: href("/") }, "Show all models")] : "Every tuning job, and what it gained.",
-      first.items.length > 1 && compare,
+      compare,
     ),
-    trend && trend.items.length > 0 && trendCard(trend.items, signal),
+    trend && trend.element,
     (filtered || first.items.length > 0) &&
       filters(
         "/",
-        { graph, sort, order },
+        { graph, sort, order, size },
         "Filter",
-        !graph && field("Model", input("model", model, { type: "search", placeholder: "Part of its name" })),
-        field("Device", input("device", device, { placeholder: "cpu, cuda or a name" })),
+        !graph && field("Model", input("model", model, { type: "search", placeholder: "Part of its name, or a job’s id", maxlength: 255 })),
+        field("Device", input("device", device, { placeholder: "cpu, cuda or a name", maxlength: 255 })),
         field("State", select("state", state, [["", "any"], ...STATES])),
       ),
     list,
@@ -72,7 +73,7 @@ function columns(query, picked, pick) {
   const sortable = (title, sort, firstOrder, cell, kind) => {
     const current = (query.sort ?? "created") === sort && (query.order ?? "desc");
     const order = current ? { asc: "desc", desc: "asc" }[current] : firstOrder;
-    const link = h("a", { id: `sort-${sort}`, href: href("/", { ...query, pages: null, sort, order }) }, title);
+    const link = amendingLink("a", `sort-${sort}`, { pages: null, sort, order }, title);
     return [link, cell, kind, current && `${current}ending`];
   };
   const tick = (job) =>
@@ -85,15 +86,15 @@ function columns(query, picked, pick) {
       onchange: (event) => pick(job.id, event.target.checked),
     });
   const name = (job) => {
-    const asked = [job.options.precision, ...format.variant(job.options)].filter(Boolean).map((text) => ` · ${text}`);
+    const asked = format.variant(job.options).map((text) => ` · ${text}`);
     const link = h("a.strong", { id: `job-${job.id}`, href: href(`/jobs/${job.id}`) }, format.modelName(job));
     return twoLines(link, [h("span.mono", job.id.slice(0, 8)), asked]);
   };
   const trend = (job) => !query.graph && h("a", { id: `trend-${job.id}`, href: href("/", { graph: job.graph_id }) }, "Trend");
   return [
-    [h("span.unseen", "Compare"), tick, "tight"],
+    [h("span.unseen", "Compare"), tick, "tight tick"],
     sortable("Model", "model", "asc", name, "wrap"),
-    ["Device", (job) => job.device_name ?? job.device_kind ?? format.NONE],
+    ["Device", (job) => job.device_name ?? job.device_kind ?? format.NONE, "wide"],
     ["State", (job) => badge(job.state)],
     sortable("Latency", "latency", "asc", latency, "number"),
     sortable("Speed-up", "speedup", "desc", (job) => h(job.speedup > 1.005 ? "strong.good" : "span", format.speedup(job.speedup)), "number"),
@@ -103,7 +104,10 @@ function columns(query, picked, pick) {
   ];
 }
 
-const latency = (job) => (job.state === "succeeded" && job.latency_us == null ? h("span.muted", "not timed") : format.time(job.latency_us));
+function latency({ state, latency_us, options }) {
+  if (latency_us == null) return state === "succeeded" ? h("span.muted", "not timed") : format.NONE;
+  return twoLines(format.time(latency_us), Object.values(options.dims).some((sizes) => /,|\.\./.test(sizes)) && "first size");
+}
 
 function cacheHits({ cached, measured }) {
   return cached == null ? format.NONE : twoLines(format.share(cached, cached + measured), `${cached} of ${cached + measured}`);

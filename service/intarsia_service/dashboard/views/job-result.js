@@ -1,27 +1,30 @@
-// The result of a job that succeeded.
+// The result of a job that succeeded, at one of its sizes.
 
 import { href } from "../address.js";
+import { reworded } from "../advice.js";
 import { h } from "../dom.js";
+import { doubts } from "../doubts.js";
 import * as format from "../format.js";
 import { opsOfNodes, timeline } from "../graph/timeline.js";
+import { sizeLabel } from "../sizes.js";
 import { backendColour } from "../theme.js";
-import { backend, bar, card, facts, firstFew, notice, swatch, table, tiles, twoLines } from "../widgets.js";
+import { backend, bar, card, facts, firstFew, swatch, table, tiles, twoLines } from "../widgets.js";
 
 export function result(job, plan) {
   const [best] = Object.entries(job.baselines).filter(([, time]) => time != null).sort((a, b) => a[1] - b[1]);
   return [
-    job.budget_exhausted && notice("warn", "The budget ran out, so this is the best plan so far. A rerun carries on from here."),
+    doubts(job),
     tiles(
       job.latency_us == null
         ? ["Predicted latency", format.time(job.predicted_us), `${format.sentence(job.predicted_source)} The ranks were not timed.`]
         : ["Latency", format.time(job.latency_us), `Median; spread ${format.time(job.spread_us)}`],
       ["Speed-up", format.speedup(job.speedup), job.speedup ? `Over ${best[0]} alone` : best ? "The plan was not timed" : "No runtime raced it"],
-      ["Cache hits", format.share(job.cached, job.cached + job.measured), `${job.cached} reused, ${job.measured} measured`],
-      ["Largest error", job.max_error ? job.max_error.toExponential(1) : "0", `Limit ${job.tolerance.toExponential(1)}`],
+      ["Cache hits", format.share(job.cached, job.cached + job.measured), `${job.cached} reused, ${job.measured} measured${job.sizes.length > 1 ? ", in all sizes" : ""}`],
+      ["Largest error", format.error(job.max_error), `Limit ${job.tolerance.toExponential(1)}`],
     ),
     race(job),
-    job.sizes.length > 0 && sizes(job.sizes),
-    timeSpent(job, plan),
+    job.sizes.length > 0 && sizes(job),
+    plan ? timeSpent(job, plan) : card("Where the time goes", "This job stored no graph for this size. A rerun does."),
     job.sharding && sharding(job.sharding),
     details(job),
   ];
@@ -42,7 +45,7 @@ function race(job) {
     `Measured by ${job.raced ? "this" : "an earlier"} job, in shuffled turns${job.sharding ? "; a baseline has one device" : ""}. A whisker is as wide as the interquartile range.`,
     table(
       [
-        ["Runner", ([name, , , own]) => h(own ? "strong" : "span", name), "tight"],
+        ["Runner", ([name, , , own]) => h(own ? "strong" : "span", name), "tight title"],
         [h("span.unseen", "Bar"), drawn, "grow"],
         ["Median", ([, time]) => format.time(time), "number"],
         ["Spread", ([, , spread]) => format.time(spread), "number"],
@@ -53,26 +56,28 @@ function race(job) {
   );
 }
 
-function sizes(rows) {
+function sizes(job) {
   const best = (row) => Math.min(...Object.values(row.baselines).filter((time) => time != null));
   const columns = [
-    ["Size", (row) => Object.entries(row.dims).map((pair) => pair.join("=")).join(", ")],
+    ["Size", (row, size) => (size === job.size ? h("strong", sizeLabel(row)) : h("a", { href: href(`/jobs/${job.id}`, { size }) }, sizeLabel(row))), "wrap"],
     ["Latency", (row) => format.time(row.latency_us), "number"],
     ["Best baseline", (row) => format.time(isFinite(best(row)) ? best(row) : null), "number"],
     ["Speed-up", (row) => format.speedup(isFinite(best(row)) ? best(row) / row.latency_us : null), "number"],
+    ["Largest error", (row) => format.error(row.max_error), "number"],
   ];
-  return card("Sizes", "The plan holds all of these. The rest of this page, and the graph, show the first.", table(columns, rows));
+  return card("Sizes", "The plan holds all of these. The rest of this page shows the one in bold.", table(columns, job.sizes));
 }
 
 function timeSpent(job, plan) {
   const opsOf = opsOfNodes(plan);
+  const toPartition = (partition) => href(`/jobs/${job.id}/graph`, { size: job.size || null, partition });
   const partitions = plan.partitions.map((partition, place) => ({ ...partition, place }));
   const kinds = [...Map.groupBy(partitions, (each) => `${each.backend} ${opsOf(each.nodes)}`).values()].map((same) => {
-    const dearest = same.reduce((a, b) => (b.cost_us > a.cost_us ? b : a));
-    const link = h("a", { href: href(`/jobs/${job.id}/graph`, { partition: dearest.place }) }, opsOf(dearest.nodes));
-    return { link, same, where: backend(dearest.backend), colour: backendColour(dearest.backend) };
+    const slowest = same.reduce((a, b) => (b.cost_us > a.cost_us ? b : a));
+    const link = h("a", { href: toPartition(slowest.place) }, opsOf(slowest.nodes));
+    return { link, same, where: backend(slowest.backend), colour: backendColour(slowest.backend) };
   });
-  const others = [["Layout conversions", job.conversions], ["Collectives", job.sharding?.collectives ?? []]]
+  const others = [["Layout conversions", partitions.flatMap((each) => each.conversions)], ["Collectives", job.sharding?.collectives ?? []]]
     .filter(([, same]) => same.length)
     .map(([link, same]) => ({ link, same, where: swatch("var(--faint)", "between partitions"), colour: "var(--faint)" }));
   const rows = [...kinds, ...others].map((row) => ({ ...row, cost: format.sum(row.same, (each) => each.cost_us) })).sort((a, b) => b.cost - a.cost);
@@ -92,7 +97,7 @@ function timeSpent(job, plan) {
       partitions.length > 1 && `The strip shows the ${partitions.length} partitions in running order. `,
       `The steps add up to ${format.time(total)}, without the overhead of a call.`,
     ],
-    timeline(plan, (place) => (location.hash = href(`/jobs/${job.id}/graph`, { partition: place }))),
+    timeline(plan, (place) => (location.hash = toPartition(place))),
     firstFew(rows, 8, (some) => table(columns, some)),
   );
 }
@@ -127,7 +132,7 @@ function sharding(report) {
 function details(job) {
   const listed = (object, text) => Object.entries(object ?? {}).map(text).join(", ");
   const ruledOut = listed(Object.fromEntries(Object.entries(job.outcomes).filter(([name]) => name !== "ok")), ([name, n]) => `${n} ${format.words(name)}`);
-  const { specs, pins, backends } = job.options;
+  const { specs, pins, backends, state } = job.options;
   const pairs = [
     ["Job", h("span.mono", job.id)],
     ["Took", format.duration((new Date(job.finished_at) - new Date(job.started_at)) / 1000)],
@@ -137,8 +142,9 @@ function details(job) {
     ["Backends", listed(job.backend_versions, ([name, version]) => `${name} ${version}`) || backends.join(", ")],
     ["Specs", specs.map((spec) => spec.name ?? spec).join(", ")],
     ["Layouts", listed(job.layouts, (pair) => pair.join(" "))],
+    ["State", state?.join(", ")],
     ["Pins", listed(pins, ([nodes, name]) => `${nodes}=${name}`)],
-    ["Notes", job.notes.length > 0 && job.notes.map((note) => h("p", note))],
+    ["Notes", job.notes.length > 0 && job.notes.map((note) => h("p", reworded(note)))],
   ];
   return card("Details", null, facts(pairs.filter(([, value]) => value)));
 }

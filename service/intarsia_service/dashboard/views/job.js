@@ -1,27 +1,34 @@
 // One job: its progress while it runs, and then its result.
 
 import { href, reload } from "../address.js";
-import { get, poll } from "../api.js";
-import { h, put } from "../dom.js";
+import { advice } from "../advice.js";
+import { get } from "../api.js";
+import { h, keepingFocus, put } from "../dom.js";
 import * as format from "../format.js";
+import { poll } from "../live.js";
+import { atSize } from "../sizes.js";
 import { card, empty, notice, tiles } from "../widgets.js";
-import { hasEnded, jobHeading } from "./job-heading.js";
+import { hasEnded, jobHeading, otherOptions } from "./job-heading.js";
 import { result } from "./job-result.js";
 
 const STAGES = { prepare: "Prepare", measure: "Measure", search: "Search", race: "Race" };
 
-export async function jobView({ id, signal }) {
-  const job = await get(`/jobs/${id}`, {}, signal);
-  const body = job.state === "succeeded" ? result(job, await get(`/jobs/${id}/graph`, {}, signal)) : hasEnded(job) ? ending(job) : live(job, signal);
-  return [jobHeading(job, "Summary"), body];
+export async function jobView({ id, query, signal }) {
+  const found = await get(`/jobs/${id}`, {}, signal);
+  if (found.state !== "succeeded") return [jobHeading(found, "Summary", signal), hasEnded(found) ? ending(found) : live(found, signal)];
+  const job = atSize(found, query.size);
+  const plan = await get(`/jobs/${id}/graph`, { size: job.size }, signal).catch((error) => {
+    if (error.status !== 404) throw error;
+  });
+  return [jobHeading(job, "Summary", signal), result(job, plan)];
 }
 
 function ending(job) {
-  if (job.state === "cancelled") return empty("This job was cancelled", "Its measurements are kept, so a rerun carries on from them.");
+  if (job.state === "cancelled") return empty("This job was cancelled", "Its measurements are kept, so a rerun that reuses the costs carries on from them.");
   const next = job.bad_input
-    ? h("a", { href: href("/new", { graph: job.graph_id }) }, "Tune this model with other options")
+    ? h("a", { href: otherOptions(job) }, "Tune this model with other options")
     : ["The fault was not in the model. Look at ", h("a", { href: href("/fleet") }, "the fleet"), ", then rerun the job."];
-  return notice("bad", h("strong", "This job failed"), h("p.preserved", format.sentence(job.error)), h("p", next));
+  return notice("bad", h("strong", "This job failed"), h("p.preserved", advice(job.error)), h("p", next));
 }
 
 function live(first, signal) {
@@ -46,9 +53,9 @@ function live(first, signal) {
     );
   };
   draw(first);
-  poll(signal, async () => {
-    const job = await get(`/jobs/${first.id}`, {}, signal);
-    if (job.state === first.state) draw(job);
+  poll(signal, async (turn) => {
+    const job = await get(`/jobs/${first.id}`, {}, turn);
+    if (job.state === first.state) keepingFocus(() => draw(job));
     else reload();
   });
   return body;

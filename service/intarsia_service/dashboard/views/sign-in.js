@@ -2,7 +2,7 @@
 
 import { reload } from "../address.js";
 import { asJson, request } from "../api.js";
-import { h } from "../dom.js";
+import { h, put } from "../dom.js";
 import { attempt, field, heading, input } from "../widgets.js";
 
 let signOut;
@@ -12,10 +12,16 @@ function setSignedIn(signedIn) {
   signOut.hidden = !signedIn;
 }
 
-export function setUpSignOut(button) {
+export function setUpSignOut(button, outlet) {
   signOut = button;
   setSignedIn(localStorage.signedIn === "true");
-  button.addEventListener("click", () => request("session", { method: "DELETE" }).finally(reload));
+  const leave = async () => {
+    await request("session", { method: "DELETE" });
+    setSignedIn(false);
+    reload();
+  };
+  button.addEventListener("click", () => attempt([button], outlet, leave, "You are still signed in."));
+  addEventListener("hashchange", () => put(outlet));
 }
 
 export function signInView() {
@@ -24,8 +30,10 @@ export function signInView() {
   const [button, outlet] = [h("button.primary", "Sign in"), h("div")];
   const onsubmit = (event) => {
     event.preventDefault();
-    attempt(button, outlet, async () => {
-      await request("session", { method: "POST", ...asJson({ token: token.value.trim() }) });
+    attempt([button], outlet, async () => {
+      await request("session", { method: "POST", ...asJson({ token: token.value.trim() }) }).catch((error) => {
+        throw error.status === 401 ? new Error(error.message) : error; // or this form would be drawn anew, saying nothing
+      });
       setSignedIn(true);
       reload();
     });
@@ -34,6 +42,6 @@ export function signInView() {
   return h(
     "div.narrow",
     heading("Sign in", "This service needs a token."),
-    h("form.card.stack", { onsubmit }, field("Token", token, hint), outlet, h("div.actions", button)),
+    h("form.card.stack", { onsubmit, oninput: () => put(outlet) }, field("Token", token, hint), outlet, h("div.actions", button)),
   );
 }
