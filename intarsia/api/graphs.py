@@ -31,7 +31,7 @@ class GraphManifest(BaseModel):
 
 class StoredGraph(BaseModel):
     id: str
-    name: str = Field(description="As given when the graph was first uploaded")
+    name: str = Field(description="The latest that an upload gave it")
     model: Digest
     weights: dict[str, Digest]
     size: int = Field(description="Bytes, with the weight files")

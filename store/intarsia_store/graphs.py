@@ -28,7 +28,10 @@ class Graphs:
         new_id = graph_id(manifest)
         with self._database.write() as connection:
             row = {"id": new_id, "size": size, "created_ms": Now(), **manifest.model_dump(exclude={"weights_omitted"})}
-            connection.execute(upsert(connection, graphs).values(row).on_conflict_do_nothing())
+            name = manifest.name or graphs.c.name  # the latest; each job keeps the one that it was submitted under
+            connection.execute(
+                upsert(connection, graphs).values(row).on_conflict_do_update(index_elements=["id"], set_={"name": name})
+            )
         return self.get(new_id)
 
     def find(self, graph_id: str) -> StoredGraph | None:

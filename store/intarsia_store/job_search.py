@@ -14,11 +14,11 @@ from intarsia.api.common import MAX_NAME_LENGTH, Page
 from intarsia.api.history import JobSort
 from intarsia.api.jobs import Job, JobState
 from intarsia_store.paging import PageQuery, equal_where_given, newest_first
-from intarsia_store.tables.fleet import graphs, jobs
+from intarsia_store.tables.fleet import jobs
 
 _SORTED_BY = {
     "created": jobs.c.number,
-    "model": func.lower(graphs.c.name),
+    "model": func.lower(jobs.c.graph_name),
     "latency": jobs.c.latency_ns,
     "speedup": jobs.c.speedup,
 }
@@ -49,7 +49,6 @@ def search_jobs(
     query: JobQuery,
     convert: Callable[[Row[*tuple[Any, ...]]], Job],
 ) -> Page[Job]:
-    """`summaries` selects from the jobs joined to their graphs."""
     filters = equal_where_given((jobs.c.state, query.state), (jobs.c.graph_id, query.graph_id))
     if query.model is not None:
         filters.append(_of_model(query.model))
@@ -75,7 +74,7 @@ def ran_on(device: str) -> ColumnElement[bool]:
 
 
 def _of_model(text: str) -> ColumnElement[bool]:
-    named = _contains(graphs.c.name, text)
+    named = _contains(jobs.c.graph_name, text)
     if not re.fullmatch("[0-9a-f]{6,}", start := text.lower()):  # a shorter one would match ids by chance
         return named
     return named | jobs.c.id.startswith(start) | jobs.c.graph_id.startswith(start)

@@ -16,7 +16,7 @@ from intarsia_store.queue.routing import SHARED_POOL
 from intarsia_store.settings import Settings
 from intarsia_store.store import open_store
 from tests.dashboard.plans import chain, partition, plan_of, sized_job, succeeded_job
-from tests.store.samples import CPU, CPU_OFFER, GPU, measurement
+from tests.store.samples import CPU, CPU_OFFER, GPU, measurement, submit
 
 NOW = datetime.now(UTC)
 
@@ -92,6 +92,12 @@ def test_filters_take_what_the_tables_print(store):
         ("device", "CPU", "CUDA"),
     ]:
         assert [len(store.costs.find(CostQuery(**{name: text})).items) for text in (found, missed)] == [1, 0], name
+
+
+def test_a_model_is_found_under_each_name_that_it_was_tuned_as(store):
+    first, second, unnamed = (submit(store, name=name).id for name in ("draft.onnx", "final.onnx", ""))
+    found = [[job.id for job in store.jobs.find(JobQuery(model=name)).items] for name in ("draft", "final")]
+    assert found == [[first], [unnamed, second]]
 
 
 def test_jobs_are_filtered_and_sorted_across_pages(store):
