@@ -11,9 +11,9 @@ from intarsia.backends.protocol import Schedule, ScheduleSpace
 from intarsia.devices.cpu import INSTRUCTION_SETS
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.graph.ir import Graph
-from intarsia.graph.structure import digest
 from intarsia.kernels.c.emitter import CSource, emit
 from intarsia.kernels.c.loops import CpuRegion
+from intarsia.kernels.c.packs import packs
 from intarsia.kernels.c.templates import lower_region, schedule_space
 from intarsia.kernels.expr import Buffer
 from intarsia.kernels.toolchain import build_library, toolchain_version
@@ -56,7 +56,7 @@ class CBackend:
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
         source = emit(_cpu_region(region, layouts, target), schedule)
         program, launch = source.program, _launch(source)
-        settings = {**launch, "packing": digest(source.setup_text), "code": code_digest(source.text, launch)}
+        settings = {**launch, "packs": packs(source), "code": code_digest(source.text, launch)}
         return Kernel(
             binary=build_library(source.text, _flags(target.device)),
             settings=settings,

@@ -1,4 +1,4 @@
-"""Migrates the manifest of plan format 1 to format 2. Its kernels and weights stay as they are."""
+"""Migrates the manifest of plan format 1 to format 2. Its compiled code and its weights stay as they are."""
 
 from __future__ import annotations
 
@@ -55,12 +55,27 @@ def _constant(item: Json, read_blob: Callable[[str], bytes]) -> Json:
 
 def _program(route: Json) -> Json:
     return {
-        **{key: route[key] for key in ("inputs", "outputs", "steps", "side_by_side")},
+        **{key: route[key] for key in ("inputs", "outputs", "side_by_side")},
+        "steps": list(map(_step, route["steps"])),
         "values": list(map(_type, route["values"])),
         "fixed": dict(route["fixed"]),
         "orders": dict(route["orders"]),
         "kind": "device",
     }
+
+
+def _step(step: Json) -> Json:
+    """All the setup of a C kernel becomes one pack."""
+    if step["backend"] != "c":
+        return step
+    kernel, settings = step["kernel"], dict(step["kernel"]["settings"])
+    counts = {
+        "setup": len(settings["setup"]),
+        "constants": len(kernel["constants"]),
+        "prepared": len(settings["prepared"]) - 1,
+    }
+    pack = {"digest": settings.pop("packing"), **{key: list(range(count)) for key, count in counts.items()}}
+    return {**step, "kernel": {**kernel, "settings": {**settings, "packs": [pack]}}}
 
 
 def _input_shapes(route: Json) -> list[list[int]]:

@@ -16,9 +16,10 @@ setup functions run once, at load time, and fill the prepared buffers from the c
 
     status, constants..., prepared buffers..., inputs..., outputs..., scratch buffers...
 
-The kernel's settings give the tasks of each function (`setup` and `stages`), the offset of each buffer followed by the
-size of them all (`prepared`, and `scratch` within the workspace), and a digest of what the setup does (`packing`).
-Kernels that agree in `packing`, `prepared` and constants share their prepared buffers.
+The kernel's settings give the tasks of each function (`setup` and `stages`), and the offset of each buffer followed by
+the size of them all (`prepared`, and `scratch` within the workspace). `packs` divides the setup into independent parts.
+Each lists its `setup` functions, the `constants` that they read and the `prepared` buffers that they fill, and has a
+`digest` of what they do. Packs that agree in digest, sizes and constants share their buffers, whatever their kernels.
 
 Generated CUDA is a cubin whose functions take only pointers. Its settings list the grid, the block and the arguments
 of each call (`cuda.generated.Calls`). An ONNX Runtime or OpenVINO kernel is an ONNX model without its large weights.

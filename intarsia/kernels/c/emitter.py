@@ -1,4 +1,4 @@
-"""Writes a program as one C file. Each stage is a function `void f(void *const *args, long task)`."""
+"""Writes a program as one C file. `intarsia.runtime.kernel` gives the calling convention."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from intarsia.kernels.printer import C_TYPES
 class CSource:
     program: CpuProgram
     text: str
-    setup_text: str  # the part of `text` that fills the prepared buffers
+    setup_texts: list[str]  # the functions in `text` that fill the prepared buffers
     setup_tasks: list[int]  # for `setup0` and so on
     stage_tasks: list[int]  # for `stage0` and so on
 
@@ -52,11 +52,11 @@ def emit(region: CpuRegion, options: Mapping[str, Any]) -> CSource:
         return tasks
 
     setup = [function(f"setup{number}", nest) for number, nest in enumerate(program.setup)]
-    setup_text = "".join(parts)
+    setup_texts = parts.copy()
     stages = [function(f"stage{number}", stage) for number, stage in enumerate(program.stages)]
     vector = f"typedef float ix_vector __attribute__((vector_size({lanes * 4}), aligned(4), may_alias));"
     called = [f"static __attribute__((noinline)) void {name}{definition}" for definition, name in helpers.items()]
-    return CSource(program, "\n\n".join([_prelude(), vector, *called, *parts]) + "\n", setup_text, setup, stages)
+    return CSource(program, "\n\n".join([_prelude(), vector, *called, *parts]) + "\n", setup_texts, setup, stages)
 
 
 @cache

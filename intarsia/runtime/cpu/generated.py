@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from intarsia.errors import UnavailableError
 from intarsia.graph.types import Array
 from intarsia.runtime.cpu.engine import CpuLaunch
 from intarsia.runtime.cpu.native import Library, load_library
-from intarsia.runtime.engine import Engine
+from intarsia.runtime.engine import Engine, Memory
 from intarsia.runtime.kernel import Kernel
 
 
@@ -21,37 +22,48 @@ def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Eng
     if not supports(target.device.isa):
         raise UnavailableError(f"its kernels use {target.device.isa}, which this CPU lacks")
     settings, library = kernel.settings, load_library(kernel.binary)
-    identity = (settings["packing"], *settings["prepared"], *map(id, constants))
-    if (weights := _loaded_weights.get(identity)) is None:
-        *offsets, size = settings["prepared"]
-        uploaded, prepared = list(map(engine.upload, constants)), engine.allocate(size)
-        addresses = [block.pointer for block in uploaded] + [prepared.pointer + offset for offset in offsets]
-        if settings["setup"]:
-            engine.segment([_launches(library, "setup", settings["setup"], [0, *addresses])]).run()
-        weights = _loaded_weights[identity] = _Weights(addresses, (*constants, *uploaded, prepared))
-    return CStep(library, settings, weights)
+    uploaded = list(map(engine.upload, constants))
+    sizes = [end - start for start, end in itertools.pairwise(settings["prepared"])]
+    prepared: dict[int, Memory] = {}
+    used: dict[tuple[object, ...], _PackedWeights] = {}
+    fresh: list[int] = []  # the setup functions whose results are not there yet
+    for pack in settings["packs"]:
+        sources, own_sizes = [constants[n] for n in pack["constants"]], [sizes[n] for n in pack["prepared"]]
+        key = (pack["digest"], *own_sizes, *map(id, sources))
+        if (packed := used.get(key) or _packed_weights.get(key)) is None:
+            packed = _PackedWeights(list(map(engine.allocate, own_sizes)), sources)
+            fresh += pack["setup"]
+        used[key] = packed
+        prepared.update(zip(pack["prepared"], packed.buffers, strict=True))
+    addresses = [memory.pointer for memory in uploaded] + [prepared[n].pointer for n in range(len(sizes))]
+    if fresh:
+        setup = _launches(library, "setup", settings["setup"], [0, *addresses])
+        engine.segment([[setup[number] for number in sorted(fresh)]]).run()
+    _packed_weights.update(used)  # only now that they are filled
+    return CStep(library, settings, addresses, [*uploaded, *used.values()])
 
 
 @dataclass(frozen=True)
-class _Weights:
+class _PackedWeights:
     """Kernels that pack the same arrays in the same way share one copy, as those for several sizes often do."""
 
-    addresses: Sequence[int]  # of constants and prepared buffers
-    owners: Sequence[object]  # keep the addresses valid, and the constants' identities taken
+    buffers: Sequence[Memory]
+    sources: Sequence[Array]  # held, so that no other array gets their identities
 
 
-_loaded_weights: WeakValueDictionary[tuple[object, ...], _Weights] = WeakValueDictionary()
+_packed_weights: WeakValueDictionary[tuple[object, ...], _PackedWeights] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
 class CStep:
     library: Library
     settings: Mapping[str, Any]
-    weights: _Weights
+    addresses: Sequence[int]  # of the constants and the prepared buffers
+    owners: Sequence[object]  # which keep those valid
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CpuLaunch]:
         scratch = [workspace + offset for offset in self.settings["scratch"][:-1]]
-        arguments = [status, *self.weights.addresses, *inputs, *outputs, *scratch]
+        arguments = [status, *self.addresses, *inputs, *outputs, *scratch]
         return _launches(self.library, "stage", self.settings["stages"], arguments)
 
 
