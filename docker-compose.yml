@@ -1,3 +1,4 @@
+# Set POSTGRES_PASSWORD first, in the environment or in a file named .env.
 # docker compose up                  PostgreSQL, Redis, the migration, the API and a CPU worker
 # docker compose --profile gpu up    the same, with a worker for the first GPU
 # docker compose exec api intarsia token create --role admin
@@ -11,7 +12,7 @@ x-intarsia: &intarsia
     INTARSIA_BROKER_URL: redis://redis:6379/0
     INTARSIA_BLOB_URL: file:///srv/intarsia/blobs
     INTARSIA_LOCK_DIR: /srv/intarsia/locks
-    PGPASSWORD: ${POSTGRES_PASSWORD:-intarsia}
+    PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for the database}
   volumes:
     - blobs:/srv/intarsia/blobs
     - locks:/srv/intarsia/locks
@@ -26,7 +27,7 @@ services:
     image: postgres:15
     environment:
       POSTGRES_USER: intarsia
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-intarsia}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?choose a password for the database}
     volumes:
       - database:/var/lib/postgresql/data
     healthcheck:

@@ -29,19 +29,21 @@ def _has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not _has_gpu():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("root") and os.geteuid() != 0:
+        pytest.skip("needs root, to act as other accounts")
 
 
 def _fail_skip_in_ci(report):
     if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
         report.outcome = "failed"
-        report.longrepr = f"in CI, only tests marked gpu may skip: {report.longrepr}"
+        report.longrepr = f"in CI, only tests marked gpu or root may skip: {report.longrepr}"
     return report
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item):
     report = yield
-    return report if item.get_closest_marker("gpu") else _fail_skip_in_ci(report)
+    return report if item.get_closest_marker("gpu") or item.get_closest_marker("root") else _fail_skip_in_ci(report)
 
 
 @pytest.hookimpl(wrapper=True)

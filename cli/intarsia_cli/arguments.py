@@ -10,9 +10,10 @@ from typing import Annotated
 import typer
 
 from intarsia.errors import BadInputError
+from intarsia_cli.terminal import say
 
 ModelArgument = Annotated[
-    str, typer.Argument(metavar="MODEL", help="An ONNX or StableHLO file, or hf://OWNER/REPO/PATH.")
+    str, typer.Argument(metavar="MODEL", help="An ONNX or StableHLO file, or hf://OWNER/REPO[@REVISION]/PATH.")
 ]
 DimsOption = Annotated[
     list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="The size of a symbolic dimension. Repeatable.")
@@ -61,9 +62,9 @@ def one_each(flag: str, texts: list[str] | None, example: str) -> dict[str, str]
 
 def model_file(model: str) -> Path:
     if model.startswith("hf://"):
-        from intarsia_cli.hub import download_model
+        from intarsia.client.hub import download_model
 
-        return download_model(model)
+        return download_model(model, say)
     return readable_file(Path(model), "the model")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import socket
 import threading
 from collections.abc import Collection, Iterator, Sequence
@@ -10,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from intarsia.errors import IntarsiaError
+from intarsia.paths import create_home
 from intarsia_service.listener import listen, url_of
 from intarsia_store.periodic import periodically
 from intarsia_store.queue.routing import private_pool
@@ -32,6 +32,7 @@ def running_service(
     worker_log: Path | None = None,
     allowed_hosts: Collection[str] = (),
     require_token: bool = False,
+    out_of_space: threading.Event | None = None,
 ) -> Iterator[None]:
     """Requests are answered only once every worker has registered, so the first job finds its device."""
     with ExitStack() as stack:
@@ -49,7 +50,9 @@ def running_service(
                     store.workers.retire(dead)
 
         stack.enter_context(periodically(replace_dead_workers, _SUPERVISE_SECONDS))
-        stack.enter_context(serving(store, pool, listener, allowed_hosts, require_token=require_token))
+        stack.enter_context(
+            serving(store, pool, listener, allowed_hosts, require_token=require_token, out_of_space=out_of_space)
+        )
         yield
 
 
@@ -60,28 +63,31 @@ def private_service(
     """A service on a free port, with one worker that takes only its jobs. Yields its URL."""
     spec = WorkerSpec(device, backends, private_pool(), device_model)
     with (
-        _ending_on_a_full_disk(settings),
+        _ending_on_a_full_disk(settings) as out_of_space,
         listen("127.0.0.1", 0) as listener,
-        running_service(settings, listener, spec.pool, [spec], worker_log=settings.home / "worker.log"),
+        running_service(
+            settings, listener, spec.pool, [spec], worker_log=settings.home / "worker.log", out_of_space=out_of_space
+        ),
     ):
         yield url_of(listener)
 
 
 @contextmanager
-def _ending_on_a_full_disk(settings: Settings) -> Iterator[None]:
+def _ending_on_a_full_disk(settings: Settings) -> Iterator[threading.Event]:
     """A worker waits for space, and without it cannot even store its job's failure. A command must not wait."""
-    settings.create_home()
+    create_home(settings.home)
+    out_of_space = threading.Event()
     full_disk = describe_full_disk(settings.home)
 
-    def interrupt_once() -> None:
+    def watch() -> None:
         nonlocal full_disk
         if not full_disk and (full_disk := describe_full_disk(settings.home)):
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+            out_of_space.set()
 
     try:
         if not full_disk:
-            with periodically(interrupt_once, _SUPERVISE_SECONDS):
-                yield
+            with periodically(watch, _SUPERVISE_SECONDS):
+                yield out_of_space
     finally:
         if full_disk:
             raise IntarsiaError(f"{full_disk}; free some space and try again, and whatever was measured will be reused")

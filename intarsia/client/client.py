@@ -281,7 +281,15 @@ def _weight_file(model: Path, location: str) -> Path:
     file = model.parent / location
     if not file.is_file():
         raise BadInputError(f"the weight file {location!r} is missing; put it beside the model, at {file}")
-    # A link could make a downloaded model upload any file of ours. Hub caches link the model and its weights alike.
-    if not any(file.resolve().is_relative_to(folder) for folder in (model.parent.resolve(), model.resolve().parent)):
+    # A link could make a downloaded model upload any file of ours. Caches link the model and its weights alike.
+    folders = model.parent.resolve(), model.resolve().parent
+    if not any(map(file.resolve().is_relative_to, folders)) and not _in_hub_cache(model.parent, file):
         raise BadInputError(f"the weight file {location!r} is a link out of the model's folder; replace it with a copy")
     return file
+
+
+def _in_hub_cache(*paths: Path) -> bool:
+    """That cache keeps large files in folders that all its repositories share."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return all(path.resolve().is_relative_to(Path(HF_HUB_CACHE).resolve()) for path in paths)

@@ -13,6 +13,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from intarsia.errors import BadInputError
+from intarsia.frontend.other_formats import refuse_other_formats
 from intarsia.frontend.stablehlo.files import is_stablehlo
 from intarsia.graph.ir import Array, nested_graphs
 
@@ -36,7 +37,8 @@ def read_model(path: Path) -> onnx.ModelProto:
     try:
         if path.stat().st_size >= _PROTOBUF_LIMIT:
             raise BadInputError("an ONNX file must be under 2 GiB; save the model with external weights")
-        model = onnx.ModelProto.FromString(path.read_bytes())
+        refuse_other_formats(content := path.read_bytes())
+        model = onnx.ModelProto.FromString(content)
     except OSError as error:
         raise BadInputError(f"cannot read {path}: {error.strerror}; check the path") from error
     except DecodeError as error:

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import onnx
 
 from intarsia.errors import BadInputError
+from intarsia.frontend.other_formats import HEAD_BYTES, refuse_other_formats
 from intarsia.limits import MAX_GRAPH_DEPTH, MAX_NODES, MAX_OUTLINE_BYTES
 
 _SMALL_BYTES = 4096
@@ -29,6 +30,7 @@ _DAMAGED = "the file is not an ONNX model, or is truncated; export the model aga
 
 def write_outline(model: Path, outline: Path) -> None:
     with model.open("rb") as stream:
+        refuse_other_formats(stream.peek(HEAD_BYTES))
         outline.write_bytes(_Reader(stream).message(onnx.ModelProto.DESCRIPTOR, model.stat().st_size, 0))
 
 

@@ -53,9 +53,11 @@ class GuardedRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
-            gate = service_of(request).gate
-            if gate.require_token and self.role is not None:
-                await gate.admit(_secret(request), self.role)
+            service = service_of(request)
+            if self.role is not None:
+                await service.gate.admit(_secret(request), request.scope["state"].get("peer_uid"), self.role)
+            if service.out_of_space.is_set():
+                raise HTTPException(507, "the service's disk is full")
             return await handle(_BoundedRequest(request.scope, request.receive) if self.body_field else request)
 
         return guarded

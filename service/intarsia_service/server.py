@@ -14,6 +14,7 @@ from intarsia_service.app import create_app
 from intarsia_service.gate import Gate
 from intarsia_service.listener import on_loopback
 from intarsia_service.offload import Offload
+from intarsia_service.peer_account import PeerAwareProtocol
 from intarsia_service.state import ServiceState
 from intarsia_store.costs.cache import CostCache
 from intarsia_store.periodic import periodically
@@ -33,19 +34,27 @@ def serving(
     allowed_hosts: Collection[str] = (),
     *,
     require_token: bool = False,
+    out_of_space: threading.Event | None = None,
 ) -> Iterator[None]:
-    """Any address but loopback requires tokens."""
+    """On loopback, this account and root need no token. On any other address, everyone does."""
     with (
         scratch_folder(store.settings.home) as scratch,
         closing(Offload()) as offload,
         closing(CostCache(store.database, store.settings.broker_url)) as cost_cache,
     ):
-        gate = Gate(store.tokens, require_token or not on_loopback(listener))
-        state = ServiceState(store, pool, scratch, offload, gate, cost_cache)
+        require_token = require_token or not on_loopback(listener)
+        gate = Gate(store.tokens, require_token)
+        state = ServiceState(store, pool, scratch, offload, gate, cost_cache, out_of_space or threading.Event())
         # On another address, and with no names given, we cannot know what clients call us.
         app = create_app(state, allowed_hosts if allowed_hosts or on_loopback(listener) else None)
         config = uvicorn.Config(
-            app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=_DRAIN_SECONDS
+            app,
+            http="httptools" if require_token else PeerAwareProtocol,
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)

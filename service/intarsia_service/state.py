@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import threading
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
 from fastapi import Depends, Request
 
 from intarsia_service.gate import Gate
+from intarsia_service.job_watcher import JobWatcher
 from intarsia_service.offload import Offload
 from intarsia_service.store_location import StoreLocation
 from intarsia_store.costs.cache import CostCache
@@ -24,7 +26,15 @@ class ServiceState:
     offload: Offload
     gate: Gate
     cost_cache: CostCache
-    stopping: threading.Event = field(default_factory=threading.Event)  # ends event streams, which would hold us up
+    out_of_space: threading.Event  # set by a command that must not wait for space, to make every request fail
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+    def ends_streams(self) -> bool:
+        return self.stopping.is_set() or self.out_of_space.is_set()
+
+    @cached_property
+    def job_watcher(self) -> JobWatcher:
+        return JobWatcher(self.store.jobs, self.ends_streams)
 
     @property
     def location(self) -> StoreLocation:

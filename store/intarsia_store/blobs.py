@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, ObjectStore, from_url
@@ -16,6 +18,7 @@ from intarsia.errors import BadInputError
 from intarsia_store.errors import NotFoundError, StoreUnavailableError
 
 _CHUNK_BYTES = 1 << 20
+_LEAST_PART_BYTES, _MOST_PARTS = 5 << 20, 10_000  # S3's limits on one upload
 _FOLDER = "sha256"
 _URL_FORMS = "INTARSIA_BLOB_URL must be file:///FOLDER or s3://BUCKET/PREFIX"
 
@@ -25,8 +28,8 @@ class Blobs:
         if not url.startswith(("file:", "s3://")):
             raise BadInputError(_URL_FORMS)
         try:
-            self._store = from_url(url, mkdir=True) if url.startswith("file:") else _bucket(url)
-        except (BaseError, ValueError) as error:
+            self._store = _folder(url) if url.startswith("file:") else _bucket(url)
+        except (BaseError, OSError, ValueError) as error:
             raise BadInputError(f"{_URL_FORMS}: {_first_line(error)}") from error
 
     def size(self, digest: str) -> int:
@@ -46,9 +49,11 @@ class Blobs:
             with file.open("rb") as stream:
                 digest = hashlib.file_digest(stream, "sha256").hexdigest()
         self.touch(digest)  # first, or pruning might take a blob that we have just found
-        if not self.exists(digest) or self.size(digest) != file.stat().st_size:  # a power cut can leave it short
+        size = file.stat().st_size
+        if not self.exists(digest) or self.size(digest) != size:  # a power cut can leave it short
+            part_bytes = max(_LEAST_PART_BYTES, math.ceil(size / _MOST_PARTS))
             with _translated_errors(digest):
-                self._store.put(_path(digest), file, max_concurrency=2)
+                self._store.put(_path(digest), file, chunk_size=part_bytes, max_concurrency=2)
         return digest
 
     def touch(self, digest: str) -> None:
@@ -95,6 +100,11 @@ class Blobs:
         """A copy and not a link, which ONNX refuses for weight files."""
         with file.open("wb") as stream:
             stream.writelines(self.chunks(digest))
+
+
+def _folder(url: str) -> ObjectStore:
+    Path(unquote(urlsplit(url).path)).mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds users' weights
+    return from_url(url)
 
 
 def _bucket(url: str) -> ObjectStore:

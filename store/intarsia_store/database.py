@@ -19,10 +19,10 @@ from intarsia_store.sqlite import connect_sqlite
 _URL_FORMS = "INTARSIA_DATABASE_URL must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE"
 # A server that vanishes without closing its connections is noticed in about half a minute.
 _POSTGRESQL_TIMEOUTS = {
-    "connect_timeout": 10,
-    "keepalives_idle": 15,
-    "keepalives_interval": 5,
-    "tcp_user_timeout": 30_000,
+    "connect_timeout": "10",
+    "keepalives_idle": "15",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
 }
 # Connections are opened as needed and then kept, since a new one costs more than a look-up of a thousand keys.
 _POOL = {"pool_size": 15, "max_overflow": 0, "pool_use_lifo": True}
@@ -57,10 +57,12 @@ def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.I
 class Database:
     def __init__(self, url: str) -> None:
         try:
-            self.url = make_url(url)
+            parsed = make_url(url)
         except (exc.ArgumentError, ValueError):
             raise BadInputError(_URL_FORMS) from None
-        self._engine = _create_engine(self.url)
+        self._engine = _create_engine(parsed)
+        # For messages, and so without the options, which may hold a password too.
+        self.location = parsed.set(query={}).render_as_string(hide_password=True)
         self._writing_engine = self._engine.execution_options(sqlite_begin="BEGIN IMMEDIATE")
 
     @property
@@ -94,15 +96,17 @@ class Database:
         except (exc.IntegrityError, exc.DataError, exc.ProgrammingError):
             raise  # our own mistake, which waiting will not mend
         except exc.TimeoutError as error:
-            raise StoreUnavailableError(f"every connection to the database at {self.url} is busy") from error
+            raise StoreUnavailableError(f"every connection to the database at {self.location} is busy") from error
         except exc.DBAPIError as error:
             reason = str(error.orig).partition("\n")[0]
-            raise StoreUnavailableError(f"cannot use the database at {self.url}: {reason}") from error
+            raise StoreUnavailableError(f"cannot use the database at {self.location}: {reason}") from error
 
 
 def _create_engine(url: URL) -> Engine:
-    if url.drivername in ("postgresql", "postgresql+psycopg"):
-        return create_engine(url, **_POOL, pool_pre_ping=True, connect_args=_POSTGRESQL_TIMEOUTS)
+    if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_TIMEOUTS, **url.query})
+        # A prepared statement stays with one server connection, which a pooler such as PgBouncer hands to others.
+        return create_engine(url, **_POOL, pool_pre_ping=True, connect_args={"prepare_threshold": None})
     path = url.database
     if url.drivername != "sqlite" or not path or path == ":memory:":
         raise BadInputError(_URL_FORMS)

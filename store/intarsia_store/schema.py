@@ -20,7 +20,7 @@ def ensure_schema(database: Database) -> None:
         return
     if revision is not None and revision < HEAD and not database.is_sqlite:
         raise SchemaError(
-            f"the database at {database.url} has schema {revision}, and this Intarsia needs {HEAD}; "
+            f"the database at {database.location} has schema {revision}, and this Intarsia needs {HEAD}; "
             "back it up, then run `intarsia db upgrade`"
         )
     upgrade_schema(database)
@@ -38,7 +38,7 @@ def upgrade_schema(database: Database) -> str | None:
         revision = _revision(connection)
         if revision is not None and revision > HEAD:
             raise SchemaError(
-                f"the database at {database.url} has schema {revision}, newer than this Intarsia's {HEAD}; "
+                f"the database at {database.location} has schema {revision}, newer than this Intarsia's {HEAD}; "
                 "upgrade Intarsia, or point it at another database"
             )
         config = Config(attributes={"connection": connection})

@@ -10,14 +10,17 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from intarsia.paths import create_home
+
 _LEAST_FREE_BYTES = 4 << 20
 
 
 @contextmanager
 def scratch_folder(home: Path) -> Iterator[Path]:
     """The owner holds a lock inside its folder, so a folder whose lock is free belongs to a dead process."""
+    create_home(home)
     root = home / "scratch"
-    root.mkdir(parents=True, exist_ok=True)
+    root.mkdir(exist_ok=True)
     # Without this lock, a folder could be reclaimed between its creation and its owner's claim.
     registry = FileLock(home / "scratch.lock")
     with registry:

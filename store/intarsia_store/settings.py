@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import URL
 
 from intarsia.errors import BadInputError
-from intarsia.paths import home
+from intarsia.paths import create_home, home
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,15 @@ class Settings:
             "INTARSIA_BLOB_URL": self.blob_url,
         }
 
-    def create_home(self) -> None:
-        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds the user's weights
+    def create_home_if_used(self) -> None:
+        """A process that only talks to servers may run without a writable home."""
+        default = Settings.embedded(self.home)
+        if (
+            self.database_url == default.database_url
+            or self.broker_url == default.broker_url
+            or self.blob_url == default.blob_url
+        ):
+            create_home(self.home)
 
 
 def positive_setting(name: str, default: int) -> int:

@@ -45,7 +45,7 @@ class Store:
 
 @contextmanager
 def open_store(settings: Settings) -> Iterator[Store]:
-    settings.create_home()
+    settings.create_home_if_used()
     with closing(Database(settings.database_url)) as database, closing(Broker(settings.broker_url)) as broker:
         ensure_schema(database)
         yield Store(settings, database, broker)

@@ -59,6 +59,8 @@ def test_the_compose_file_is_valid_and_publishes_only_on_loopback():
     for service in SERVICES.values():
         assert service.get("depends_on", {}).keys() <= SERVICES.keys()
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
+        passwords = [value for name, value in service.get("environment", {}).items() if "PASSWORD" in name]
+        assert all(password.startswith("${POSTGRES_PASSWORD:?") for password in passwords)  # no default
         if "build" in service:
             assert service["build"]["target"] in STAGES
             parse_command(service["command"])
@@ -69,6 +71,8 @@ def test_a_systemd_unit_is_valid(unit, tmp_path):
     text = unit.read_text()
     executable, *arguments = shlex.split(re.search("^ExecStart=(.+)", text, re.MULTILINE)[1].replace("%i", "cuda:0"))
     parse_command(arguments)
+    assert {"UMask=0077", "StateDirectoryMode=0700"} <= set(text.splitlines())
+    assert arguments[0] != "serve" or "--require-token" in arguments
     copy = tmp_path / unit.name.replace("@", "@cpu")
     copy.write_text(text.replace(executable, sys.executable))
     result = subprocess.run([program("systemd-analyze"), "verify", copy], capture_output=True, text=True)

@@ -1,5 +1,8 @@
+import gzip
 import hashlib
+import zipfile
 
+import onnxruntime
 import pytest
 
 from intarsia.errors import BadInputError
@@ -88,3 +91,20 @@ def test_the_client_sends_no_file_from_outside_the_models_folder(client, tmp_pat
     (folder / "w.bin").symlink_to(tmp_path / "private")
     with pytest.raises(BadInputError, match="link out of the model's folder"):
         client.upload_graph(folder / "model.onnx")
+
+
+def test_a_file_of_another_format_is_named(client, http, tmp_path):
+    (model := tmp_path / "model.onnx").write_bytes(dense_model())
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.optimized_model_filepath = str(tmp_path / "model.ort")
+    onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    with zipfile.ZipFile(tmp_path / "model.zip", "w") as archive:
+        archive.write(model)
+    cases = [(".ort format", (tmp_path / "model.ort").read_bytes()), ("zip", (tmp_path / "model.zip").read_bytes())]
+    cases += [("UTF-16", "module @m {}".encode(encoding)) for encoding in ("utf-16", "utf-16-le", "utf-16-be")]
+    for name, content in [*cases, ("compressed", gzip.compress(dense_model()))]:
+        assert name in problem_detail(http.post("/v1/graphs", content=content), 422)
+        model.write_bytes(content)
+        with pytest.raises(BadInputError, match=name):
+            client.upload_graph(model)

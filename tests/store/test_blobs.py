@@ -5,6 +5,7 @@ import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from obstore.store import from_url
 
 from intarsia.errors import BadInputError
 from intarsia_store.blobs import Blobs
@@ -64,3 +65,16 @@ def test_a_blob_that_was_cut_short_is_mended_by_sending_it_again(tmp_path):
 def test_a_url_of_another_kind_is_refused(url):
     with pytest.raises(BadInputError, match="must be file:///FOLDER or s3://BUCKET/PREFIX"):
         Blobs(url)
+
+
+def test_parts_grow_so_that_a_large_blob_fits_the_limit_on_their_number(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr("intarsia_store.blobs._MOST_PARTS", 2)
+    (tmp_path / "in").write_bytes(bytes(11 << 20))  # three parts of the least size
+    bucket = s3.new_bucket()
+    digest = Blobs(bucket).add(tmp_path / "in")
+    assert from_url(bucket).head(f"sha256/{digest[:2]}/{digest}")["e_tag"].endswith('-2"')
+
+
+def test_a_new_folder_is_closed_to_other_accounts(tmp_path):
+    Blobs((tmp_path / "new blobs").as_uri())
+    assert (tmp_path / "new blobs").stat().st_mode & 0o777 == 0o700

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from intarsia_worker.timing_lock import TimingLock
+from intarsia_worker.timing_lock import TimingLock, TimingLockError
 
 
 class GaveUpError(Exception):
@@ -77,3 +77,17 @@ def test_a_slow_holder_is_waited_for_and_a_paused_one_is_passed(monkeypatch):
             assert is_free(ours) and is_free(theirs)
         finally:
             holder.kill()
+
+
+def test_a_name_that_something_else_has_taken_is_passed_over_untouched(tmp_path):
+    (tmp_path / "intarsia-cpu.0.lock").symlink_to(tmp_path / "target")
+    (tmp_path / "intarsia-cpu.1.lock").mkdir()
+    with TimingLock("cpu").held(lambda: None):
+        assert not is_free(TimingLock("cpu"))
+    assert not (tmp_path / "target").exists()
+
+
+def test_a_folder_that_cannot_be_used_names_the_setting(monkeypatch):
+    monkeypatch.setenv("INTARSIA_LOCK_DIR", f"{__file__}/locks")
+    with pytest.raises(TimingLockError, match="set INTARSIA_LOCK_DIR"):
+        is_free(TimingLock("cpu"))

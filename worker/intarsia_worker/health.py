@@ -9,6 +9,7 @@ from intarsia.devices.device import Device
 from intarsia.errors import IntarsiaError
 from intarsia_store.scratch import describe_full_disk
 from intarsia_worker.bench import Bench
+from intarsia_worker.timing_lock import TimingLockError
 
 _KERNEL_SECONDS = 120
 
@@ -20,6 +21,8 @@ def find_fault(bench: Bench, home: Path, check: Callable[[], None]) -> str | Non
     try:
         with bench.lock.held(check):
             bench.child.call(_run_known_good_kernel, bench.offer.device, timeout=_KERNEL_SECONDS, check=check)
+    except TimingLockError as error:
+        return str(error)
     except (IntarsiaError, OSError) as error:
         bench.child.close()  # the next try gets a new CUDA context
         return f"it failed a known-good kernel: {error}"

@@ -13,6 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from intarsia.errors import BadInputError, IntarsiaError
+from intarsia.paths import create_home
 from intarsia_store.settings import Settings
 from intarsia_worker.spec import WorkerSpec
 
@@ -64,7 +65,7 @@ class LocalWorker:
         self._end()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        self._settings.create_home()
+        create_home(self._settings.home)
         with self._log.open("ab") if self._log else nullcontext() as log:
             return subprocess.Popen(
                 [sys.executable, "-P", "-m", "intarsia_worker", json.dumps(asdict(self._spec))],

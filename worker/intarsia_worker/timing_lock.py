@@ -6,16 +6,22 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from urllib.parse import quote
 
-from filelock import FileLock, Timeout
+from filelock import lock_descriptor
 
+from intarsia.errors import IntarsiaError
 from intarsia_store.periodic import periodically
 from intarsia_store.queue.lease import lease_ms
 
 _PULSE_SECONDS = 0.25
+
+
+class TimingLockError(IntarsiaError):
+    """The folder for the locks cannot be used."""
 
 
 class TimingLock:
@@ -42,33 +48,53 @@ class _LeasedLock:
 
     def __init__(self, stem: str) -> None:
         self._stem = stem
-        self._last_pulses: dict[str, tuple[int, float]] = {}  # a file's time stamp, and when we first saw it
+        self._last_pulses: dict[int, tuple[int, float]] = {}  # a file's time stamp, and when we first saw it
 
     @contextmanager
     def held(self, check: Callable[[], None]) -> Iterator[None]:
-        locks = (FileLock(f"{self._stem}.{number}.lock", mode=0o666) for number in count())
-        lock = next(each for each in locks if self._acquire(each, check))
-        try:
-            os.utime(lock.lock_file)
-            with periodically(lambda: os.utime(lock.lock_file), _PULSE_SECONDS):
-                yield
-        finally:
-            lock.release()
+        for number in count():
+            with _shared_file(f"{self._stem}.{number}.lock") as descriptor:
+                if descriptor is not None and self._acquire(descriptor, number, check):
+                    os.utime(descriptor)
+                    with periodically(partial(os.utime, descriptor), _PULSE_SECONDS):
+                        yield
+                    return
 
-    def _acquire(self, lock: FileLock, check: Callable[[], None]) -> bool:
+    def _acquire(self, descriptor: int, number: int, check: Callable[[], None]) -> bool:
         """False if its holder is paused."""
         while True:
             check()
-            with suppress(Timeout):
-                lock.acquire(blocking=False)
-                self._last_pulses.pop(lock.lock_file, None)
+            if lock_descriptor(descriptor, blocking=False):
+                self._last_pulses.pop(number, None)
                 return True
-            if self._silent_seconds(lock.lock_file) > lease_ms() / 1000:
+            if self._silent_seconds(descriptor, number) > lease_ms() / 1000:
                 return False
             time.sleep(0.05)
 
-    def _silent_seconds(self, file: str) -> float:
-        stamp, now = os.stat(file).st_mtime_ns, time.monotonic()
-        if file not in self._last_pulses or self._last_pulses[file][0] != stamp:
-            self._last_pulses[file] = stamp, now
-        return now - self._last_pulses[file][1]
+    def _silent_seconds(self, descriptor: int, number: int) -> float:
+        stamp, now = os.fstat(descriptor).st_mtime_ns, time.monotonic()
+        if number not in self._last_pulses or self._last_pulses[number][0] != stamp:
+            self._last_pulses[number] = stamp, now
+        return now - self._last_pulses[number][1]
+
+
+@contextmanager
+def _shared_file(path: str) -> Iterator[int | None]:
+    """Opens a file that every account may lock, or gives None if the name is taken by something that we cannot use.
+
+    `FileLock` refuses another account's file in a sticky folder such as /tmp, and so may the kernel, given O_CREAT.
+    """
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with suppress(FileExistsError), open(path, "xb") as created:
+            os.fchmod(created.fileno(), 0o666)  # whatever our umask
+    except OSError as error:
+        raise TimingLockError(
+            f"it cannot create the lock file {path}: {error.strerror}; set INTARSIA_LOCK_DIR to a writable folder"
+        ) from error
+    with ExitStack() as stack:
+        descriptor = None
+        with suppress(OSError):
+            descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+            stack.callback(os.close, descriptor)  # which releases the lock
+        yield descriptor

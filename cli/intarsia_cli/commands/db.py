@@ -35,11 +35,11 @@ def upgrade() -> None:
     from intarsia_store.settings import Settings
 
     settings = Settings.from_environment()
-    settings.create_home()
+    settings.create_home_if_used()
     with closing(Database(settings.database_url)) as database:
         found = upgrade_schema(database)
     change = "already had" if found == HEAD else "now has"
-    print(f"The database at {database.url} {change} schema {HEAD}.")
+    print(f"The database at {database.location} {change} schema {HEAD}.")
 
 
 @app.command()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
 from collections.abc import AsyncIterator
 from pathlib import PurePosixPath
@@ -23,11 +22,10 @@ from intarsia_service.access import Router, needs
 from intarsia_service.bodies import RAW_BYTES
 from intarsia_service.state import Service
 from intarsia_service.submission import submit
+from intarsia_store.errors import StoreUnavailableError
 from intarsia_store.job_search import JobQuery
 
 router = Router(prefix="/v1/jobs", tags=["jobs"])
-
-_EVENT_POLL_SECONDS = 0.25
 
 
 def _existing_job(job_id: str, service: Service) -> Job:
@@ -78,14 +76,18 @@ async def follow_job(
 ) -> AsyncIterator[ServerSentEvent]:
     """Every `progress` and `state` event after `Last-Event-ID`, until the job ends."""
     ended = job.state.ended
-    while not service.stopping.is_set():
-        for event in await run_in_threadpool(service.store.jobs.events, job.id, last_event_id):
+    while not service.ends_streams():
+        try:
+            events = await run_in_threadpool(service.store.jobs.events, job.id, last_event_id)
+        except StoreUnavailableError:  # the answer has begun, so it cannot become a 503
+            events = []
+        for event in events:
             yield ServerSentEvent(id=str(event.id), event=event.event, data=event.data)
             last_event_id = event.id
             ended |= isinstance(event.data, StateChange) and event.data.state.ended
         if ended:
             return
-        await asyncio.sleep(_EVENT_POLL_SECONDS)
+        await service.job_watcher.wait(job.id, last_event_id)
 
 
 @router.get("/{job_id}/plan", response_class=StreamingResponse, responses={200: {"content": RAW_BYTES}})

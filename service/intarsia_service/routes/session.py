@@ -14,8 +14,10 @@ router = Router(prefix="/session", include_in_schema=False)
 
 @router.post("", status_code=204, max_body_size=4096)
 @public
-def sign_in(token: Annotated[str, Body(embed=True)], request: Request, response: Response, service: Service) -> None:
-    if service.store.tokens.find(token) is None:
+async def sign_in(
+    token: Annotated[str, Body(embed=True)], request: Request, response: Response, service: Service
+) -> None:
+    if await service.gate.find_token(token) is None:
         raise HTTPException(401, "that token is unknown or revoked; check that it was copied whole")
     response.set_cookie(TOKEN_COOKIE, token, httponly=True, samesite="strict", secure=request.url.scheme == "https")
 

@@ -21,6 +21,7 @@ from sqlalchemy import select
 from intarsia_store.costs.answers import MISS, read_answers
 from intarsia_store.costs.stamps import PREFIX_LENGTH, STALE_SECONDS
 from intarsia_store.database import Database
+from intarsia_store.redis_url import redis_arguments
 from intarsia_store.tables.records import cost_stamps
 
 _KEYS_PER_GROUP = 128  # half a million in all, in about 130 MB
@@ -121,12 +122,8 @@ class _SharedCache:
     """
 
     def __init__(self, url: str) -> None:
-        self._redis = Redis.from_url(
-            url,
-            socket_timeout=_REDIS_TIMEOUT_SECONDS,
-            socket_connect_timeout=_REDIS_TIMEOUT_SECONDS,
-            retry=Retry(NoBackoff(), 0),
-        )
+        timeouts = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _REDIS_TIMEOUT_SECONDS)
+        self._redis = Redis(**redis_arguments(url) | timeouts, retry=Retry(NoBackoff(), 0))
         self._retry_at = -math.inf
         self._full = ""
 

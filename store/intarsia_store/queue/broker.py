@@ -13,6 +13,7 @@ from sqlalchemy import make_url
 
 from intarsia.errors import BadInputError
 from intarsia_store.errors import StoreUnavailableError
+from intarsia_store.redis_url import SOCKET_OPTIONS, redis_arguments
 
 TASK_NAME = "intarsia.task.v1"
 
@@ -85,7 +86,13 @@ def _transport_settings(url: str) -> dict[str, Any]:
         }
         url = "sqlite://embedded"  # kombu warns of a URL without a host
     elif url.startswith(("redis://", "rediss://")):
+        given = redis_arguments(url)
+        url = url.partition("?")[0]  # kombu would read the options in its own way
         settings = {
+            "broker_use_ssl": {name: value for name, value in given.items() if name.startswith("ssl_")},
+            "broker_user": given.get("username"),
+            "broker_password": given.get("password"),
+            "broker_vhost": str(given.get("db", 0)),
             "broker_transport_options": {
                 # With emulated acks, an outage at the end of a task leaves the worker alive but deaf.
                 "ack_emulation": False,
@@ -93,7 +100,8 @@ def _transport_settings(url: str) -> dict[str, Any]:
                 "socket_connect_timeout": 2,
                 "socket_keepalive": True,
                 "health_check_interval": 10,
-            }
+                **{name: value for name, value in given.items() if name in SOCKET_OPTIONS},
+            },
         }
     else:
         raise BadInputError("INTARSIA_BROKER_URL must be sqlite:///PATH, redis://HOST:PORT/DB or rediss://HOST:PORT/DB")
