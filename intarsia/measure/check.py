@@ -104,7 +104,6 @@ class Reference:
 
     @property
     def notes(self) -> list[str]:
-        random = ", ".join(sorted(() if self.shares_noise else self._random_outputs))
         notes = {
             "Optimised ONNX Runtime misses the tolerance, so sizes that were not tuned run unoptimised.": (
                 not self.optimised_fallback_is_right
@@ -112,12 +111,17 @@ class Reference:
             "The plan was checked on one input only, since a second could not safely be made from it.": (
                 len(self.cases) == 1
             ),
-            f"Random outputs were checked for shape and type only: {random}.": bool(random),
             "Activations are quantised, so the error is the distance from the model without that rounding.": (
                 self.quantised
             ),
         }
-        return [note for note, holds in notes.items() if holds]
+        return [note for note, holds in notes.items() if holds] + ([] if self.shares_noise else self.noise_notes)
+
+    @property
+    def noise_notes(self) -> list[str]:
+        """For a plan that could not be given the reference's noise."""
+        random = ", ".join(sorted(self._random_outputs))
+        return [f"Random outputs were checked for shape and type only: {random}."] * bool(random)
 
     @property
     def optimised_fallback_is_right(self) -> bool:

@@ -19,7 +19,9 @@ _CHUNK = 1 << 16
 _LEAST_NEIGHBOURS = 8  # nonzero values; fewer might all be small by chance, as sums of large terms
 _HEADROOM = 4  # the terms of a sum may be this much larger than any result near it
 _FLOAT32_NOISE = 2e-6  # of the largest value; what rounding may leave in a result that cancels
-_ABSOLUTE_NOISE = 2e-7  # the reference's Sigmoid, Tanh and Erf are no more accurate than this in their tails
+_ABSOLUTE_NOISE = 3e-7  # the reference's Sigmoid, Tanh and Erf are no more accurate than this in their tails
+_SIGMOID_STEP = 2**-25  # it adds 0.5 last, so even its smallest results are multiples of this
+_SIGMOID_SCALE = 2**-7  # at which that noise is within float32's tolerance
 _OUTLIER_EXPONENT = 10  # outliers are at least 512,
 _OUTLIER_GAP = 6  # and over this many powers of two above all the rest
 
@@ -131,6 +133,8 @@ def _float_difference(result: Array, expected: Array) -> Difference:
             return Difference(math.inf, "has NaNs or infinities in other places")
         errors, (largest, near) = np.abs(pair[0] - pair[1]), scales(np.abs(pair[1]))
         noise = np.maximum(_FLOAT32_NOISE * largest, _ABSOLUTE_NOISE)
+        if largest.max() < _SIGMOID_SCALE and not (pair[1] % _SIGMOID_STEP).any():  # as when a detector finds nothing
+            largest = np.asarray(_SIGMOID_SCALE)
         with np.errstate(over="ignore"):
             error = float(max((errors / largest).max(), ((errors - noise) / near).max()))
     return Difference(error, f"is off by {error:.1e} of the values near the error")

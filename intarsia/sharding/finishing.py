@@ -74,7 +74,7 @@ class ShardedPlanWriter:
             search_gap=placing.gap,
             search_seconds=placing.seconds,
         )
-        notes += _remarks(loaded, report, timings)
+        notes += workload.reference.noise_notes + _remarks(loaded, report, timings)
         result = _result(rank.result, staging, plan, report, timings).model_copy(
             update={
                 "max_error": found.error if found.compared else None,

@@ -13,6 +13,7 @@ from intarsia_store.store import open_store
 from tests.cli.commands import descendants, error_of, intarsia, read_until, started, wait_until_all_ended
 from tests.service.models import WEIGHTS, dense_model, dense_outputs, slow_model
 from tests.store.waiting import PATIENCE_SECONDS, wait_until
+from tests.support.graphs import model_of, saved
 
 
 @pytest.fixture
@@ -68,3 +69,9 @@ def test_ctrl_c_cancels_the_job_stops_every_process_and_keeps_the_costs(store, h
     assert measured and all(cost in kept for cost in measured)
     assert not Path("slow.plan").exists()
     assert list((home / "scratch").iterdir()) == []
+
+
+def test_a_job_that_could_compare_no_value_says_not_checked(home):
+    text = "g (float[8] x) => (int64[1,n] y) { huge = IsInf(x)  y = NonZero(huge) }"
+    tuned = intarsia("tune", saved(model_of(text), Path("model")), "--backend", "onnxruntime", "--budget", 0)
+    assert tuned.returncode == 0 and "not checked" in tuned.stdout and "0.0e+00" not in tuned.stdout, tuned.stderr

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from intarsia.graph.session import evaluate
 from intarsia.measure.compare import DEFAULT_TOLERANCES, difference
+from tests.support.graphs import graph_of
 
 SHAPES = [(40,), (1, 1000), (3, 50), (2, 12, 9, 9)]
 
@@ -60,6 +62,14 @@ def test_sums_that_cancel_are_not_taken_for_errors(finish):
         w = random.standard_normal((256, columns), np.float32)
         exact = finish(x.astype(np.float64) @ w).astype(np.float32)
         assert difference(finish(x @ w), exact).error < DEFAULT_TOLERANCES["fp32"] / 3, seed
+
+
+def test_the_references_noise_in_a_sigmoids_tail_is_not_an_error():
+    x = np.linspace(-20, -9, 500, dtype=np.float32)
+    expected = evaluate(graph_of("g (float[500] x) => (float[500] y) { y = Sigmoid(x) }"), {"x": x})["y"]
+    exact = 1 / (1 + np.exp(-x))
+    assert difference(exact, expected).error < DEFAULT_TOLERANCES["fp32"] < difference(exact * 1.02, expected).error
+    assert difference(exact * 1e-6 * 1.02, exact * 1e-6).error > 0.01  # other small values have no such excuse
 
 
 def test_an_empty_result_is_not_an_error_of_zero():
