@@ -101,7 +101,8 @@ class _Unrounder:
             return None
         match op:
             case "MatMulNBits":
-                return self._add(op, node.inputs, domain=node.domain, **(own | {"accuracy_level": 0}))
+                own["accuracy_level"] = 0
+                return self._add(op, node.inputs, domain=node.domain, **own)
             case "QuantizeLinear" if self._graph.types[node.outputs[0]].element.kind in "iu":
                 return self._quantised(node, x[0], x[1], x[2], self._axes_after(node))
             case "DequantizeLinear" if x[0] in self._unrounded:

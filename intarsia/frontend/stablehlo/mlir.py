@@ -99,7 +99,12 @@ class Module:
     def remove_annotations(self) -> None:
         """Leaves the same computation, for one device and row-major arrays."""
         ops: list[Any] = []
-        self._module.operation.walk(lambda op: ops.append(op) or ir.WalkResult.ADVANCE)  # inner ones first
+
+        def collect(op: Any) -> Any:
+            ops.append(op)
+            return ir.WalkResult.ADVANCE
+
+        self._module.operation.walk(collect)  # inner ones first
         for op in ops:
             if op.name == keys.CLUSTER:
                 *body, returned = op.regions[0].blocks[0].operations
