@@ -16,6 +16,7 @@ from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.export import to_model, widen
 from intarsia.graph.ir import BFLOAT16, Array, Graph
+from intarsia.graph.ort_faults import avoid_faults
 from intarsia.graph.ort_session import widen_feeds, with_seeds
 from intarsia.layout.order import Layouts
 from intarsia.runtime.kernel import Kernel
@@ -57,6 +58,7 @@ class OnnxRuntimeBackend:
         # It has next to no bfloat16 kernels for the CPU.
         widened = any(known.dtype is not None and known.dtype == BFLOAT16 for known in graph.types.values())
         model, external = to_model(widen(source) if widened else source)
+        avoid_faults(model, widen(graph) if widened else graph)
         results = [graph.types[name].dtype for name in source.outputs]
         optimize = schedule.get("optimize", True)
         gpu = optimize and schedule != _HOST and has_gpu(target.device)

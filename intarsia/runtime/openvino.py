@@ -21,8 +21,8 @@ from intarsia.runtime.forks import ForkBarrier
 from intarsia.runtime.kernel import Kernel
 
 MISSING = "OpenVINO is not installed; install Intarsia's `openvino` extra"
-WIDE_INTEGERS = (np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.uint32))
-_SMALL_INTEGER = 1 << 24  # leaves room for sums
+LARGEST_ORDINARY = 2.0**40  # sums of such floats, times a model's weights, stay finite
+_LARGEST_INTEGER = 1 << 24
 
 
 def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> OpenVinoStep:
@@ -66,6 +66,7 @@ class OpenVinoStep:
     def __init__(self, kernel: Kernel, constants: Sequence[Array], target: Target) -> None:
         self._binary, self._guards, self._threads = kernel.binary, kernel.settings["guards"], target.threads
         self._weights = [np.ascontiguousarray(value) for value in constants]
+        self._keeps_nan = kernel.settings.get("keeps_nan", False)
         self._compiling = threading.Lock()
         self.discard()
         with _barrier:
@@ -85,7 +86,7 @@ class OpenVinoStep:
     def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
         index_guards.enforce(self._guards, inputs)
         for array in inputs:
-            _require_ordinary(array)
+            _require_ordinary(array, self._keeps_nan)
         with _barrier:
             results = self._infer(list(inputs))
         if isinstance(results, str):
@@ -123,11 +124,14 @@ def _brief(error: Exception) -> str:
     return " ".join(str(error).split())[-400:]
 
 
-def _require_ordinary(array: Array) -> None:
-    if array.size and array.dtype.kind == "f" and np.isnan(array.min()):
-        raise UnsuitedInputError("an input holds NaN, which OpenVINO may drop")
-    if array.size and array.dtype in WIDE_INTEGERS and max(-int(array.min()), int(array.max())) > _SMALL_INTEGER:
-        raise UnsuitedInputError("an input holds large integers, which OpenVINO computes in 32 bits")
+def _require_ordinary(array: Array, keeps_nan: bool) -> None:
+    def within(limit: float) -> bool:
+        return not array.size or (-limit <= array.min().item() and array.max().item() <= limit)
+
+    if array.dtype.kind == "f" and not keeps_nan and not within(LARGEST_ORDINARY):
+        raise UnsuitedInputError("an input holds NaN, or values so large that OpenVINO may make one and drop it")
+    if array.dtype.kind in "iu" and not within(_LARGEST_INTEGER):
+        raise UnsuitedInputError("an input holds large integers, which OpenVINO rounds")
 
 
 def _writable_alias(value: Array) -> Array:

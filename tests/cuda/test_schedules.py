@@ -44,7 +44,7 @@ def test_a_residual_and_its_normalisation_are_one_pass():
     region = case("float[128,768] x, float[128,768] z", body, "float y, float s", gain=weights(768))()
     counts = instructions(retyped(region, "float16"), {}, vector=8)
     turns = 768 // 8 // 32
-    pivots = 2 * 2  # the first and middle values of each operand's row
+    pivots = 2 * 2  # two values of each operand's row, which show whether it is constant
     assert counts == {"ld global wide": 3 * turns, "ld global": pivots, "st global wide": 2 * turns, "shfl": 2 * 5}
 
 

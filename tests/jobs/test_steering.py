@@ -55,7 +55,7 @@ def test_an_exclusion_makes_room_for_the_fallback(tune):
     owners = tune(backends=["c"], excludes={"op:MatMul": ["c"]})[0]
     assert [node for node, backend in owners.items() if backend == "c"] == ["a/act", "b/act"]
     owners = tune(backends=["openvino"], excludes={"b/act": ["openvino"]})[0]
-    assert [node for node, backend in owners.items() if backend != "openvino"] == ["b/act"]
+    assert [node for node, backend in owners.items() if backend != "openvino"] == ["b/act", "sum[0]"]
 
 
 @pytest.mark.parametrize(

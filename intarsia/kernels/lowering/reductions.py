@@ -16,6 +16,7 @@ from intarsia.kernels.lowering.movement import reshape
 
 Reducer = Callable[[ProgramBuilder, LazyTensor, Sequence[int]], LazyTensor]
 
+_GOLDEN_RATIO = 0.618
 _NEARLY_EQUAL = 2**-8  # as a share of the values' size
 
 
@@ -36,16 +37,19 @@ def mean(builder: ProgramBuilder, source: LazyTensor, axes: Sequence[int]) -> La
 def centre_of(builder: ProgramBuilder, source: LazyTensor, axes: Sequence[int]) -> LazyTensor:
     """A mean that is exact for a constant row, where a normalisation would magnify any error in it.
 
-    A row whose first and middle values nearly agree is summed as differences from the first. Any other row is summed
-    as it is, since its first value may be far from the rest.
+    If two of a row's values nearly agree, it is summed as differences from one of them. Any other row is summed as it
+    is, since one value may be far from the rest. The two lie off the corners, the centre and the diagonal, where
+    unusual values often agree.
     """
+    shares = {axis: number * _GOLDEN_RATIO for number, axis in enumerate(axes, 1)}
+
+    def probe(point: Point, shift: float) -> Expr:
+        places = {axis: constant(int((share + shift) % 1 * source.shape[axis])) for axis, share in shares.items()}
+        return source.at(*(places.get(axis, index) for axis, index in enumerate(point)))
 
     def pivot(point: Point) -> Expr:
-        first, middle = (
-            source.at(*(constant(source.shape[n] * half // 2) if n in axes else at for n, at in enumerate(point)))
-            for half in (0, 1)
-        )
-        return where(absolute(first - middle) < absolute(first) * _NEARLY_EQUAL, first, 0)
+        one, other = probe(point, 0), probe(point, 0.5)
+        return where(absolute(one - other) < absolute(one) * _NEARLY_EQUAL, one, 0)
 
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(source.shape))
     pivots = builder.reduction(LazyTensor(shape, source.dtype, pivot))
