@@ -170,7 +170,7 @@ def test_openvino_is_kept_from_what_it_would_get_wrong(tmp_path):
         "onnxruntime"
     }
     text = "g (int64[2] n, float[2] x) => (int64[2] m, float[2] y) { m = Add(n, n)  y = Relu(x) }"
-    finish = tune_locally(saved(model_of(text), tmp_path), tmp_path, backends=["openvino"])
+    finish = tune_locally(saved(model_of(text), tmp_path), tmp_path, pins={"op:Relu": "openvino"})
     plan = intarsia.load_plan(finish.plan)
     assert plan.run({"n": [2**40, 1], "x": [1.0, 2.0]})["m"].tolist() == [2**41, 2]
     assert not plan.fallback_runs
