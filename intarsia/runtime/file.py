@@ -133,7 +133,8 @@ def _private_copy(file: IO[bytes]) -> IO[bytes]:
     try:
         return _filled(tempfile.TemporaryFile(), file)
     except OSError:  # no temporary folder is writable, or it is full
-        file.seek(0)
+        if file.seekable():
+            file.seek(0)
         return _filled(open(os.memfd_create("intarsia-plan"), "w+b"), file)
 
 

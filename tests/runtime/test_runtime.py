@@ -120,7 +120,8 @@ def test_a_forking_server_recycles_its_workers_while_the_files_are_overwritten(t
             server.terminate()
             assert server.wait(60) == 0
     assert len(first_answers) >= 6
-    assert all(min(answer["started"]) >= 1 for answer in first_answers.values()), "a plan ran on one thread"
+    needed = [1, 1, min(2, cpu.usable_cores())]  # OpenVINO computes on none of the caller's threads
+    assert all(np.greater_equal(each["started"], needed).all() for each in first_answers.values()), "too few threads"
     assert not re.search("ERROR|WARNING|CRITICAL", text := (tmp_path / "log").read_text()), text
 
 

@@ -10,7 +10,6 @@ import socket
 import subprocess
 import sys
 import sysconfig
-import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -86,7 +85,7 @@ class Ranks:
         self._mesh = mesh
         self._processes: list[subprocess.Popen[bytes]] = []
         self._connections: list[Connection] = []
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the ranks)
+        self._log = open(os.memfd_create("intarsia-ranks"), "w+b")  # noqa: SIM115 (it lives as long as the ranks)
         self.close = weakref.finalize(self, _end, self._processes, self._connections, self._log, os.getpid())
         try:
             self._launch(target)
