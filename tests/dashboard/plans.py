@@ -50,7 +50,7 @@ def sized_job(store, latencies, asked=None, bands=None, plans=None, **fields):
             latency_us=us,
             spread_us=1,
             predicted_us=us,
-            baselines={"onnxruntime": 2 * us},
+            baselines={"onnxruntime": us + 30},
             max_error=0,
         )
         for place, (batch, us) in enumerate(latencies.items())

@@ -63,6 +63,7 @@ def test_the_form_reads_sizes_aloud_refuses_in_place_and_keeps_what_was_typed(br
             ("0..512", "Every size from 0 to 512", True),
             ("9..2", "from its lower end to its upper end", False),
             ("2*batch+1", "Follows 2 \u00d7 batch + 1, up to 3", True),
+            ("batch-1", "must be 1 or more", False),
             ("seq+1", "cannot follow from itself", False),
             ("1.5", "Write a size (8)", False),
             ("9999999999", "at most 2,147,483,647", False),

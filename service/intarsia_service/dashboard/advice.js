@@ -3,7 +3,7 @@
 
 import { sentence } from "./format.js";
 
-const FIELD = /^(body|dims|inputs|sample|weights|model|graph_id|device(?:_model)?|threads|precision|budget|backends|specs|state|shape|cursor)(?:\.(.+?)(?:\.(?:sizes?|\d+))*|\[.*?\])?: (?:Value error, )?/;
+const FIELD = /^(body|dims|inputs|sample|weights|model|graph_id|device(?:_model)?|threads|precision|budget|backends|specs|state|shape|cursor)(?:\.(.+?)(?:\.(?:sizes?|range or formula|blobs?|\d+))*|\[.*?\])?: (?:Value error, )?/;
 const UNLABELLED = ["body", "weights", "model", "graph_id"]; // no field of a form stands for these
 const LABELS = { dims: "sizes", inputs: "sample inputs", sample: "sample inputs", device_model: "device", cursor: "page" };
 const REMEDIES = [

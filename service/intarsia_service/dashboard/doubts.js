@@ -9,10 +9,16 @@ export function stepsDisagree({ predicted_us: steps, latency_us: whole }) {
   return whole != null && (steps > 1.5 * whole + 5 || whole > 2 * steps + 100);
 }
 
+/** A note that holds for only one of a job's sizes starts with it, as in "With batch=4: ". */
+function isOfThisSize(note, { dims }) {
+  const named = note.match(/^With (.+?=.+?): /)?.[1].split(", ") ?? [];
+  return named.every((pair) => Object.entries(dims).some((each) => each.join("=") === pair));
+}
+
 export function doubts(job, subject) {
   const reasons = [
     job.budget_exhausted && "The budget ran out, so this is the best plan so far. A rerun that reuses the costs carries on from here.",
-    ...job.notes.filter((note) => /disturb/.test(note)).map(advice),
+    ...job.notes.filter((note) => /disturb/.test(note) && isOfThisSize(note, job)).map(advice),
     stepsDisagree(job) &&
       `The steps add up to ${format.time(job.predicted_us)}, but the whole plan ran in ${format.time(job.latency_us)}, so the partitions’ costs are unreliable.`,
   ].filter(Boolean);

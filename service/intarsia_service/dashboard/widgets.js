@@ -32,6 +32,7 @@ export const backend = (name) => swatch(backendColour(name), name);
 /** `outcome` says what did not happen. It stays true after an outage, which the rest of the message does not. */
 export function failure(error, outcome) {
   if (error.name === "AbortError") return null;
+  if (error.status === 401) return reload(); // which asks for a token
   const said = (text) => [outcome, text].filter(Boolean).join(" ");
   const banner = notice("bad", said(advice(error.message)));
   const over = h("div.notice.warn", { role: "status" }, said("The service was away, and answers again. Try once more."));
@@ -84,6 +85,11 @@ export function select(name, value, choices) {
   const pairs = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, format.words(choice)]));
   if (value && !pairs.some(([each]) => each === value)) pairs.push([value, value]);
   return h("select", { id: name, name }, pairs.map(([each, label]) => h("option", { value: each, selected: each === value }, label)));
+}
+
+/** A choice that takes effect at once. */
+export function chooser(name, label, value, choices, onChoose) {
+  return h("label.chooser", { onchange: (event) => onChoose(event.target.value) }, h("span", label), select(name, value, choices));
 }
 
 /** What the view's filters hold now, which may not have been searched for yet. */
@@ -140,7 +146,7 @@ export async function attempt(controls, outlet, work, outcome) {
   const focused = document.activeElement;
   for (const control of controls) control.disabled = true;
   put(outlet);
-  await work().catch((error) => (error.status === 401 ? reload() : put(outlet, failure(error, outcome))));
+  await work().catch((error) => put(outlet, failure(error, outcome)));
   for (const control of controls) control.disabled = false;
   if (document.activeElement === document.body) focused.focus({ preventScroll: true }); // disabling it took the focus
 }

@@ -35,7 +35,7 @@ def _points(job: Finished) -> Iterator[LatencyPoint]:
     for place, (dims, band, latency_us, spread_us) in enumerate(
         sizes or [(job.setup.dims, {}, job.latency_us, job.spread_us)]
     ):
-        ends = {name: f" in {low}..{high}" for name, (low, high) in band.items()}
+        ends = [f"{name} in {low}..{high}" for name, (low, high) in sorted(band.items())]
         yield LatencyPoint(
             job_id=job.id,
             size=place,
@@ -44,7 +44,7 @@ def _points(job: Finished) -> Iterator[LatencyPoint]:
             finished_at=job.finished_at,
             latency_us=latency_us,
             spread_us=spread_us,
-            series=", ".join([*(f"{name}={dims[name]}{ends.get(name, '')}" for name in sorted(dims)), *asked]),
+            series=", ".join([*ends, *(f"{name}={dims[name]}" for name in sorted(dims)), *asked]),
             changes=[],
             regression=False,
         )
@@ -56,7 +56,8 @@ def _changes(
     """A backend that neither plan runs cannot have slowed it. Plans are slow to read, and versions seldom change."""
     (first, old), (second, new) = before, after
     used = set() if old.backend_versions == new.backend_versions else backends_of(first) | backends_of(second)
-    return differences(software(old, used), software(new, used))
+    # A detail that only one job recorded is not known to have changed.
+    return [each for each in differences(software(old, used), software(new, used)) if each.before and each.after]
 
 
 def _phrase(name: str, value: str) -> str:

@@ -35,11 +35,14 @@ function readRange(text, sampled) {
 }
 
 function readSum(text, highOf) {
-  const terms = text.split("+").map((term) => term.split("*").map((factor) => factor.trim()));
-  if (terms.flat().every((factor) => /^\d+$/.test(factor))) refuse(FORMS);
-  const size = (factor) => (/^\d+$/.test(factor) ? whole(factor) : highOf(factor));
+  const signed = text.replace(/-\s*(?=\d+\s*(\+|$))/g, "+-"); // only a number can be subtracted, since a name may hold a hyphen
+  const terms = signed.split("+").map((term) => term.split("*").map((factor) => factor.trim()));
+  const isNumber = (factor) => /^-?\d+$/.test(factor);
+  if (terms.flat().every(isNumber)) refuse(FORMS);
+  const size = (factor) => (isNumber(factor) ? Number(factor) : highOf(factor));
   const high = terms.reduce((sum, term) => sum + term.reduce((product, factor) => product * size(factor), 1), 0);
-  return { value: text, high, text: `Follows ${terms.map((term) => term.join(" × ")).join(" + ")}, up to ${figure(high)}` };
+  if (high < 1) refuse("A size must be 1 or more.");
+  return { value: text, high, text: `Follows ${terms.map((term) => term.join(" × ")).join(" + ").replaceAll("+ -", "− ")}, up to ${figure(high)}` };
 }
 
 function readBlank(name, sampled) {

@@ -85,15 +85,15 @@ async function sampleFields(draft, tryOnModel, startButton, onChange, signal) {
   };
   const draw = () => {
     const remove = (sample) => h("button.more", { type: "button", "aria-label": `Remove ${sample.name}`, onclick: () => change(draft.samples.filter((each) => each !== sample)) }, "Remove");
-    keepingFocus(() => put(list, draft.samples.map((sample) => h("p", `${sample.name} `, remove(sample)))), chooser);
+    keepingFocus(() => put(list, draft.samples.map((sample) => h("p", `${sample.name} `, remove(sample)))), picker);
   };
   const change = (samples) => {
     draft.samples = samples;
     draw();
     onChange();
   };
-  const chooser = fileInput({ id: "samples", accept: ".npz" }, (files) =>
-    attempt([chooser, startButton], outlet, async () => {
+  const picker = fileInput({ id: "samples", accept: ".npz" }, (files) =>
+    attempt([picker, startButton], outlet, async () => {
       for (const file of files) {
         const sample = await tried({ name: file.name, digest: await uploadBlob(file, outlet, signal) });
         change([...draft.samples.filter((each) => each.digest !== sample.digest), sample]);
@@ -109,7 +109,7 @@ async function sampleFields(draft, tryOnModel, startButton, onChange, signal) {
     }
   }
   draw();
-  return [field("Sample inputs", chooser, "Typical requests, each an .npz with an array for each input. Without any, inputs are seeded."), list, outlet];
+  return [field("Sample inputs", picker, "Typical requests, each an .npz with an array for each input. Without any, inputs are seeded."), list, outlet];
 }
 
 function optionFields({ texts, ticks: ticked, carried }, specs, workers) {

@@ -48,7 +48,7 @@ export async function costsView({ query, signal }) {
         { key },
         "Search",
         field("Op", input("op", op, { type: "search", placeholder: "e.g. Conv" })),
-        field("Shape", input("shape", shape, { placeholder: "e.g. 1×64×56×56" })),
+        field("Shape", input("shape", shape, { placeholder: "e.g. 1×64×7×7" })),
         field("Type", input("dtype", dtype, { placeholder: "e.g. float32" })),
         field("Backend", select("backend", name, [["", "any"], ...[...new Set(targets.items.map((each) => each.backend))].sort().map((each) => [each, each])])),
         field("Device", select("device", device, [["", "any"], ...deviceChoices])),

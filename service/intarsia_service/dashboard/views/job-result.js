@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { doubts } from "../doubts.js";
 import * as format from "../format.js";
 import { opsOfNodes, timeline } from "../graph/timeline.js";
-import { sizeLabel } from "../sizes.js";
+import { sizeLabel, speedupOf } from "../sizes.js";
 import { backendColour } from "../theme.js";
 import { backend, bar, card, facts, firstFew, swatch, table, tiles, twoLines } from "../widgets.js";
 
@@ -42,7 +42,7 @@ function race(job) {
   };
   return card(
     job.latency_us == null ? "The baselines" : "The plan and the baselines",
-    `Measured by ${job.raced ? "this" : "an earlier"} job, in shuffled turns${job.sharding ? "; a baseline has one device" : ""}. A whisker is as wide as the interquartile range.`,
+    `Measured by ${!job.raced ? "an earlier" : job.sizes.length > 1 ? "this or an earlier" : "this"} job, in shuffled turns${job.sharding ? "; a baseline has one device" : ""}. A whisker is as wide as the interquartile range.`,
     table(
       [
         ["Runner", ([name, , , own]) => h(own ? "strong" : "span", name), "tight title"],
@@ -62,7 +62,7 @@ function sizes(job) {
     ["Size", (row, size) => (size === job.size ? h("strong", sizeLabel(row)) : h("a", { href: href(`/jobs/${job.id}`, { size }) }, sizeLabel(row))), "wrap"],
     ["Latency", (row) => format.time(row.latency_us), "number"],
     ["Best baseline", (row) => format.time(isFinite(best(row)) ? best(row) : null), "number"],
-    ["Speed-up", (row) => format.speedup(isFinite(best(row)) ? best(row) / row.latency_us : null), "number"],
+    ["Speed-up", (row) => format.speedup(speedupOf(row)), "number"],
     ["Largest error", (row) => format.error(row.max_error), "number"],
   ];
   return card("Sizes", "The plan holds all of these. The rest of this page shows the one in bold.", table(columns, job.sizes));

@@ -26,12 +26,12 @@ export async function newJobView({ query, signal }) {
 
 function modelPage(signal, refusal) {
   const outlet = h("div.stack", refusal);
-  const chooser = fileInput({ id: "model" }, (files) =>
-    attempt([chooser], outlet, async () => go("/new", { graph: (await uploadModel(files, outlet, signal)).id })),
+  const picker = fileInput({ id: "model" }, (files) =>
+    attempt([picker], outlet, async () => go("/new", { graph: (await uploadModel(files, outlet, signal)).id })),
   );
   const zone = h(
     "label.drop",
-    chooser,
+    picker,
     h("strong", "Choose a model, or drop it here"),
     h("span.muted", "ONNX or StableHLO. If its weights are in other files, choose those with it."),
   );

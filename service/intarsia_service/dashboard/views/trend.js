@@ -5,9 +5,9 @@ import { get } from "../api.js";
 import { chart, logAxis, plain } from "../charts.js";
 import { h, keepingFocus, put } from "../dom.js";
 import * as format from "../format.js";
-import { sizeChooser, sizeLabel } from "../sizes.js";
+import { sizeLabel } from "../sizes.js";
 import { resolved } from "../theme.js";
-import { amend, card, firstFew, notice } from "../widgets.js";
+import { amend, card, chooser, firstFew, notice } from "../widgets.js";
 
 const LEAST_MARGIN_MS = 300_000; // or a lone job would get an axis of milliseconds
 const NAMED_COLOURS = 7;
@@ -83,14 +83,14 @@ function trendCard(everyPoint, size, signal) {
     return notice(
       "warn",
       h("strong", `Regression on ${format.date(point.finished_at)}: `),
-      `${slower} slower${sizes.length > 1 ? ` at ${sizeLabel(point)}` : ""} after ${point.changes.map(describe).join(", ")}. `,
+      `${slower} slower${sizeLabel(point) ? ` at ${sizeLabel(point)}` : ""} after ${point.changes.map(describe).join(", ")}. `,
       h("a", { href: href("/compare", { a: before.job_id, b: point.job_id, a_size: before.size, b_size: point.size }) }, "See what moved"),
     );
   };
   return card(
     "Latency over time",
     [shared.length > 0 && `All lines: ${shared.join(", ")}. `, "Choose a point to open its job."],
-    sizes.length > 1 && sizeChooser("size", "Size", chosen, [["", "Every size"], ...sizes.map((each) => [each, each])], (label) => amend({ size: label })),
+    sizes.length > 1 && chooser("size", "Size", chosen, [["", "Every size"], ...sizes.map((each) => [each, each])], (label) => amend({ size: label })),
     chart({
       label: `The latency of ${format.count(new Set(points.map((point) => point.job_id)).size, "job")}, with ${format.count(regressions.length, "regression")}`,
       traces,
