@@ -75,7 +75,7 @@ def test_behind_a_proxy_an_outage_and_a_revoked_token_are_told_and_outlived(brow
 
 def test_every_view_says_which_size_it_shows_and_offers_the_others(browser, local_store):
     first, second = sized_job(local_store, {1: 10, 4: 40}), sized_job(local_store, {8: 90, 1: 11})
-    ranged = sized_job(local_store, {2: 20, 32: 300}, bands=[(1, 4), (5, 64)], notes=[f"With batch=32: {DISTURBED}"])
+    ranged = sized_job(local_store, {2: 20, 32: 300}, bands=[(1, 4), (5, 64)], notes=[f"With batch=5..64: {DISTURBED}"])
     with workerless_page(browser, local_store) as page:
         main, tiles = page.locator("main"), page.locator(".tiles")
         page.goto(f"/#/jobs/{ranged.id}")

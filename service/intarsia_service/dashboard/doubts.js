@@ -2,6 +2,7 @@
 
 import { advice } from "./advice.js";
 import * as format from "./format.js";
+import { sizeLabel } from "./sizes.js";
 import { notice } from "./widgets.js";
 
 /** The allowances are for the timer around each step, and for the overhead of a call. */
@@ -9,10 +10,10 @@ export function stepsDisagree({ predicted_us: steps, latency_us: whole }) {
   return whole != null && (steps > 1.5 * whole + 5 || whole > 2 * steps + 100);
 }
 
-/** A note that holds for only one of a job's sizes starts with it, as in "With batch=4: ". */
-function isOfThisSize(note, { dims }) {
-  const named = note.match(/^With (.+?=.+?): /)?.[1].split(", ") ?? [];
-  return named.every((pair) => Object.entries(dims).some((each) => each.join("=") === pair));
+/** A note that holds for only one of a job's sizes or bands starts with it, as in "With batch=4: ". */
+function isOfThisSize(note, job) {
+  const [named, own] = [note.match(/^With (.+?=.+?): /)?.[1].split(", ") ?? [], sizeLabel(job).split(/, (?:timed at )?/)];
+  return named.every((pair) => own.includes(pair));
 }
 
 export function doubts(job, subject) {

@@ -5,8 +5,8 @@ import { chooser } from "./widgets.js";
 /** Of a job, of an entry of its `sizes`, or of a point of a trend. */
 export function sizeLabel({ dims, band }) {
   const listed = (entries, text) => entries.sort(([a], [b]) => a.localeCompare(b)).map(([name, value]) => `${name}=${text(value)}`).join(", ");
-  const [timed, ends] = [listed(Object.entries(dims), String), listed(Object.entries(band ?? {}), (pair) => pair.join(".."))];
-  return ends ? `${ends}, timed at ${timed}` : timed;
+  const [timed, ends] = [listed(Object.entries(dims), String), listed(Object.entries(band ?? {}), (pair) => [...new Set(pair)].join(".."))];
+  return ends && ends !== timed ? `${ends}, timed at ${timed}` : timed;
 }
 
 export const sizeLabels = (job) => (job.sizes.length ? job.sizes : [job]).map(sizeLabel);
