@@ -4,6 +4,7 @@ The names here are the public interface. They load on first use, so that importi
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from intarsia.errors import BadInputError, IntarsiaError
@@ -11,9 +12,12 @@ from intarsia.telemetry import disable_telemetry
 
 if TYPE_CHECKING:
     from intarsia.client.client import Client
+    from intarsia.client.tuning import tune
     from intarsia.runtime.plan import FallbackWarning, Plan, load_plan
 
-__all__ = ["BadInputError", "Client", "FallbackWarning", "IntarsiaError", "Plan", "load_plan"]
+__all__ = ["BadInputError", "Client", "FallbackWarning", "IntarsiaError", "Plan", "load_plan", "tune"]
+
+_CLIENT_MODULES = {"Client": "intarsia.client.client", "tune": "intarsia.client.tuning"}
 
 disable_telemetry()
 
@@ -21,4 +25,9 @@ disable_telemetry()
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'intarsia' has no attribute {name!r}")
-    return getattr(import_module("intarsia.client.client" if name == "Client" else "intarsia.runtime.plan"), name)
+    if name in _CLIENT_MODULES and find_spec("intarsia.client") is None:
+        raise ImportError(
+            f"intarsia.{name} needs the whole of Intarsia, and only its runtime is installed; "
+            "run `pip install .` in a clone of its repository"
+        )
+    return getattr(import_module(_CLIENT_MODULES.get(name, "intarsia.runtime.plan")), name)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import socket
 import threading
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 
 from intarsia.errors import IntarsiaError
+from intarsia.jobs import JobOptions
 from intarsia.paths import create_home
 from intarsia_service.listener import listen, url_of
 from intarsia_store.periodic import periodically
@@ -70,6 +71,11 @@ def private_service(
         ),
     ):
         yield url_of(listener)
+
+
+def service_for_job(options: JobOptions) -> AbstractContextManager[str]:
+    """The service of the `tune` command, and of `intarsia.tune`, which finds this through an entry point."""
+    return private_service(Settings.from_environment(), options.device, options.required_backends, options.device_model)
 
 
 @contextmanager

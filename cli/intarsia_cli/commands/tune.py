@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -88,6 +88,7 @@ def tune(
 ) -> None:
     """Find the fastest plan for a model, and save it."""
     from intarsia.api.jobs import SucceededJob
+    from intarsia.client.tuning import job_failure
     from intarsia.rules import read_spec
     from intarsia_cli.report import print_report
 
@@ -124,8 +125,7 @@ def tune(
     if as_json:
         print(job.model_dump_json())
     if not isinstance(job, SucceededJob):
-        cancelled = f"job {job.id} was cancelled; its measurements are kept, so the same command carries on from them"
-        raise (BadInputError if job.bad_input else IntarsiaError)(job.error or cancelled)
+        raise job_failure(job)
     if not as_json:
         print_report(job, file.name, plan)
 
@@ -156,29 +156,23 @@ def _job_options(**fields: Any) -> JobOptions:
 def _tune(model: Path, inputs: Path | None, options: JobOptions, server: str | None, plan: Path) -> Job:
     from intarsia.api.jobs import JobState
     from intarsia.client.client import Client
+    from intarsia.client.tuning import submit_model
     from intarsia.frontend.files import read_arrays
 
     if inputs is not None:
         read_arrays(inputs)  # here, a complaint can name the user's own file
-    with ExitStack() as stack:
-        if server is None:
-            from intarsia_cli.embedded import private_service
-            from intarsia_store.settings import Settings
-
-            say("Starting the service and a worker")
-            server = stack.enter_context(
-                private_service(
-                    Settings.from_environment(), options.device, options.required_backends, options.device_model
-                )
-            )
-        client = stack.enter_context(Client(server))
-        graph = client.upload_graph(model)
-        if inputs is not None:
-            options = options.model_copy(update={"inputs": client.upload_blob(inputs)})
-        job = _follow(client, client.submit(graph.id, options).id)
+    with _embedded_service(options) if server is None else nullcontext(server) as url, Client(url) as client:
+        job = _follow(client, submit_model(client, model, inputs, options).id)
         if job.state is JobState.SUCCEEDED:
             client.download_plan(job.id, plan)
         return job
+
+
+def _embedded_service(options: JobOptions) -> AbstractContextManager[str]:
+    from intarsia_cli.embedded import service_for_job
+
+    say("Starting the service and a worker")
+    return service_for_job(options)
 
 
 def _follow(client: Client, job_id: str) -> Job:
