@@ -77,15 +77,35 @@ class StreamSlot:
     after: tuple[int, ...] = ()
 
 
+class FaultReport(Protocol):
+    """Brings the steps' status words to the host, with no copy to wait for."""
+
+    def closing(self, results: Sequence[Any]) -> Sequence[Launch]:
+        """Launches that end a segment. If a word is set, they fill the views with NaN, report it, and clear it."""
+
+    def take(self) -> tuple[int, int] | None:
+        """A step's number and status, if one was reported since the last call."""
+
+
 @runtime_checkable
 class Accelerator(Protocol):
     """What an engine offers besides, if its device works through queues."""
 
+    def current(self) -> AbstractContextManager[object]:
+        """Within it, this thread uses the engine's device."""
+
     def callers_stream(self) -> AbstractContextManager[None]:
         """Within it, copies and segments join the caller's own queue of work. A caller's array is read only here."""
 
-    def branches(self, steps: Sequence[Sequence[Launch]], slots: Sequence[StreamSlot]) -> Segment:
-        """A segment whose lanes run side by side."""
+    def branches(
+        self, steps: Sequence[Sequence[Launch]], slots: Sequence[StreamSlot], closing: Sequence[Launch] = ()
+    ) -> Segment:
+        """A segment whose lanes run side by side. `closing` follows them all, and is no step."""
+
+    def fault_report(self, status: Any) -> FaultReport: ...
+
+    def wait(self) -> None:
+        """For all that was queued."""
 
     def disturbed(self, since: float) -> bool:
         """Whether another process is known to have computed on the device since that `time.time()`."""

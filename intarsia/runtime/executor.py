@@ -11,14 +11,14 @@ from typing import Any, cast
 import numpy as np
 
 from intarsia.devices.device import Target
-from intarsia.errors import BadInputError, IntarsiaError
+from intarsia.errors import BadInputError, IntarsiaError, UnsuitedInputError
 from intarsia.graph.mapped import release_pages
 from intarsia.graph.types import Array, ValueType
 from intarsia.layout.order import inverse
 from intarsia.runtime.arena_layout import lay_out
 from intarsia.runtime.backend_loaders import load_kernel
 from intarsia.runtime.cpu.engine import CpuEngine, CpuSegment
-from intarsia.runtime.engine import Accelerator, Engine, Launch, Memory, Segment
+from intarsia.runtime.engine import Accelerator, Engine, FaultReport, Launch, Memory, Segment, StreamSlot
 from intarsia.runtime.kernel import DeviceStep, HostStep
 from intarsia.runtime.program import DeviceProgram
 from intarsia.runtime.streams import assign_streams
@@ -64,7 +64,11 @@ class _BoundSegment:
 
 
 class Executor:
-    """Owns an arena, so it serves one thread at a time. LoadedStep steps may be shared with other executors."""
+    """Owns an arena, so it serves one thread at a time. Loaded steps may be shared with other executors.
+
+    With `defers_faults`, a run on device arrays is only queued, and a later call raises its fault. A program that is
+    one segment works directly in the device arrays that `bound` has for its inputs and outputs.
+    """
 
     def __init__(
         self,
@@ -73,6 +77,8 @@ class Executor:
         constants: Mapping[str, Array],
         engine: Engine,
         allocate_arena: Callable[[int], Memory] | None = None,
+        defers_faults: bool = False,
+        bound: Mapping[int, Any] | None = None,
     ) -> None:
         self._program, self._loaded, self._engine = program, loaded, engine
         self._allocate_arena = allocate_arena or engine.allocate
@@ -88,6 +94,10 @@ class Executor:
             (on_device, list(numbers))
             for on_device, numbers in itertools.groupby(range(len(loaded)), lambda n: isinstance(loaded[n], DeviceStep))
         ]
+        self._report: FaultReport | None = None
+        one_segment = [on_device for on_device, _ in runs] == [True]
+        self._defers_faults = defers_faults and one_segment  # a step on the host waits for the device anyway
+        self._bound = dict(bound or {}) if one_segment else {}
         segments = iter(self._bind([numbers for on_device, numbers in runs if on_device]))
         self._items: list[_BoundSegment | int] = []
         for on_device, numbers in runs:
@@ -135,13 +145,20 @@ class Executor:
         self._views = {
             value: arena.view(offset, self._program.values[value]) for value, offset in placed.values.items()
         }
+        adjacent = {value for step in steps if step.kernel.adjacent_outputs for value in step.outputs}
+        self._bound = {value: array for value, array in self._bound.items() if value in born and value not in adjacent}
+        self._views |= self._bound
+        addresses = {value: arena.pointer + offset for value, offset in placed.values.items()}
+        addresses |= {value: array.data.ptr for value, array in self._bound.items()}
         self._status = arena.view(placed.status, status)
         self._clear_status()
+        if self._accelerator and any(step.kernel.faults for step in steps):
+            self._report = self._accelerator.fault_report(self._status)
 
         def launches(number: int) -> Sequence[Launch]:
             step, loaded = steps[number], self._loaded[number]
             assert isinstance(loaded, DeviceStep)
-            inputs, outputs = ([arena.pointer + placed.values[v] for v in side] for side in (step.inputs, step.outputs))
+            inputs, outputs = ([addresses[v] for v in side] for side in (step.inputs, step.outputs))
             status_word = arena.pointer + placed.status + number * _STATUS.itemsize
             return loaded.bind(inputs, outputs, arena.pointer + placed.workspaces[number], status_word)
 
@@ -149,12 +166,19 @@ class Executor:
         for position, (numbers, fed) in enumerate(zip(runs, uploads, strict=True)):
             bound = [launches(number) for number in numbers]
             can_fault = any(steps[number].kernel.faults for number in numbers)
-            segment = (
-                side_by_side.branches(bound, streams[position].slots) if side_by_side else self._engine.segment(bound)
-            )
+            if self._accelerator:
+                slots = streams[position].slots if side_by_side else [StreamSlot(0)] * len(bound)
+                made_here = {value for number in numbers for value in steps[number].outputs}
+                results = [self._views[value] for value in made_here.intersection(self._program.outputs)]
+                closing = self._report.closing(results) if self._report and can_fault else ()
+                segment = self._accelerator.branches(bound, slots, closing)
+            else:
+                segment = self._engine.segment(bound)
             for value, redirects in self._lent.items():
                 redirects.append(cast(CpuSegment, segment).redirector(self._views[value]))
-            copies = [(value, self._views[value]) for value in fed if value not in self._lent]
+            copies = [
+                (value, self._views[value]) for value in fed if value not in self._lent and value not in self._bound
+            ]
             segments.append(_BoundSegment(fed, copies, bound, segment, can_fault))
         return segments
 
@@ -183,6 +207,10 @@ class Executor:
 
     def _run(self, inputs: Sequence[Any], times: list[float] | None, on_device: bool) -> list[Any]:
         engine, held = self._engine, self._fixed.copy()
+        defers = on_device and self._defers_faults
+        if self._report and self._defers_faults:
+            # A run that looks at its own status must not mistake an earlier run's for it.
+            self.raise_earlier_fault() if defers else self.synchronize()
         held.update(zip(self._program.inputs, inputs))  # noqa: B905 (a keyword doubles its time)
         for value, redirects in self._lent.items():
             if (array := held.get(value)) is None:
@@ -210,7 +238,7 @@ class Executor:
             results[position] = results[position].copy()
         if on_device:
             results = [engine.clone(x, True) if isinstance(x, np.ndarray) and x.dtype != object else x for x in results]
-        if self._last and self._last.can_fault:
+        if self._last and self._last.can_fault and not defers:
             self._raise_faults()  # it waits for the device, so the results' copies are queued first
         return results
 
@@ -228,11 +256,35 @@ class Executor:
             times.append((time.perf_counter() - start) * 1e6)
 
     def _raise_faults(self) -> None:
-        if np.count_nonzero(status := self._engine.read(self._status)):
+        fault = None
+        if self._accelerator and self._report:
+            self._accelerator.wait()
+            fault = self._report.take()
+        elif np.count_nonzero(status := self._engine.read(self._status)):
             number = int(np.flatnonzero(status)[0])
-            message = self._program.steps[number].kernel.faults[status[number] - 1]
+            fault = number, int(status[number])
             self._clear_status()
-            raise BadInputError(message)
+        if fault:
+            raise (UnsuitedInputError if fault[1] < 0 else BadInputError)(self._fault_message(*fault))
+
+    def _fault_message(self, number: int, status: int) -> str:
+        return self._program.steps[number].kernel.faults[abs(status) - 1]
+
+    def raise_earlier_fault(self) -> None:
+        """Of a queued run that has ended by now."""
+        if self._report and (fault := self._report.take()):
+            remedy = "; plan.run gives the right outputs if it is passed NumPy arrays" * (fault[1] < 0)
+            raise BadInputError(f"an earlier run's outputs were filled with NaN: {self._fault_message(*fault)}{remedy}")
+
+    def synchronize(self) -> None:
+        if self._accelerator:
+            self._accelerator.wait()
+            self.raise_earlier_fault()
+
+    def segment_over(self, outputs: Sequence[Any]) -> Segment | None:
+        """The segment that does a whole run, if the bound arrays leave nothing to copy into it or into `outputs`."""
+        direct = all(view is output for (_, view), output in zip(self._results, outputs, strict=True))
+        return self._last.segment if self._bound and self._last and direct and not self._last.copies else None
 
     def _on_host(self, value: int, held: Mapping[int, Any]) -> Any:
         if value not in held:

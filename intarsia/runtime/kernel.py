@@ -5,6 +5,7 @@ given addresses. Those are of dense tensors, in the memory orders that the kerne
 workspace overlaps an input. Addresses are multiples of `engine.ALIGNMENT`, except that on a CPU the inputs, outputs and
 constants may be aligned only to their elements. The workspace keeps nothing between runs. A kernel that meets a bad
 input sets the int32 at `status` to the number of a message in `Kernel.faults`, from 1, and stays inside its buffers.
+It negates the number if the input is valid, but one that this kernel would get wrong.
 
 Generated C is a shared library that exports `setup0`, `setup1`... and `stage0`, `stage1`..., each of the type
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 from intarsia.devices.device import Target
 from intarsia.errors import IntarsiaError
@@ -14,6 +15,10 @@ from intarsia.runtime.engine import Accelerator, Engine
 from intarsia.runtime.engines import open_engine
 from intarsia.runtime.executor import Executor, KnownSteps, LoadedStep, load_steps
 from intarsia.runtime.program import DeviceProgram
+
+if TYPE_CHECKING:
+    from intarsia.runtime.cuda.binding import BoundPlan
+    from intarsia.runtime.cuda.engine import CudaEngine
 
 
 class ProgramLoader:
@@ -30,7 +35,10 @@ class ProgramLoader:
 
     def engine(self) -> Engine:
         """For one more concurrent run. On a GPU each has its own stream, and on a CPU all share one team of threads."""
-        return open_engine(self._target, lambda: self._team_library) if self.on_accelerator else self._engine
+        if not isinstance(self._engine, Accelerator):
+            return self._engine
+        with self._engine.current():
+            return open_engine(self._target, lambda: self._team_library)
 
 
 class LoadedProgram:
@@ -41,10 +49,24 @@ class LoadedProgram:
     ) -> None:
         self._parts, self._loader = (program, steps, constants), loader
         self._gpu_process = os.getpid() if loader.on_accelerator else None
+        self._executors: list[Executor] = []
         self._idle = [self._new_executor()]  # a list needs no lock, which a fork could leave held
 
     def _new_executor(self) -> Executor:
-        return Executor(*self._parts, self._loader.engine())
+        self._executors.append(executor := Executor(*self._parts, self._loader.engine(), defers_faults=True))
+        return executor
+
+    def synchronize(self) -> None:
+        for executor in self._executors:
+            executor.synchronize()
+
+    def bind(self, inputs: Mapping[str, Any], names: Sequence[str], outputs: Mapping[str, Any]) -> BoundPlan:
+        from intarsia.runtime.cuda.binding import BoundPlan
+
+        new_executor = partial(Executor, *self._parts, defers_faults=True)
+        return BoundPlan(
+            self._parts[0], new_executor, cast("CudaEngine", self._loader.engine()), inputs, names, outputs
+        )
 
     def run(self, inputs: Sequence[Any], times: list[float] | None = None) -> list[Any]:
         """Arrays have the model's own shapes. Only their strides follow the program's orders."""

@@ -25,6 +25,7 @@ from intarsia.runtime.manifest import Manifest, Shapes, SizeGuard, Variant
 from intarsia.runtime.program import DeviceProgram
 
 if TYPE_CHECKING:
+    from intarsia.runtime.cuda.binding import BoundPlan
     from intarsia.runtime.sharded.loading import LoadedShardedProgram
 
 _signature = attrgetter("__class__", "dtype", "shape")  # all that the checks of an input depend on
@@ -117,6 +118,26 @@ class Plan:
                     raise
                 reason = str(error)
         return self._run_fallback(arrays, reason)
+
+    def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any] | None = None) -> BoundPlan:
+        """Tie a GPU plan to device arrays, which its runs then read and write in place. Missing outputs are made."""
+        if not self._loader.on_accelerator:
+            raise BadInputError("only a plan that runs on a GPU can be bound to arrays; use plan.run")
+        engine = self._loader.engine()
+        defaults = {name: engine.clone(value, True) for name, value in self._defaults.items() if name not in inputs}
+        given = {name: adopted(name, array, "cuda") for name, array in {**defaults, **inputs}.items()}
+        arrays = self._checked(given)
+        if (program := self._select(arrays)) is None:
+            raise BadInputError(f"{self._mismatch(tuple(array.shape for array in arrays))}, so it cannot be bound")
+        if not isinstance(program, LoadedProgram):
+            raise BadInputError("a sharded plan cannot be bound to arrays; use plan.run")
+        return program.bind({name: given[name] for name in self._manifest.inputs}, self._result_names, outputs or {})
+
+    def synchronize(self) -> None:
+        """Wait for the runs that were queued on device arrays. Raises `BadInputError` if one had a bad input."""
+        for _, program in self._variants:
+            if isinstance(program, LoadedProgram):
+                program.synchronize()
 
     def step_times(self, inputs: Mapping[str, Any]) -> list[float]:
         """Run once at a tuned size, and give each step's microseconds."""

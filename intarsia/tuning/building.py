@@ -23,6 +23,7 @@ from intarsia.tuning.assembly import PlacedRegion, assemble, single_step
 from intarsia.tuning.catalog import is_runtime
 from intarsia.tuning.explaining import named_layouts
 from intarsia.tuning.in_place import with_concats_in_place
+from intarsia.tuning.nan_scans import with_nan_scans
 from intarsia.tuning.records import Partition, Partitioning
 from intarsia.tuning.workload import Workload
 
@@ -56,6 +57,7 @@ class PlanBuilder:
         with ThreadPoolExecutor(work.target.device.cores) as pool:
             list(pool.map(self._kernel, {self._identity(placed): placed for placed in regions}.values()))
         kernels = [replace(self._kernel(placed)) for placed in regions]  # copies, which their ids tell apart
+        kernels = with_nan_scans(work.graph, regions, kernels)
         keys = {id(kernel): placed.partition.key for placed, kernel in zip(regions, kernels, strict=True)}
 
         def convert(tensor: str, source: Order | None, target: Order | None) -> tuple[str, Kernel]:

@@ -17,6 +17,7 @@ import numpy as np
 from intarsia.devices.cuda import architecture_of, bus_id, current_device, import_cupy, room_for
 from intarsia.devices.nvml import others_computed
 from intarsia.graph.types import Array, ValueType
+from intarsia.runtime.cuda.faults import PinnedFaultReport
 from intarsia.runtime.cuda.graphs import EVENT_RESOLUTION_US, BlockingLaunch, CapturedLaunches, CudaSegment
 from intarsia.runtime.engine import StreamSlot
 
@@ -83,6 +84,13 @@ class CudaEngine:
                 caller, self._queue = self._queue, self.stream
                 self.stream.wait_event(caller.record(self._handover))
 
+    def follow_caller(self) -> None:
+        """Keep to the caller's current stream from now on. While that stays the same, no event is needed."""
+        with self.current():
+            if (stream := self._cupy.cuda.get_current_stream()) is not self._queue:
+                stream.wait_event(self._queue.record(self._handover))
+                self._queue = stream
+
     def wait(self) -> None:
         self._queue.synchronize()
 
@@ -141,12 +149,17 @@ class CudaEngine:
     def segment(self, steps: Sequence[Sequence[CudaLaunch]]) -> CudaSegment:
         return CudaSegment([self], steps, [StreamSlot(0)] * len(steps))
 
-    def branches(self, steps: Sequence[Sequence[CudaLaunch]], slots: Sequence[StreamSlot]) -> CudaSegment:
+    def branches(
+        self, steps: Sequence[Sequence[CudaLaunch]], slots: Sequence[StreamSlot], closing: Sequence[CudaLaunch] = ()
+    ) -> CudaSegment:
         if any(isinstance(launch, BlockingLaunch) for step in steps for launch in step):
-            return self.segment(steps)  # lanes cannot reach from one graph into the next
+            slots = [StreamSlot(0)] * len(steps)  # lanes cannot reach from one graph into the next
         with self.current():
             sides = [CudaEngine() for _ in range(max(slot.lane for slot in slots))]
-        return CudaSegment([self, *sides], steps, slots)
+        return CudaSegment([self, *sides], steps, slots, closing)
+
+    def fault_report(self, status: Any) -> PinnedFaultReport:
+        return PinnedFaultReport(self, status)
 
     def execute(self, launches: Sequence[CudaLaunch]) -> None:
         """Run the launches one by one, and wait for them."""

@@ -68,10 +68,14 @@ class CudaSegment:
     """
 
     def __init__(
-        self, lanes: Sequence[CudaEngine], steps: Sequence[Sequence[CudaLaunch]], slots: Sequence[StreamSlot]
+        self,
+        lanes: Sequence[CudaEngine],
+        steps: Sequence[Sequence[CudaLaunch]],
+        slots: Sequence[StreamSlot],
+        closing: Sequence[CudaLaunch] = (),
     ) -> None:
         self._engine, self._lanes, self._slots = lanes[0], lanes, slots
-        self._steps = [list(step) for step in steps]
+        self._steps, self._closing = [list(step) for step in steps], list(closing)
         self._recording: CapturedLaunches | None = None
         self._marked: tuple[CapturedLaunches, list[Any]] | None = None  # with an event round each step, and the events
 
@@ -82,7 +86,8 @@ class CudaSegment:
         engine.wait()
         for lane, run in itertools.groupby(zip(self._slots, self._steps, strict=True), lambda pair: pair[0].lane):
             self._lanes[lane].execute([launch for _, step in run for launch in step])
-        self._recording = engine.capture(self._forked())
+        engine.execute(self._closing)
+        self._recording = engine.capture(self._forked() + self._closing)
         engine.stream.synchronize()
 
     def _forked(self) -> list[CudaLaunch]:
@@ -124,7 +129,7 @@ class CudaSegment:
                 launches: list[CudaLaunch] = [partial(_mark, events[0])]
                 for step, event in zip([*self._steps, []], events[1:], strict=True):
                     launches += [*step, partial(_mark, event)]
-                self._marked = engine.capture(launches), events
+                self._marked = engine.capture(launches + self._closing), events
             recording, events = self._marked
             engine.replay(recording)
             engine.wait()

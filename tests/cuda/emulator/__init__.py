@@ -56,7 +56,8 @@ class Emulator:
             for name, parameters, body in _KERNEL.findall(source):
                 count = parameters.count(",") + 1
                 arguments = ", ".join(f"emulator::Pointer{{a[{number}]}}" for number in range(count))
-                cooperates = str("__sync" in body or "__shfl" in body).lower()
+                reachable = body + _KERNEL.sub("", source)  # with the functions that it may call
+                cooperates = str("__sync" in reachable or "__shfl" in reachable).lower()
                 self._numbers[file, name] = len(table)
                 table.append(f"{{[](void** a) {{ file{file}::{name}({arguments}); }}, {count}, {cooperates}}},")
         parts += ["const emulator::Kernel emulator::kernels[] = {", *table, "{}};"]

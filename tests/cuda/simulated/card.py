@@ -9,7 +9,7 @@ import ctypes
 import math
 import weakref
 from collections import deque
-from functools import cached_property
+from functools import cache, cached_property
 from types import SimpleNamespace
 
 import cupy
@@ -39,6 +39,7 @@ def reset():
     state.fill_us = 0.0  # how long each memset takes
     state.mark_us = 0.0  # how long each event in a graph takes
     state.captures = 0
+    state.waits = 0  # of the host, for a stream
     state.spoilt = False  # by an illegal access, for as long as the process lives
     state.caller = Stream()  # the current stream of device 0
 
@@ -89,6 +90,11 @@ class DeviceArray:
     def __dlpack_device__(self):
         return 2, 0
 
+    def astype(self, dtype):
+        converted = DeviceArray(self.shape, dtype)
+        state.caller.enqueue(lambda: contents(converted).__setitem__(..., contents(self)))
+        return converted
+
     @property
     def ndim(self):
         return len(self.shape)
@@ -138,6 +144,7 @@ class Stream:
     def synchronize(self):
         if self.captured is not None:
             raise CudaError(_NOT_WHILE_CAPTURING)
+        state.waits += 1
         self.run_until(lambda: False)
         if state.spoilt:
             raise CudaError(_ILLEGAL_ADDRESS)
@@ -263,6 +270,33 @@ class Module:
             held.bytes[:] = np.frombuffer(data, np.uint8)
 
 
+@cache
+def _raw_module(code):
+    """CuPy compiles a source once in a process."""
+    state.sources[code] = code
+    module = Module()
+    module.load(code)
+    return module
+
+
+class RawKernel:
+    def __init__(self, code, name):
+        self._function = _raw_module(code).get_function(name)
+
+    def compile(self):
+        pass
+
+    def __call__(self, grid, block, args, **kwargs):
+        self._function(grid, block, args, **kwargs)
+
+
+class PinnedMemory(Memory):
+    """Kernels reach it at the host's address."""
+
+    def __init__(self, size, flags=0):
+        super().__init__(size)
+
+
 def _memcpy_async(dst, src, size, kind, stream):
     real = cupy.cuda.runtime
     on_device = {real.memcpyHostToDevice: [dst], real.memcpyDeviceToHost: [src], real.memcpyDeviceToDevice: [dst, src]}
@@ -308,7 +342,9 @@ REPLACEMENTS = {
     "empty": lambda shape, dtype: DeviceArray(shape, dtype),
     "asarray": lambda a, order: a,
     "from_dlpack": _from_dlpack,
+    "RawKernel": RawKernel,
     "cuda.Memory": Memory,
+    "cuda.PinnedMemory": PinnedMemory,
     "cuda.MemoryPointer": MemoryPointer,
     "cuda.Device": Device,
     "cuda.Stream": Stream,

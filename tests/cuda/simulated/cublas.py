@@ -72,6 +72,7 @@ def _product(operation, alpha, a, b, beta, c, d):
     operands = [(pointer, *_layout(layout)) for pointer, layout in (a, b, c, d)]
     assert operands[2][1:3] == operands[3][1:3] and len({shape[0] for _, _, shape, _ in operands}) == 1
 
+    @np.errstate(invalid="ignore")
     def work():
         a, b, c, d = (card.strided(*operand) for operand in operands)
         a, b = (

@@ -14,13 +14,15 @@ from intarsia.runtime.cuda.cublas.library import MatmulAlgorithm, MatmulDescript
 from intarsia.runtime.cuda.cublas.packing import WeightPacking
 from intarsia.runtime.cuda.cublas.product import CublasCall, MatmulProblem
 from intarsia.runtime.cuda.engine import CudaEngine, CudaLaunch
+from intarsia.runtime.cuda.faults import with_scans
 from intarsia.runtime.cuda.operands import LoadedOperands, suited_engine
 from intarsia.runtime.engine import Engine, aligned
-from intarsia.runtime.kernel import Kernel
+from intarsia.runtime.kernel import DeviceStep, Kernel
 
 
-def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> CublasStep:
-    return CublasStep(kernel, constants, suited_engine(engine, kernel, library_version()))
+def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> DeviceStep:
+    engine = suited_engine(engine, kernel, library_version())
+    return with_scans(CublasStep(kernel, constants, engine), kernel, engine)
 
 
 def staging_bytes(packing: WeightPacking, product: MatmulProblem) -> int:

@@ -15,10 +15,11 @@ from intarsia.runtime.cuda.cudnn.graphs import CudnnProblem
 from intarsia.runtime.cuda.cudnn.library import build_plan, handle_for, library_version
 from intarsia.runtime.cuda.cudnn.problems import AttentionProblem, ConvolutionProblem
 from intarsia.runtime.cuda.engine import CudaEngine, CudaLaunch
+from intarsia.runtime.cuda.faults import with_scans
 from intarsia.runtime.cuda.operands import LoadedOperands, Operand, suited_engine
 from intarsia.runtime.cuda.weights import FoldedWeights
 from intarsia.runtime.engine import Engine
-from intarsia.runtime.kernel import Kernel
+from intarsia.runtime.kernel import DeviceStep, Kernel
 
 
 class CudnnCall(BaseModel):
@@ -27,8 +28,9 @@ class CudnnCall(BaseModel):
     weights: FoldedWeights | None = None  # a convolution's constant filters
 
 
-def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> CudnnStep:
-    return CudnnStep(kernel, constants, suited_engine(engine, kernel, library_version()))
+def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> DeviceStep:
+    engine = suited_engine(engine, kernel, library_version())
+    return with_scans(CudnnStep(kernel, constants, engine), kernel, engine)
 
 
 class CudnnStep:
