@@ -46,6 +46,7 @@ def assemble(
     values: dict[tuple[str, Order | None], int] = {}
     made_in: dict[str, Order | None] = {}
     steps: list[Step] = []
+    known = dict(graph.types)
 
     def define(tensor: str, order: Order | None) -> int:
         made_in.setdefault(tensor, order)
@@ -60,12 +61,13 @@ def assemble(
     inputs = tuple(define(name, ends.get(name)) for name in graph.inputs)
     for placed, kernel in partitions:
         wholes, layouts = placed.wholes, placed.layouts
+        known |= {whole: placed.region.types[name] for name, whole in wholes.items()}
         operands = tuple(need(wholes.get(name, name), layouts.get(name)) for name in placed.region.inputs)
         results = tuple(define(wholes.get(name, name), layouts.get(name)) for name in placed.region.outputs)
         steps.append(Step(placed.partition.backend, kernel, operands, results))
     fixed = {define(name, None): name for name in graph.outputs if name in graph.constants and name not in made_in}
     outputs = tuple(need(name, ends.get(name)) for name in graph.outputs)
-    types = tuple(physical_type(graph.types[tensor], order) for tensor, order in values)
+    types = tuple(physical_type(known[tensor], order) for tensor, order in values)
     return DeviceProgram(
         types, inputs, outputs, tuple(steps), fixed, orders={values[end]: end[1] for end in ends.items()}
     )

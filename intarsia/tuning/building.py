@@ -14,6 +14,7 @@ from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.graph.export import to_model
 from intarsia.graph.ir import Array, Graph
 from intarsia.graph.mapped import as_bytes, release_pages
+from intarsia.kernels.cuda.schedule import launches_early
 from intarsia.kernels.toolchain import build_team_library
 from intarsia.layout.order import Order
 from intarsia.runtime.kernel import Kernel
@@ -25,6 +26,7 @@ from intarsia.tuning.explaining import named_layouts
 from intarsia.tuning.in_place import with_concats_in_place
 from intarsia.tuning.nan_scans import with_nan_scans
 from intarsia.tuning.records import Partition, Partitioning
+from intarsia.tuning.wide_products import with_wide_products
 from intarsia.tuning.workload import Workload
 
 
@@ -45,12 +47,34 @@ class PlanBuilder:
     def regions(self, partitioning: Partitioning) -> list[PlacedRegion]:
         work = self._workload
         regions = [PlacedRegion(part, *work.region(part.implementation)) for part in partitioning.partitions]
-        return with_concats_in_place(work.graph, regions, work.generator) if partitioning.in_place else regions
+        if partitioning.in_place:
+            regions = with_concats_in_place(work.graph, regions, work.generator)
+        return with_wide_products(work.graph, regions, work.target) if partitioning.wide_products else regions
 
     def with_concats_in_place(self, partitioning: Partitioning) -> Partitioning | None:
         """None if no Concat can be written in place."""
         changed = replace(partitioning, in_place=True)
         return changed if any(placed.wholes for placed in self.regions(changed)) else None
+
+    def with_wide_products(self, partitioning: Partitioning) -> Partitioning | None:
+        """None if no sibling products can be joined."""
+        changed = replace(partitioning, wide_products=True)
+        before, after = (sum(bool(placed.wholes) for placed in self.regions(each)) for each in (partitioning, changed))
+        return changed if after > before else None
+
+    def with_early_launches(self, partitioning: Partitioning) -> Partitioning | None:
+        """Each generated kernel is launched while the one before it ends. None if that cannot be done here."""
+        work = self._workload
+        if work.target.device.kind != "cuda" or not launches_early(work.target.device.isa):
+            return None
+
+        def early(part: Partition) -> Partition:
+            if part.backend != work.generator or part.schedule is None:
+                return part
+            return replace(part, schedule={**part.schedule, "early": True})
+
+        changed = replace(partitioning, partitions=tuple(map(early, partitioning.partitions)))
+        return changed if changed != partitioning else None
 
     def build(self, partitioning: Partitioning) -> BuiltProgram:
         work, regions, conversions = self._workload, self.regions(partitioning), []

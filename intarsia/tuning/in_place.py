@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 from onnx.helper import make_attribute
 
 from intarsia.backends.cuda.convolution import library_takes
-from intarsia.graph.ir import Graph, Node, Shape
+from intarsia.graph.ir import Graph, Node, Shape, ValueType
 from intarsia.kernels.lowering.movement import PLACE
 from intarsia.tuning.assembly import PlacedRegion
 
 
 @dataclass(frozen=True)
-class _Window:
+class TensorWindow:
     whole: str
     starts: Shape
 
@@ -30,11 +30,11 @@ def with_concats_in_place(graph: Graph, parts: Sequence[PlacedRegion], generator
     for part in parts:
         concat = _lone_concat(part, generator)
         if concat is None or windows.keys().isdisjoint(concat.reads + concat.writes):
-            result.append(_rewritten(graph, part, windows))
+            result.append(with_windows(graph.types, part, windows))
             continue
         for operand, window in _operand_windows(graph, concat, windows):
             if windows.get(operand) != window and graph.types[operand].nbytes:
-                result.append(_rewritten(graph, _copy(part, operand), {**windows, concat.outputs[0]: window}))
+                result.append(with_windows(graph.types, _copy(part, operand), {**windows, concat.outputs[0]: window}))
     return result
 
 
@@ -43,30 +43,30 @@ def _lone_concat(part: PlacedRegion, generator: str) -> Node | None:
     return nodes[0] if part.partition.backend == generator and [n.kind for n in nodes] == ["Concat"] else None
 
 
-def _operand_windows(graph: Graph, concat: Node, windows: Mapping[str, _Window]) -> list[tuple[str, _Window]]:
+def _operand_windows(graph: Graph, concat: Node, windows: Mapping[str, TensorWindow]) -> list[tuple[str, TensorWindow]]:
     rank = len(graph.types[concat.outputs[0]].dims)
-    home = windows.get(concat.outputs[0], _Window(concat.outputs[0], (0,) * rank))
+    home = windows.get(concat.outputs[0], TensorWindow(concat.outputs[0], (0,) * rank))
     axis, starts, found = concat.attr("axis") % rank, list(home.starts), []
     for operand in concat.reads:
-        found.append((operand, _Window(home.whole, tuple(starts))))
+        found.append((operand, TensorWindow(home.whole, tuple(starts))))
         starts[axis] += graph.types[operand].dims[axis]
     return found
 
 
-def _windows(graph: Graph, parts: Sequence[PlacedRegion], generator: str) -> dict[str, _Window]:
+def _windows(graph: Graph, parts: Sequence[PlacedRegion], generator: str) -> dict[str, TensorWindow]:
     """Later Concats go first, so that a chain of them ends up in the last one's result."""
     users: dict[str, list[PlacedRegion]] = defaultdict(list)
     for part in parts:
         for name in part.region.inputs + part.region.outputs:
             users[name].append(part)
-    windows: dict[str, _Window] = {}
+    windows: dict[str, TensorWindow] = {}
     for part in reversed(parts):
         if concat := _lone_concat(part, generator):
             order = part.layouts.get(concat.outputs[0])
             for operand, window in _operand_windows(graph, concat, windows):
                 inner = operand in graph.producer and operand not in graph.outputs and graph.types[operand].nbytes
                 if inner and all(
-                    _addresses(_rewritten(graph, user, {operand: window}), generator)
+                    _addresses(with_windows(graph.types, user, {operand: window}), generator)
                     and user.layouts.get(operand) == order
                     for user in users[operand]
                 ):
@@ -94,7 +94,10 @@ def _copy(concat: PlacedRegion, operand: str) -> PlacedRegion:
     return PlacedRegion(replace(concat.partition, schedule=None), copy, layouts)
 
 
-def _rewritten(graph: Graph, part: PlacedRegion, windows: Mapping[str, _Window]) -> PlacedRegion:
+def with_windows(
+    wholes: Mapping[str, ValueType], part: PlacedRegion, windows: Mapping[str, TensorWindow]
+) -> PlacedRegion:
+    """The region as it reads and writes these tensors where they lie in larger ones, whose types `wholes` has."""
     region = part.region
     outer = {name: f"{name}\0whole" for name in region.inputs + region.outputs if name in windows}
     if not outer:
@@ -110,7 +113,7 @@ def _rewritten(graph: Graph, part: PlacedRegion, windows: Mapping[str, _Window])
 
     before, after = ([node(name) for name in side if name in outer] for side in (region.inputs, region.outputs))
     inputs, outputs = (tuple(outer.get(name, name) for name in side) for side in (region.inputs, region.outputs))
-    types = {**region.types, **{outer[name]: graph.types[windows[name].whole] for name in outer}}
+    types = {**region.types, **{outer[name]: wholes[windows[name].whole] for name in outer}}
     return PlacedRegion(
         part.partition,
         replace(region, nodes=(*before, *region.nodes, *after), inputs=inputs, outputs=outputs, types=types),

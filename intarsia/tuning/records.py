@@ -69,6 +69,7 @@ class Partitioning:
     conversions: tuple[Partition, ...] = ()
     orders: Orders = ()  # of the graph's inputs and outputs; empty if all are row-major
     in_place: bool = False  # whether Concats are written in place
+    wide_products: bool = False  # whether sibling products run as one wide product, and not as a batch
     side_by_side: bool = False  # whether an accelerator runs independent steps at once
 
     @property

@@ -146,6 +146,10 @@ class Tuner:
             best = judge.duel(best, challenger)
         if in_place := self._workload.open(PlanBuilder).with_concats_in_place(best):
             best = judge.duel(in_place, best)
+        if wide := self._workload.open(PlanBuilder).with_wide_products(best):
+            best = judge.duel(best, wide)
+        if early := self._workload.open(PlanBuilder).with_early_launches(best):
+            best = judge.duel(best, early)
         return judge.duel(best, replace(best, side_by_side=True)) if judge.check(best).has_branches else best
 
     def _race(self, best: Partitioning | None) -> Tuned:
@@ -245,6 +249,7 @@ def _remarks(winner: Partitioning, race_disturbed: bool, costs: Costs) -> Sequen
     busy = ["the race"] * race_disturbed + [f"the timing of {spoilt} of the plan's {len(keys)} kernels"] * bool(spoilt)
     remarks = {
         "Concat is written in place.": winner.in_place,
+        "Sibling products run as one wide product, which measured faster.": winner.wide_products,
         "Independent branches run side by side, which measured faster.": winner.side_by_side,
         f"Other work disturbed {' and '.join(busy)}; with the device idle, --fresh may find a faster plan.": bool(busy),
     }

@@ -25,7 +25,7 @@ class Variant:
 
 def emulate(variants):
     """Yields each variant with its outputs and its fault, once in forward and once in reverse order."""
-    programs = [lower_for_gpu(variant.region, variant.layouts) for variant in variants]
+    programs = [lower_for_gpu(variant.region, variant.layouts, variant.schedule.parts) for variant in variants]
     files = [emit(program, variant.schedule) for program, variant in zip(programs, variants, strict=True)]
     sources = list(dict.fromkeys(file.source for file in files))
     with ThreadPoolExecutor(1) as background:

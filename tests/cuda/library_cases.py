@@ -40,6 +40,20 @@ FOLDED = {
     "computed bias": case(f"{_IMAGE}, float[1,16,1,1] b", "c = Conv(x, w); y = Add(c, b)", w=weights(16, 8, 3, 3)),
 }
 
+
+def _first_layer(image, filters):
+    body = "h = Cast<to=10>(x); c = Conv(h, w, b); y = Relu(c)"
+    return case(
+        f"float{image} x", body, "float16 y", w=weights(*filters).astype(np.float16), b=_BIAS.astype(np.float16)
+    )
+
+
+PADDED = {
+    "three channels": _first_layer([2, 3, 9, 7], (16, 3, 3, 3)),
+    "one channel, one axis": _first_layer([3, 1, 21], (16, 1, 5)),
+    "five channels": _first_layer([1, 5, 33, 4], (16, 5, 1, 1)),
+}
+
 _QKV = {name: weights(8, 16, seed=seed) for seed, name in enumerate(("wq", "wk", "wv"))}
 PACKED = {
     "siblings, one without bias": case(

@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from intarsia.jobs import Outcome
+from intarsia.tuning.building import PlanBuilder
+from intarsia.tuning.kernel_bench import KernelBench
 from intarsia.tuning.planner import Planner
 from intarsia.tuning.records import Cost, Round
 from tests.cuda.support import TARGET
@@ -30,3 +32,14 @@ def planned(model, precision, folder, device=TARGET.device):
     cover = planner.cheapest_covers([], costs, {})[-1]
     partitions = tuple(replace(part, schedule=None) for part in cover.partitions)
     return workload, replace(cover, partitions=partitions, in_place=True, side_by_side=True)
+
+
+def with_every_refinement(workload, cover):
+    """With wide products and early launches, where the model and the card allow them."""
+    builder, bench = workload.open(PlanBuilder), workload.open(KernelBench)
+    parts = [
+        replace(part, schedule=bench.schedule_space(part.implementation).schedules[0]) for part in cover.partitions
+    ]
+    cover = replace(cover, partitions=tuple(parts))
+    cover = builder.with_wide_products(cover) or cover
+    return builder.with_early_launches(cover) or cover

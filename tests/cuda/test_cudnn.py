@@ -1,17 +1,25 @@
 """Convolution graphs, planned by the real cuDNN with no driver and interpreted in NumPy."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
 from intarsia.backends.cuda.cudnn import CudnnBackend
+from intarsia.backends.cuda.cudnn.backend import match_call
+from intarsia.backends.cuda.cudnn.padded_image import padding_region
+from intarsia.backends.cuda.cupy import CupyBackend
 from intarsia.errors import UnavailableError, UnsupportedError
+from intarsia.graph.session import evaluate
+from intarsia.kernels.cuda.nvrtc import run_nvrtc
 from intarsia.rules import enumerate_candidates, parse_spec
+from intarsia.runtime.cuda.cudnn.graphs import graph_of
+from intarsia.runtime.cuda.cudnn.library import frontend
 from intarsia.runtime.cuda.engine import CudaEngine
 from tests.cuda import cases
 from tests.cuda.cases import case
-from tests.cuda.library_cases import FOLDED
-from tests.cuda.support import TARGET, check_backend, feeds_for, images_last, retyped, run_on_engine
+from tests.cuda.library_cases import FOLDED, PADDED
+from tests.cuda.support import TARGET, assert_matches, check_backend, feeds_for, images_last, retyped, run_on_engine
 from tests.support.graphs import weights
 
 CONVOLUTIONS = {**cases.CONVOLUTIONS, **FOLDED}
@@ -40,6 +48,43 @@ def test_each_graph_is_planned_and_matches_the_reference(engine, cudnn_log, name
 def test_the_layout_may_change_across_a_convolution(engine, cudnn_log, name):
     region = CONVOLUTIONS["bias, relu"]()
     check_backend(engine, BACKEND, region, images_last(region, [name]), schedules=1)
+
+
+@pytest.mark.parametrize(("name", "counts"), list(zip(PADDED, [{4, 8}, {4, 8}, {8}], strict=True)))
+def test_a_first_layer_is_padded_by_the_kernel_that_casts_its_image(engine, cudnn_log, name, counts):
+    region = PADDED[name]()
+    layouts, feeds = images_last(region, ["y"]), feeds_for(region)
+    assert 2 ** len(region.nodes) - 1 in candidate_sets(region)
+    for schedule in {each["channels"]: each for each in BACKEND.schedules(region, layouts, TARGET).schedules}.values():
+        for outputs in run_on_engine(engine, BACKEND, region, layouts, schedule, feeds):
+            assert_matches(outputs, evaluate(region, feeds))
+    images = [call.graph["tensors"]["1"] for call in cudnn_log]
+    assert {(image["dim"][1], image["stride"][1]) for image in images} == {(count, 1) for count in counts}
+
+
+@pytest.mark.parametrize("channels", [4, 8])
+def test_a_padded_pixel_is_one_store(channels):
+    padding = padding_region(PADDED["three channels"](), {}, channels)
+    source = CupyBackend().source(*padding, {"vector": channels, "tiled": False}, TARGET)
+    for architecture in ("sm_80", "sm_90"):
+        ptx = run_nvrtc(source, architecture, "PTX")[0].decode()
+        assert (ptx.count("ld.global"), ptx.count("st.global")) == (3, 1)
+
+
+def test_cudnn_promises_to_keep_nan_only_in_the_engine_that_the_simulation_says(cudnn_log):
+    region, cudnn = retyped(CONVOLUTIONS["bias, relu"](), "float16"), frontend()
+    graph = graph_of(cudnn, match_call(region, images_last(region), TARGET)[0].problem, 0)
+    graph.validate()
+    graph.build_operation_graph()
+    graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+    graph.select_numeric_notes([cudnn.numerical_note.STRICT_NAN_PROP])
+    graph.check_support()
+    strict = set()
+    for position in range(graph.get_execution_plan_count()):
+        with suppress(cudnn.cudnnGraphNotSupportedError, RuntimeError):
+            graph.build_plan_at_index(position)
+            strict.add(graph.get_plan_name_at_index(position).partition("_")[0])
+    assert strict == {"eng0"}
 
 
 def test_each_schedule_runs_the_plan_that_it_names(engine, cudnn_log):

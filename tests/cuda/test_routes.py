@@ -20,7 +20,7 @@ from intarsia.tuning.building import PlanBuilder
 from intarsia.tuning.catalog import Catalog
 from intarsia.tuning.plan_bench import PlanBench
 from tests.cuda.models import small_cnn, small_transformer
-from tests.cuda.planning import planned, price
+from tests.cuda.planning import planned, price, with_every_refinement
 from tests.cuda.simulated import card
 from tests.cuda.support import TARGET
 from tests.cuda.test_suite import weightless
@@ -36,7 +36,7 @@ pytestmark = [
     ("model", "precision", "steps"),
     [
         (small_cnn, "fp32", {"cudnn": 2, "cublas": 3, "cupy": 3}),
-        (small_cnn, "fp16", {"cudnn": 2, "cublas": 3, "cupy": 4}),
+        (small_cnn, "fp16", {"cudnn": 2, "cublas": 3, "cupy": 3}),
         (small_transformer, "tf32", None),
         (small_transformer, "fp16", {"cudnn": 1, "cublas": 5, "cupy": 3}),
         (small_transformer, "bf16", {"cudnn": 1, "cublas": 5, "cupy": 3}),
@@ -65,6 +65,15 @@ def test_a_plan_runs_as_one_graph_on_host_and_device_arrays(simulated, tmp_path,
             plan.run({**first, "tokens": np.full((2, 8), 100)})
 
 
+def test_q_k_and_v_as_one_wide_product_and_kernels_that_launch_early(simulated, cublas_log, tmp_path):
+    workload, cover = planned(small_transformer(), "fp16", tmp_path)
+    found = workload.open(PlanBench).check(with_every_refinement(workload, cover))
+    assert found.passed and found.error < 5e-3
+    shapes = {call.shape for call in cublas_log.products}
+    assert (1, 3 * 16, 16) in shapes and (3, 16, 16) not in shapes
+    assert simulated.early_launches >= 2 * 3  # the generated kernels, run directly and then captured
+
+
 JOINED = """g (float[2,8,4,4] x) => (float[2,8,4,4] y) {
     stem = Conv<pads=[1,1,1,1]>(x, w0)
     first = Conv<pads=[1,1,1,1]>(stem, w1)
@@ -89,14 +98,14 @@ def test_the_libraries_convolve_into_a_concat_where_it_is_aligned(simulated, tmp
 
 # The library calls or layers of each shortened architecture, and the steps round them, with Concats still copied.
 SUITE_STEPS = {
-    "resnet50": 29 + 5,
+    "resnet50": 29 + 4,
     "bert-base": 2 * 7 + 2,
     "minilm": 2 * 7 + 2,
     "distilgpt2": 2 * 7 + 4,
     "whisper-encoder": 2 * 7 + 6,
-    "squeezenet": 26 + 13,
-    "inception-v1": 57 + 28,
-    "densenet121": 121 + 122,
+    "squeezenet": 26 + 12,
+    "inception-v1": 57 + 27,
+    "densenet121": 121 + 121,
 }
 
 

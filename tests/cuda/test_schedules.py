@@ -22,8 +22,8 @@ from intarsia.kernels.cuda.schedule import CudaSchedule
 from intarsia.kernels.lowering.movement import PLACE
 from intarsia.runtime.cuda.engine import CudaEngine
 from intarsia.tuning.kernel_bench import KernelBench
-from tests.cuda.cases import GENERATED, case
-from tests.cuda.emulated import Variant, check, emulate
+from tests.cuda.cases import GENERATED, case, ints
+from tests.cuda.emulated import Variant, check, compile_with_nvrtc, emulate
 from tests.cuda.support import TARGET, assert_matches, feeds_for, images_last, retyped, run_on_engine, whole
 from tests.support.graphs import imported, random_feeds, weights
 from tests.support.random_graphs import random_model
@@ -114,6 +114,50 @@ def test_a_long_row_is_a_loop_in_each_pass():
     check([Variant(region, {}, schedule, feeds_for(region)) for schedule in schedules])
 
 
+LONG = {
+    "softmax": (case("float[2,8219] x", "y = Softmax(x)"), False),
+    "layer norm": (case("float[1,8192] x", "y = LayerNormalization(x, gain)", gain=weights(8192)), False),
+    "maximum of all": (case("float[3,37,79] x", "y = ReduceMax(x)"), False),
+    "pool, channels last": (case("float[2,8,91,93] x", "y = GlobalAveragePool(x)"), True),
+    "two axes apart": (case("int32[50,3,170] x", "y = ReduceSum(x, axes)", "int32 y", axes=ints(0, 2)), False),
+}
+
+
+def long_variants():
+    for make, last in LONG.values():
+        region = make()
+        layouts = images_last(region, ["x"]) if last else {}
+        space = BACKEND.schedules(region, layouts, TARGET).schedules
+        for parts in (16, 128):
+            schedule = next(schedule for schedule in space if schedule["parts"] == parts)
+            yield Variant(region, layouts, CudaSchedule(**schedule), feeds_for(region))
+
+
+def test_a_long_reduction_is_spread_over_several_blocks():
+    variants = list(long_variants())
+    check(variants)
+    sources = [BACKEND.source(each.region, each.layouts, each.schedule.model_dump(), TARGET) for each in variants]
+    compile_with_nvrtc(sources[::2], ["sm_80"])
+    assert int(re.search(r"<<<(\d+),", sources[3])[1]) > 1  # of the layer norm's one row
+    product = case("float[1,4096] x", "y = MatMul(x, w)", w=weights(4096, 2))()
+    assert {schedule["parts"] for schedule in BACKEND.schedules(product, {}, TARGET).schedules} == {1}
+
+
+@pytest.mark.gpu
+def test_generated_kernels_of_long_reductions_on_a_card():
+    for variant in long_variants():
+        check_on_a_card(variant)
+
+
+def test_an_early_kernel_touches_no_memory_before_it_has_waited():
+    source = BACKEND.source(GENERATED["layer norm"](), {}, {"early": True}, TARGET)
+    before, wait, after = nvrtc.run_nvrtc(source, "sm_90", "PTX")[0].decode().partition("griddepcontrol.wait")
+    assert wait and not re.search(r"(ld|st)\.global", before) and "ld.global" in after and ".nc" not in after
+    ampere = TARGET.model_copy(update={"device": TARGET.device.model_copy(update={"isa": "sm_80"})})
+    with pytest.raises(UnsupportedError, match="compute capability 9"):
+        BACKEND.compile(GENERATED["layer norm"](), {}, {"early": True}, ampere)
+
+
 def test_a_window_of_a_concat_is_written_and_the_rest_left_alone():
     """Windows that start on and off a vector's edge, written directly and through tiles."""
     inner, tried = case("float[2,8,3,4] x", "y = Relu(x)")(), []
@@ -150,7 +194,11 @@ def test_random_regions_in_random_layouts_and_schedules():
 @pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(24))
 def test_generated_kernels_of_random_regions_on_a_card(seed):
-    variant, target = random_variant(seed), Target(device=cuda_devices()[0])
+    check_on_a_card(random_variant(seed))
+
+
+def check_on_a_card(variant):
+    target = Target(device=cuda_devices()[0])
     region, schedule = variant.region, variant.schedule.model_dump()
     for outputs in run_on_engine(CudaEngine(), BACKEND, region, variant.layouts, schedule, variant.feeds, target):
         assert_matches(outputs, evaluate(region, variant.feeds), tolerance=1e-4)

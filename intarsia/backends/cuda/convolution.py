@@ -19,10 +19,10 @@ from intarsia.runtime.cuda.weights import ChannelFold, FoldedWeights, FoldOp
 
 _MAX_SPATIAL_AXES = 3
 
-_FOLDED = "Add?(Mul?(BatchNormalization?(Add?(Conv(_, _, ...), const), ...), const), const)"
+FOLDED_CONVOLUTION = "Add?(Mul?(BatchNormalization?(Add?(Conv(_, _, ...), const), ...), const), const)"
 # A pattern gives only its first match, and either side of a sum may be a convolution.
-_SUMS = (f"Add({_FOLDED}, _) | Sum({_FOLDED}, _)", f"Add(_, {_FOLDED}) | Sum(_, {_FOLDED})")
-CONVOLUTION_PATTERNS = [pattern for total in (_FOLDED, *_SUMS) for pattern in (total, f"Relu({total})")]
+_SUMS = tuple(f"Add({pair}) | Sum({pair})" for pair in (f"{FOLDED_CONVOLUTION}, _", f"_, {FOLDED_CONVOLUTION}"))
+CONVOLUTION_PATTERNS = [pattern for total in (FOLDED_CONVOLUTION, *_SUMS) for pattern in (total, f"Relu({total})")]
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.graph.structure import digest
-from intarsia.kernels.cuda.builder import lower_for_gpu
+from intarsia.kernels.cuda.builder import LONG_REDUCTION, lower_for_gpu
 from intarsia.kernels.cuda.emitter import CudaFile, emit
 from intarsia.kernels.cuda.nvrtc import OPTIONS, check_architecture, compile_cuda, nvrtc_version
-from intarsia.kernels.cuda.schedule import CudaSchedule, schedule_space
-from intarsia.kernels.cuda.sweep import size_of, sweeps_of
+from intarsia.kernels.cuda.schedule import CudaSchedule, launches_early, schedule_space
+from intarsia.kernels.cuda.sweep import Sweep, size_of, sweeps_of
 from intarsia.kernels.version import code_digest
 from intarsia.layout.order import Layouts
 from intarsia.runtime.cuda.generated import LAUNCH_FORMAT, load
@@ -55,7 +55,9 @@ class CupyBackend:
 
     def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
         sweeps = sweeps_of(lower_for_gpu(region, layouts).stages)
-        schedules = tuple(schedule.model_dump() for schedule in schedule_space(sweeps))
+        schedules = tuple(
+            schedule.model_dump() for schedule in schedule_space(sweeps) + _in_parts(region, layouts, sweeps)
+        )
         work = [
             (size_of(sweep.axes), sweep.targets[0].dtype.itemsize, [item.size for item in sweep.reductions])
             for sweep in sweeps
@@ -63,22 +65,40 @@ class CupyBackend:
         return ScheduleSpace(schedules, family_of([self.name, work, sorted(layouts.values())[:1], schedules]))
 
     def source(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
-        return emit(lower_for_gpu(region, layouts), CudaSchedule.model_validate(schedule)).source
+        return _emitted(region, layouts, schedule).source
 
     def code_digest(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> str:
-        return _digest(emit(lower_for_gpu(region, layouts), CudaSchedule.model_validate(schedule)))
+        return _digest(_emitted(region, layouts, schedule))
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
-        program, chosen = lower_for_gpu(region, layouts), CudaSchedule.model_validate(schedule)
+        chosen = CudaSchedule.model_validate(schedule)
+        if chosen.early and not launches_early(target.device.isa):
+            raise UnsupportedError("an early launch needs compute capability 9.0")
+        program = lower_for_gpu(region, layouts, chosen.parts)
         file = emit(program, chosen)
         settings = {**stamp(LAUNCH_FORMAT, target), "calls": file.calls.model_dump(mode="json"), "code": _digest(file)}
         cubin = compile_cuda(file.source, target.device.isa)
         # The default is timed even so, or a region whose every schedule spills would have none.
-        if cubin.spilled_bytes > _HARMLESS_SPILL_BYTES and chosen != schedule_space(sweeps_of(program.stages))[0]:
+        timed_as = chosen.model_copy(update={"early": False})
+        if cubin.spilled_bytes > _HARMLESS_SPILL_BYTES and timed_as != schedule_space(sweeps_of(program.stages))[0]:
             raise UnsupportedError(
                 f"each thread would spill {cubin.spilled_bytes} bytes of registers, so it was not timed"
             )
         return Kernel(cubin.code, settings, file.constants, file.workspace_bytes, program.faults)
+
+
+def _in_parts(region: Graph, layouts: Layouts, sweeps: Sequence[Sweep]) -> list[CudaSchedule]:
+    """The likeliest schedules that spread a long reduction over several blocks."""
+    found: list[CudaSchedule] = []
+    for parts in (16, 128) if any(item.size >= LONG_REDUCTION for sweep in sweeps for item in sweep.reductions) else ():
+        if len(split := sweeps_of(lower_for_gpu(region, layouts, parts).stages)) > len(sweeps):
+            found += [schedule.model_copy(update={"parts": parts}) for schedule in schedule_space(split)[:2]]
+    return found
+
+
+def _emitted(region: Graph, layouts: Layouts, schedule: Schedule) -> CudaFile:
+    chosen = CudaSchedule.model_validate(schedule)
+    return emit(lower_for_gpu(region, layouts, chosen.parts), chosen)
 
 
 def _digest(file: CudaFile) -> str:

@@ -1,26 +1,59 @@
-"""Lowers products for a GPU. Their weights are reordered at load time, so that neighbouring threads read neighbours."""
+"""Lowers products and long reductions for a GPU.
+
+Weights are reordered at load time, so that neighbouring threads read neighbours.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from functools import partial
 
 from intarsia.graph.ir import Graph
-from intarsia.kernels.expr import Buffer, Expr, Load, branch, literal, reduce
+from intarsia.kernels.expr import Buffer, Expr, Fold, Load, Within, branch, identity, literal, reduce
 from intarsia.kernels.geometry import Window
-from intarsia.kernels.index import dot, indices_of, new_axes, new_axis
+from intarsia.kernels.index import dot, indices_of, new_axes, new_axis, unflatten
 from intarsia.kernels.lowering import lower
 from intarsia.kernels.lowering.builder import LazyTensor, Point, ProgramBuilder, stored_tensor
 from intarsia.kernels.nest import LoopProgram
 from intarsia.layout.order import Layouts, Order, strides
 
 _FEW_ROWS = 32
+LONG_REDUCTION = 2048
+_LEAST_PART = 64
+_WIDEST_VECTOR = 8
 
 
-def lower_for_gpu(region: Graph, layouts: Layouts) -> LoopProgram:
-    return lower(region, layouts, _GpuBuilder)
+def lower_for_gpu(region: Graph, layouts: Layouts, parts: int = 1) -> LoopProgram:
+    return lower(region, layouts, partial(_GpuBuilder, parts=parts))
 
 
 class _GpuBuilder(ProgramBuilder):
+    def __init__(self, region: Graph, layouts: Layouts, staged: bool, parts: int) -> None:
+        super().__init__(region, layouts, staged)
+        self._parts = parts
+
+    def fold(self, fold: Fold, tensor: LazyTensor, axes: Sequence[int]) -> LazyTensor:
+        """A few long reductions would leave most of a GPU idle, so each is cut into parts that run side by side."""
+        ordered = [axis for axis in self.natural_order(len(tensor.shape)) if axis in axes]
+        extents = [tensor.shape[axis] for axis in ordered]
+        length, count = math.prod(extents), math.prod(n for axis, n in enumerate(tensor.shape) if axis not in axes)
+        if self._parts == 1 or length < max(LONG_REDUCTION, _LEAST_PART * self._parts, count) or not count:
+            return super().fold(fold, tensor, axes)
+        chunk = -(-length // (self._parts * _WIDEST_VECTOR)) * _WIDEST_VECTOR
+
+        def part_total(point: Point) -> Expr:
+            step = new_axis(chunk)
+            position = point[ordered[0]] * chunk + step.index
+            source = dict(enumerate(point)) | dict(zip(ordered, unflatten(position, extents), strict=True))
+            value = tensor.at(*source.values())
+            return reduce(fold, [step], branch([Within(position, 0, length)], value, identity(fold, value.dtype)))
+
+        shape = [1 if axis in axes else extent for axis, extent in enumerate(tensor.shape)]
+        shape[ordered[0]] = -(-length // chunk)
+        totals = self.store(LazyTensor(tuple(shape), tensor.dtype, part_total))
+        return self.store(super().fold(fold, totals, axes))
+
     def matrix_product(self, left: LazyTensor, right: LazyTensor) -> LazyTensor:
         """Few rows give too few results to fill a GPU, so threads share each sum and read along it."""
         *batch, depth, column = range(len(right.shape))

@@ -36,18 +36,21 @@ def emit(program: LoopProgram, schedule: CudaSchedule) -> CudaFile:
 
     texts: list[str] = []
 
-    def call(function: str, sweep: Sweep, chosen: ThreadMapping) -> KernelCall:
-        kernel = write_kernel(function, sweep, chosen)
+    def call(function: str, sweep: Sweep, chosen: ThreadMapping, early: bool = False) -> KernelCall:
+        kernel = write_kernel(function, sweep, chosen, early)
         arguments: list[Argument] = [(buffer.role, places[buffer]) for buffer in sweep.buffers]
         if kernel.checks:
             arguments.append(("status", 0))
         listed = ", ".join(f"{role} {number}" for role, number in arguments)
         texts.append(f"// <<<{kernel.grid}, {chosen.block}>>>({listed})\n{kernel.text}")
-        return KernelCall(function=function, grid=kernel.grid, block=chosen.block, arguments=arguments)
+        return KernelCall(function=function, grid=kernel.grid, block=chosen.block, arguments=arguments, early=early)
 
     calls = KernelCalls(
         setup=[call(f"setup{n}", sweep, tiling(sweep, _SETUP)) for n, sweep in enumerate(sweeps_of(program.setup))],
-        stages=[call(f"stage{n}", sweep, tiling(sweep, schedule)) for n, sweep in enumerate(sweeps_of(program.stages))],
+        stages=[
+            call(f"stage{n}", sweep, tiling(sweep, schedule), schedule.early)
+            for n, sweep in enumerate(sweeps_of(program.stages))
+        ],
         prepared_bytes=[buffer.nbytes for buffer in prepared],
     )
     kernels = "\n\n".join(texts)

@@ -27,10 +27,12 @@ class KernelText:
     checks: bool
 
 
-def write_kernel(name: str, sweep: Sweep, tiling: ThreadMapping) -> KernelText:
+def write_kernel(name: str, sweep: Sweep, tiling: ThreadMapping, early: bool = False) -> KernelText:
     dialect = Dialect(_index_type(sweep, tiling), "", "__uint_as_float(0x7f800000u)", "__uint_as_float(0x7fc00000u)")
     pointers = {buffer: f"b{number}" for number, buffer in enumerate(sweep.buffers)}
     printer, sweep = KernelPrinter(dialect, pointers), sweep.unrolled(tiling.unroll)
+    if early:
+        printer.line("ix_await_predecessor();")
     if sweep.rows is not None:
         grid = RowWriter(printer, sweep, tiling).write()
     else:
@@ -38,8 +40,10 @@ def write_kernel(name: str, sweep: Sweep, tiling: ThreadMapping) -> KernelText:
     if grid > _INT_MAX:
         raise UnsupportedError(f"the kernel would need {grid} blocks, more than a grid holds")
     checks = bool(find(Checked, *sweep.values))
+    # The compiler takes restricted operands for constant throughout the kernel, and might load them before the wait.
+    restrict = "" if early else "__restrict__ "
     parameters = [
-        f"{'' if buffer in sweep.targets else 'const '}{C_TYPES[buffer.dtype]}* __restrict__ {pointer}"
+        f"{'' if buffer in sweep.targets else 'const '}{C_TYPES[buffer.dtype]}* {restrict}{pointer}"
         for buffer, pointer in pointers.items()
     ] + ["int* status"] * checks
     header = f'extern "C" __global__ void __launch_bounds__({tiling.block}) {name}({", ".join(parameters)})'

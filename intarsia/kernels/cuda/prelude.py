@@ -37,6 +37,13 @@ struct alignas(sizeof(T) * N < {MAX_ACCESS_BYTES} ? sizeof(T) * N : {MAX_ACCESS_
     "ix_mul64(": f"{_HELPER} double ix_mul64(double x, double y) {{ return __dmul_rn(x, y); }}",
     "ix_fma32(": f"{_HELPER} float ix_fma32(float x, float y, float z) {{ return __fmaf_rn(x, y, z); }}",
     "ix_fma64(": f"{_HELPER} double ix_fma64(double x, double y, double z) {{ return __fma_rn(x, y, z); }}",
+    # Waits until the kernel in front has ended, and then lets the next one be launched.
+    "ix_await_predecessor(": f"""{_HELPER} void ix_await_predecessor() {{
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}}""",
     "ix_from_f16(": _instruction("ix_from_f16", "float", "unsigned short", '"cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)'),
     "ix_to_f16(": _instruction("ix_to_f16", "unsigned short", "float", '"cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)'),
     "ix_from_bf16(": f"{_HELPER} float ix_from_bf16(unsigned short x) {{ return __uint_as_float((unsigned)x << 16); }}",

@@ -30,6 +30,13 @@ class CudaSchedule(BaseModel):
     unroll: Literal[1, 2, 4, 8] = 1  # vectors or sums for each thread, at most
     reduction: Literal["thread", "warp", "block"] = "warp"  # what shares the work of one row
     tiled: bool = True  # whether a transpose goes through shared memory
+    parts: Literal[1, 16, 128] = 1  # of a long reduction, whose totals a second kernel joins
+    early: bool = False  # whether a kernel may be launched before the one in front of it has ended
+
+
+def launches_early(architecture: str) -> bool:
+    """Programmatic dependent launch came with Hopper."""
+    return int(architecture.removeprefix("sm_")) >= 90
 
 
 @dataclass(frozen=True)

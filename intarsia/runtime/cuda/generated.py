@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
@@ -30,6 +31,7 @@ class KernelCall(BaseModel):
     grid: int
     block: int
     arguments: list[Argument]
+    early: bool = False  # whether it is launched before its predecessor has ended, for which it then waits itself
 
 
 class KernelCalls(BaseModel):
@@ -83,4 +85,21 @@ class CupyStep:
         def launch(engine: CudaEngine) -> None:
             self._functions[call.function]((call.grid,), (call.block,), arguments, stream=engine.stream)
 
-        return launch
+        return partial(_launch_early, self._functions[call.function], call, arguments) if call.early else launch
+
+
+def _launch_early(function: Any, call: KernelCall, arguments: Sequence[np.uint64], engine: CudaEngine) -> None:
+    """CuPy's own launches take no attributes. A capture turns this one into a programmatic edge."""
+    from cuda.bindings import driver
+
+    attribute, config = driver.CUlaunchAttribute(), driver.CUlaunchConfig()
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    config.gridDimX, config.gridDimY, config.gridDimZ = call.grid, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = call.block, 1, 1
+    config.hStream, config.attrs, config.numAttrs = engine.stream.ptr, [attribute], 1
+    values = np.array(arguments, np.uint64)
+    addresses = np.array([values.ctypes.data + values.itemsize * n for n in range(len(values))], np.uint64)
+    (status,) = driver.cuLaunchKernelEx(config, function.ptr, addresses.ctypes.data, 0)
+    if status:
+        raise RuntimeError(f"launching a kernel early failed with {status.name}")

@@ -32,6 +32,8 @@ def reset():
     state.blocks = weakref.WeakValueDictionary()
     state.streams = weakref.WeakValueDictionary()
     state.events = weakref.WeakValueDictionary()
+    state.functions = weakref.WeakValueDictionary()
+    state.early_launches = 0
     state.pool = []  # which never gives memory back
     state.sources = {}  # of each cubin
     state.device = 0
@@ -245,6 +247,19 @@ def record_event_with_flags(event, stream, flags):
     return (0,)
 
 
+def launch_kernel_ex(config, function, parameters, extra):
+    """The driver's `cuLaunchKernelEx`. Only a kernel that waits for its predecessor may be launched early."""
+    (attribute,), function = config.attrs, state.functions[function]
+    assert attribute.id.name.endswith("PROGRAMMATIC_STREAM_SERIALIZATION") and config.numAttrs == 1 and not extra
+    assert attribute.value.programmaticStreamSerializationAllowed == 1 and function.awaits
+    assert config.gridDimY == config.gridDimZ == config.blockDimY == config.blockDimZ == 1
+    addresses = (ctypes.c_uint64 * function.arity).from_address(parameters)
+    pointers = [np.uint64(ctypes.c_uint64.from_address(address).value) for address in addresses]
+    function((config.gridDimX,), (config.blockDimX,), pointers, stream=state.streams[int(config.hStream)])
+    state.early_launches += 1
+    return (0,)
+
+
 class Module:
     def load(self, cubin):
         self._source = state.sources[cubin]
@@ -260,6 +275,9 @@ class Module:
             assert all(type(pointer) is np.uint64 for pointer in args)
             stream.enqueue(lambda: self._run(name, *grid, *block, [int(pointer) for pointer in args]))
 
+        function.ptr, function.arity = id(function), self._source.partition(f" {name}(")[2].partition(")")[0].count("*")
+        function.awaits = "ix_await_predecessor();" in self._source.partition(f" {name}(")[2].partition("\n}")[0]
+        state.functions[function.ptr] = function
         return function
 
     def _run(self, name, grid, block, pointers):
@@ -376,4 +394,5 @@ def install(patch):
     for path, replacement in REPLACEMENTS.items():
         patch.setattr(f"cupy.{path}", replacement)
     patch.setattr("cuda.bindings.driver.cuEventRecordWithFlags", record_event_with_flags)
+    patch.setattr("cuda.bindings.driver.cuLaunchKernelEx", launch_kernel_ex)
     patch.setattr("intarsia.backends.cuda.cupy.compile_cuda", compile_and_remember)

@@ -1,4 +1,4 @@
-"""Reads a region as one cuBLASLt call: a product, sibling products as a batch, or a convolution over single pixels."""
+"""Reads a region as one cuBLASLt call: a product, sibling products, or a convolution over single pixels."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ def match_call(region: Graph, layouts: Layouts, precision: Precision) -> tuple[C
     if any(node.kind == "Conv" for node in region.nodes):
         return _pointwise_convolution(region, layouts, precision)
     constants: list[str] = []
+    if region.nodes[-1].kind == "Concat":
+        return _wide_product(region, layouts, precision, constants), tuple(constants)
     if len(region.outputs) > 1:
         return _siblings(region, layouts, precision, constants), tuple(constants)
     return match_product(region, layouts, precision, constants), tuple(constants)
@@ -51,6 +53,21 @@ def _siblings(region: Graph, layouts: Layouts, precision: Precision, constants: 
     batched = {"batch": len(calls), "result": first.result.model_copy(update={"batch_stride": distance})}
     weights = tuple(call.weights[0] for call in calls)
     return CublasCall(product=first.model_copy(update=batched), operands=calls[0].operands, weights=weights)
+
+
+def _wide_product(region: Graph, layouts: Layouts, precision: Precision, constants: list[str]) -> CublasCall:
+    """Sibling products whose results are joined along their columns, as their weights then are."""
+    concat, result = region.nodes[-1], region.types[region.outputs[0]].dims
+    siblings = region.extract(range(len(region.nodes) - 1))
+    along_columns = concat.attr("axis") % len(result) == len(result) - 1 and region.outputs[0] not in layouts
+    if not along_columns or region.outputs != concat.outputs or siblings.outputs != concat.inputs:
+        raise UnsupportedError("cuBLASLt joins only the results of sibling products, along their columns")
+    call = _siblings(siblings, layouts, precision, constants)
+    each = call.product.result
+    if each.columns * call.product.batch != result[-1]:
+        raise UnsupportedError("cuBLASLt joins only results that are not reshaped")
+    wide = MatrixLayout(rows=each.rows, columns=result[-1], row_stride=result[-1], batch_stride=0)
+    return call.model_copy(update={"product": call.product.model_copy(update={"batch": 1, "result": wide})})
 
 
 def _pointwise_convolution(region: Graph, layouts: Layouts, precision: Precision) -> tuple[CublasCall, tuple[str, ...]]:

@@ -7,14 +7,22 @@ from typing import Any
 
 from intarsia.backends.cuda.convolution import CONVOLUTION_PATTERNS, match_convolution
 from intarsia.backends.cuda.cudnn.attention import ATTENTION_RULES, match_attention
+from intarsia.backends.cuda.cudnn.padded_image import (
+    PADDED_PATTERNS,
+    begins_with_cast,
+    channel_choices,
+    match_padded,
+    padding_region,
+)
+from intarsia.backends.cuda.cupy import CupyBackend
 from intarsia.backends.cuda.support import accepted, family_of, pattern_table
 from intarsia.backends.protocol import Schedule, ScheduleSpace
 from intarsia.devices.cuda import import_cupy
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.graph.ir import Graph
 from intarsia.layout.order import Layouts
-from intarsia.runtime.cuda.cudnn.library import build_plan, library_version, plan_names
-from intarsia.runtime.cuda.cudnn.step import CudnnCall, load
+from intarsia.runtime.cuda.cudnn.library import MOST_PLANS, build_plan, library_version, plan_names
+from intarsia.runtime.cuda.cudnn.step import CudnnCall, image_bytes, load
 from intarsia.runtime.cuda.operands import stamp
 from intarsia.runtime.kernel import Kernel
 
@@ -25,6 +33,8 @@ def match_call(region: Graph, layouts: Layouts, target: Target) -> tuple[CudnnCa
     if any(node.kind == "Softmax" for node in region.nodes):
         found = match_attention(region, layouts)
         return CudnnCall(problem=found.attention, operands=found.operands), found.constants
+    if begins_with_cast(region):
+        return match_padded(region, layouts, target)
     match = match_convolution(region, layouts, target.precision, "cuDNN")
     return CudnnCall(problem=match.convolution, operands=match.operands, weights=match.weights), match.constants
 
@@ -39,20 +49,43 @@ class CudnnBackend:
         return f"graphs {_VERSION}, {library_version()}"
 
     def rule(self) -> Mapping[str, Any]:
-        return pattern_table(CONVOLUTION_PATTERNS, ATTENTION_RULES)
+        return pattern_table([*CONVOLUTION_PATTERNS, *PADDED_PATTERNS], ATTENTION_RULES)
 
     def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:
         return accepted(offered, lambda layouts: match_call(region, layouts, target))
 
     def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
         problem = match_call(region, layouts, target)[0].problem
-        schedules = tuple({"plan": name} for name in plan_names(problem))
+        schedules: tuple[Schedule, ...] = tuple({"plan": name} for name in plan_names(problem))
+        if begins_with_cast(region):
+            counts = channel_choices(region)
+            schedules = tuple(
+                {"plan": name, "channels": count}
+                for count in counts
+                for name in plan_names(match_padded(region, layouts, target, count)[0].problem)[
+                    : MOST_PLANS // len(counts)
+                ]
+            )
         shape = problem.model_dump(exclude={"residual", "relu", "scale"})
         return ScheduleSpace(schedules, family_of([self.name, shape, schedules]), opaque=True)
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
         call, constants = match_call(region, layouts, target)
+        padding = None
+        if begins_with_cast(region):
+            channels = schedule.get("channels", channel_choices(region)[0])
+            call, _ = match_padded(region, layouts, target, channels)
+            padding = CupyBackend().compile(
+                *padding_region(region, layouts, channels), {"vector": channels, "tiled": False}, target
+            )
         name = schedule["plan"] if schedule else plan_names(call.problem)[0]
         settings = {**stamp(library_version(), target), "call": call.model_dump(mode="json"), "plan": name}
         workspace_bytes = build_plan(call.problem, name).workspace_bytes
+        if padding:
+            return Kernel(
+                padding.binary,
+                {**settings, "padding": padding.settings},
+                constants,
+                image_bytes(call) + workspace_bytes,
+            )
         return Kernel(settings=settings, constants=constants, workspace_bytes=workspace_bytes)

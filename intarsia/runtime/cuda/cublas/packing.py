@@ -23,7 +23,7 @@ class WeightPacking(BaseModel):
             return product
         depth, width = product.depth, product.result.columns + self.padding
         rows, columns = (width, depth) if self.by_column else (depth, width)
-        apart = len(call.weights) > 1
+        apart = len(call.weights) > 1 and product.batch > 1
         right = MatrixLayout(
             rows=rows,
             columns=columns,
@@ -38,6 +38,8 @@ class WeightPacking(BaseModel):
 
     def pack(self, call: CublasCall, constants: Sequence[Array]) -> dict[str, Array]:
         members = [weights.folded(constants) for weights in call.weights]
+        if len(members) > call.product.batch:
+            members = [(np.concatenate([each for each, _ in members]), np.concatenate([each for _, each in members]))]
         (columns,), depth, dtype = members[0][1].shape, members[0][0][0].size, members[0][0].dtype
         width = columns + self.padding
         right = np.zeros((len(members), width, depth) if self.by_column else (len(members), depth, width), dtype)

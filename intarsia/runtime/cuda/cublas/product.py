@@ -45,5 +45,5 @@ class MatmulProblem(BaseModel):
 class CublasCall(BaseModel):
     product: MatmulProblem
     operands: dict[str, Operand]  # left and residual, and right and bias unless `weights` gives them
-    weights: tuple[FoldedWeights, ...] = ()  # one that the whole batch shares, or one for each member
+    weights: tuple[FoldedWeights, ...] = ()  # one for the whole batch, one for each member, or a wide product's parts
     result_start: int = 0  # in elements, within the output

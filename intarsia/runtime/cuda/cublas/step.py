@@ -45,7 +45,9 @@ class CublasStep:
         if call.weights:
             roles = ("right", "bias") if call.product.bias else ("right",)
             pack = partial(self._packing.pack, call, constants)
-            self._operands.add_prepared(roles, (self._packing, call.weights), pack)
+            self._operands.add_prepared(
+                roles, (self._packing, call.weights, len(call.weights) > call.product.batch), pack
+            )
         with engine.current():
             self._handle = handle_for(engine.index)
 

@@ -17,7 +17,7 @@ from intarsia.runtime.cuda.cudnn.problems import ConvolutionProblem
 from intarsia.runtime.cuda.engine import CudaEngine
 
 _MAX_WORKSPACE = 1 << 30
-_MAX_PLANS = 16  # the heuristic's best; building one can mean compiling it
+MOST_PLANS = 16  # the heuristic's best; building one can mean compiling it
 
 _planning = threading.Lock()  # a handle serves one thread at a time
 _engine_handles: weakref.WeakKeyDictionary[CudaEngine, int] = weakref.WeakKeyDictionary()
@@ -82,7 +82,7 @@ def plan_names(problem: CudnnProblem) -> list[str]:
     with _planning:
         planner = _planner(problem, current_device())
         for name in planner.positions:
-            if len(names) < _MAX_PLANS:
+            if len(names) < MOST_PLANS:
                 with suppress(UnsupportedError):
                     planner.build(name)
                     names.append(name)

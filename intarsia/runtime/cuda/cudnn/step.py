@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -16,9 +17,10 @@ from intarsia.runtime.cuda.cudnn.library import build_plan, handle_for, library_
 from intarsia.runtime.cuda.cudnn.problems import AttentionProblem, ConvolutionProblem
 from intarsia.runtime.cuda.engine import CudaEngine, CudaLaunch
 from intarsia.runtime.cuda.faults import with_scans
+from intarsia.runtime.cuda.generated import CupyStep
 from intarsia.runtime.cuda.operands import LoadedOperands, Operand, suited_engine
 from intarsia.runtime.cuda.weights import FoldedWeights
-from intarsia.runtime.engine import Engine
+from intarsia.runtime.engine import Engine, aligned
 from intarsia.runtime.kernel import DeviceStep, Kernel
 
 
@@ -33,6 +35,12 @@ def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Eng
     return with_scans(CudnnStep(kernel, constants, engine), kernel, engine)
 
 
+def image_bytes(call: CudnnCall) -> int:
+    """A padded image lies at the start of the workspace."""
+    assert isinstance(call.problem, ConvolutionProblem)
+    return aligned(math.prod(call.problem.image.shape) * dtype_named(call.problem.dtype).itemsize)
+
+
 class CudnnStep:
     def __init__(self, kernel: Kernel, constants: Sequence[Array], engine: CudaEngine) -> None:
         self._call = call = CudnnCall.model_validate(kernel.settings["call"])
@@ -41,7 +49,10 @@ class CudnnStep:
                 self._plan = build_plan(call.problem, kernel.settings["plan"])
         except UnsupportedError as error:
             raise UnavailableError(f"{error}; tune the model again here") from error
-        if self._plan.workspace_bytes > kernel.workspace_bytes:
+        padding = kernel.settings.get("padding")  # the settings of a generated kernel that runs first
+        self._padding = CupyStep(Kernel(kernel.binary, padding), [], engine) if padding else None
+        self._image_bytes = image_bytes(call) if padding else 0
+        if self._image_bytes + self._plan.workspace_bytes > kernel.workspace_bytes:
             raise UnavailableError("the cuDNN plan needs a larger workspace on this GPU; tune the model again here")
         handle_for(engine)  # now, and not in the middle of a capture
 
@@ -63,7 +74,10 @@ class CudnnStep:
             pointers["result"] = outputs[0]
         else:
             pointers["result"] = outputs[0] + problem.result.first_channel * itemsize
-        return [lambda engine: self._plan.run(pointers, workspace, engine)]
+        before: list[CudaLaunch] = []
+        if self._padding:
+            before, pointers["image"] = self._padding.bind(inputs, [workspace], workspace, status), workspace
+        return [*before, lambda engine: self._plan.run(pointers, workspace + self._image_bytes, engine)]
 
 
 def _filters_and_bias(
@@ -73,4 +87,6 @@ def _filters_and_bias(
     if weights is None:
         return {"bias": np.zeros(stored.shape[0], dtype_named(convolution.dtype))}
     filters, bias = weights.folded(constants)
-    return {"filters": filters.reshape(stored.shape).transpose(stored.order), "bias": bias}
+    padded = np.zeros(stored.shape, filters.dtype)
+    padded[:, : filters.shape[1]] = filters.reshape(*filters.shape[:2], *stored.shape[2:])
+    return {"filters": padded.transpose(stored.order), "bias": bias}
