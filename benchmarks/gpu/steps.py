@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 GRACE_SECONDS = 5  # for an interrupted command to say what it found
+OUT_OF_TIME = "not run: time was up"
 _FORMAT = 1
 _TAIL_CHARACTERS = 6000
 
@@ -62,14 +63,16 @@ class StepLog:
         steps = json.loads(saved.read_text())["steps"] if saved.exists() else {}
         self.results = {name: StepResult(**fields) for name, fields in steps.items()}
 
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic() - GRACE_SECONDS
+
     def passed(self, name: str) -> bool:
         return name in self.results and not self.results[name].problem
 
     def run(self, step: CommandStep) -> StepResult:
-        seconds = min(step.seconds, self._deadline - time.monotonic() - GRACE_SECONDS)
-        return self.record(
-            step.name, self._execute(step, seconds) if seconds > 0 else StepResult("not run: time was up")
-        )
+        seconds = min(step.seconds, self.seconds_left)
+        return self.record(step.name, self._execute(step, seconds) if seconds > 0 else StepResult(OUT_OF_TIME))
 
     def record(self, name: str, result: StepResult) -> StepResult:
         with self._lock:

@@ -17,7 +17,7 @@ from intarsia.frontend.files import write_arrays
 from intarsia.frontend.importer import import_model
 from intarsia.measure.samples import first_sample, second_sample
 
-_REPORTED = ("latency_us", "predicted_us", "max_error", "tolerance", "measured", "outcomes", "notes")
+_REPORTED = ("latency_us", "copies_us", "predicted_us", "max_error", "tolerance", "measured", "outcomes", "notes")
 
 
 def inputs_of(model: Path) -> Path:

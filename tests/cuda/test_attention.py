@@ -20,6 +20,7 @@ from tests.cuda.simulated.driver import build_driver
 from tests.cuda.support import TARGET, assert_matches, check_backend, feeds_for, retyped, run_on_engine
 
 BACKEND = CudnnBackend()
+MASK_VALUES = [np.finfo(np.float32).min, -1e9, -1e4, -np.inf]
 
 
 def candidates(graph):
@@ -63,8 +64,12 @@ def test_a_softmax_in_float32_is_taken_too(engine, cudnn_log):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
-@pytest.mark.parametrize("hidden", [np.finfo(np.float32).min, -1e9, -1e4, -np.inf])
+@pytest.mark.parametrize("hidden", MASK_VALUES)
 def test_a_row_that_is_masked_whole_is_as_in_the_model(engine, cudnn_log, precision, hidden):
+    check_masked_rows(engine, precision, hidden)
+
+
+def check_masked_rows(engine, precision, hidden, target=TARGET):
     """As in a left-padded decoder. The four masks give a plain mean twice, the unmasked row, and zeros."""
     body = f"a = Where(seen, zero, hidden); {_SCORES}; m = Add(s, a); w = Softmax(m); n = IsNaN(w);"
     inputs = _INPUTS.replace("float[4,4] mask", "bool[4,4] seen")
@@ -77,7 +82,7 @@ def test_a_row_that_is_masked_whole_is_as_in_the_model(engine, cudnn_log, precis
     region = graph.extract(members(largest))
     earlier = graph.extract([n for n in range(len(graph.nodes) - 1) if not largest >> n & 1])
     operands = {name: value.astype(graph.types[name].dtype) for name, value in evaluate(earlier, feeds).items()}
-    for outputs in run_on_engine(engine, BACKEND, region, {}, {}, operands):
+    for outputs in run_on_engine(engine, BACKEND, region, {}, {}, operands, target):
         assert_matches({"y": outputs[region.outputs[0]]}, evaluate(model, feeds))
 
 

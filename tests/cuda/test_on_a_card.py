@@ -9,18 +9,23 @@ import pytest
 from intarsia.backends.registry import get_backend
 from intarsia.devices.cuda import cuda_devices
 from intarsia.devices.device import Target
+from intarsia.errors import BadInputError
 from intarsia.graph.ir import ValueType
+from intarsia.graph.session import evaluate
 from intarsia.isolation.child import Child, ChildFailedError
 from intarsia.jobs import Outcome
 from intarsia.runtime.cuda.engine import CudaEngine
 from intarsia.runtime.engine import StreamSlot
+from intarsia.runtime.plan import FallbackWarning
 from intarsia.tuning.plan_bench import PlanBench
 from tests.cuda import cases
 from tests.cuda.cases import ERF_GELU, GENERATED, case
-from tests.cuda.library_cases import ATTENTIONS, FOLDED, PACKED, POINTWISE
+from tests.cuda.library_cases import ATTENTIONS, FOLDED, PACKED, PADDED, POINTWISE
 from tests.cuda.models import small_cnn, small_transformer
-from tests.cuda.planning import planned
-from tests.cuda.support import check_backend, feeds_for, images_last, retyped, run_on_engine
+from tests.cuda.planning import planned, with_every_refinement
+from tests.cuda.support import assert_matches, check_backend, feeds_for, images_last, retyped, run_on_engine
+from tests.cuda.test_attention import MASK_VALUES, check_masked_rows
+from tests.cuda.test_device_arrays import DENSE, IMAGE, LOOKUP, loaded
 
 pytestmark = pytest.mark.gpu
 
@@ -104,6 +109,46 @@ def test_cudnn_attention_in_its_best_plans(engine, target, name, precision):
     check_backend(engine, get_backend("cudnn"), retyped(ATTENTIONS[name](), dtype), {}, target, tolerance, schedules=2)
 
 
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("hidden", MASK_VALUES)
+def test_cudnn_attention_on_rows_that_are_masked_whole(engine, target, precision, hidden):
+    check_masked_rows(engine, precision, hidden, target)
+
+
+@pytest.mark.parametrize("name", PADDED)
+def test_a_padded_first_layer_in_every_plan(engine, target, name):
+    region = PADDED[name]()
+    check_backend(engine, get_backend("cudnn"), region, images_last(region, ["y"]), target, tolerance=2e-2)
+
+
+@pytest.mark.parametrize(("text", "precision"), [(DENSE, "fp32"), (IMAGE, "fp16")], ids=["cublas", "cudnn"])
+def test_a_fused_relu_loses_no_nan(target, tmp_path, text, precision):
+    plan, graph, _ = loaded(text, tmp_path, precision, target.device)
+    feeds = feeds_for(graph)
+    assert np.isfinite(plan.run(feeds)["y"]).all()
+    feeds["x"].flat[3] = np.nan
+    with pytest.warns(FallbackWarning):
+        np.testing.assert_array_equal(np.isnan(plan.run(feeds)["y"]), np.isnan(evaluate(graph, feeds)["y"]))
+    assert np.isnan(plan.run({"x": cupy.asarray(feeds["x"])})["y"].get()).all()
+    with pytest.raises(BadInputError, match="earlier run"):
+        plan.synchronize()
+
+
+def test_a_bound_plan_follows_its_arrays_and_reports_a_bad_index_later(target, tmp_path):
+    plan, graph, _ = loaded(LOOKUP, tmp_path, device=target.device)
+    x = cupy.zeros(3, np.int64)
+    bound = plan.bind({"x": x})
+    for values in np.array([[3, 4, 5], [9, 1, 1], [0, 2, 7]]):
+        x.set(values)
+        bound.run()
+        assert_matches({name: array.get() for name, array in bound.outputs.items()}, evaluate(graph, {"x": values}))
+    x.fill(10)
+    bound.run()
+    with pytest.raises(BadInputError, match="'x' holds an index"):
+        bound.synchronize()
+    assert np.isnan(bound.outputs["y"].get()).all()
+
+
 def test_lanes_fork_and_join_within_one_graph(engine, target):
     region, backend = case("float[512,512] x, float[512,512] z", "y = Add(x, z)")(), get_backend("cupy")
     step = backend.load(backend.compile(region, {}, {}, target), [], target, engine)
@@ -147,10 +192,11 @@ def test_a_callers_strided_array_is_read_after_the_work_on_its_stream(engine):
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("model", [small_cnn, small_transformer])
-def test_a_whole_plan_with_concats_in_place_and_branches_side_by_side(target, tmp_path, model, precision):
+def test_a_whole_plan_with_each_of_its_refinements(target, tmp_path, model, precision):
     workload, cover = planned(model(), precision, tmp_path, target.device)
-    found = workload.open(PlanBench).check(cover, profile=True)
-    assert found.passed, found.detail
+    for each in (cover, with_every_refinement(workload, cover)):
+        found = workload.open(PlanBench).check(each, profile=True)
+        assert found.passed, found.detail
 
 
 def write_through_a_null_pointer():

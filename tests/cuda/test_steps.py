@@ -4,7 +4,9 @@ import json
 import sys
 
 import psutil
+import pytest
 
+from benchmarks.gpu import check
 from benchmarks.gpu.compare import SuiteCase, verdicts
 from benchmarks.gpu.steps import CommandStep, StepLog, StepResult, as_json
 from benchmarks.suite import SUITE
@@ -42,6 +44,26 @@ def test_no_failure_hides_another_step(tmp_path):
 def test_a_step_past_the_deadline_is_not_started(tmp_path):
     result = StepLog(tmp_path, 0, str).run(step("late", f"open({str(tmp_path / 'ran')!r}, 'w')"))
     assert "time was up" in result.problem and not (tmp_path / "ran").exists()
+
+
+def test_the_check_resumes_and_tunes_before_its_slowest_steps(tmp_path, monkeypatch):
+    ran = []
+
+    def execute(log, step, seconds):
+        ran.append(step.name)
+        log._deadline -= 600 * step.name.startswith("tune-squeezenet")
+        return StepResult("")
+
+    monkeypatch.setattr(StepLog, "_execute", execute)
+    monkeypatch.setattr(sys, "argv", ["check", "--folder", str(tmp_path)])
+    (tmp_path / "minilm.fp16.plan").touch()
+    with pytest.raises(SystemExit, match="True"):
+        check.main()
+    assert ran[-1] == "tune-squeezenet.fp16" and not any("check" in name or "jobs" in name for name in ran)
+    assert (tmp_path / "minilm.fp16.plan").exists()
+    with pytest.raises(SystemExit, match="False"):
+        check.main()
+    assert sorted(ran) == sorted(name for phase in check.phases_of("cuda", tmp_path) for name in phase)
 
 
 def test_the_fastest_peer_counts_and_only_the_whole_suite_is_judged():
