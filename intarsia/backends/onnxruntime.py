@@ -19,6 +19,7 @@ from intarsia.graph.ir import BFLOAT16, Array, Graph
 from intarsia.graph.ort_faults import avoid_faults
 from intarsia.graph.ort_session import widen_feeds, with_seeds
 from intarsia.layout.order import Layouts
+from intarsia.runtime.cuda.onnxruntime import call_on_device
 from intarsia.runtime.kernel import Kernel
 from intarsia.runtime.onnxruntime import has_gpu, load, open_session
 
@@ -81,6 +82,8 @@ class OnnxRuntimeBackend:
     ) -> Callable[[], object]:
         session = open_session(kernel, constants, target, shares_cores=False)
         arrays = widen_feeds(feeds) if kernel.settings["narrow_to"] else dict(feeds)
+        if kernel.settings["needs_gpu"] and all(array.dtype != object for array in arrays.values()):
+            return call_on_device(session, arrays)
         return lambda: session.native.run(None, arrays)
 
 

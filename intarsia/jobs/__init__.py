@@ -208,6 +208,7 @@ class JobResult(BaseModel):
 
     latency_us: float | None  # None when the ranks of a sharded plan had to take turns
     spread_us: float | None
+    copies_us: float | None = None  # on a GPU, what inputs and outputs on the host add to the latency
     predicted_us: float
     predicted_source: CostSource = "measured"  # modelled if any part of it is
     sharding: ShardingReport | None = None

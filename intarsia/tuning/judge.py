@@ -22,6 +22,7 @@ class RaceResult:
     timing: Timing
     in_plan_us: dict[str, float]
     baselines: dict[str, Timing | None]  # None if it is wrong, or fails
+    copies_us: float | None = None
 
 
 class Judge:
@@ -91,7 +92,9 @@ class Judge:
         for name, timing in baselines.items():
             if name not in eligible and (saving := result.timing.median_us - _median(timing)) > 0:
                 self.notes.append(f"Passing over {name} costs {saving:.1f} us a run.")
-        return RaceResult(winner, result.timing, result.in_plan_us, dict.fromkeys(self._baselines) | baselines)
+        return RaceResult(
+            winner, result.timing, result.in_plan_us, dict.fromkeys(self._baselines) | baselines, result.copies_us
+        )
 
     def _explain_loss(self, runtime: str, ours: Sequence[Timing], budget_exhausted: bool) -> None:
         if ours:

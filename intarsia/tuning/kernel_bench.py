@@ -20,6 +20,7 @@ from intarsia.graph.ir import Graph
 from intarsia.graph.mapped import release_pages
 from intarsia.graph.ort_session import RuntimeRefusalError
 from intarsia.graph.structure import digest
+from intarsia.graph.types import ValueType
 from intarsia.jobs import Measurement, Outcome
 from intarsia.kernels.version import generator_digest
 from intarsia.layout.order import Layouts, inverse, order_name
@@ -28,6 +29,7 @@ from intarsia.measure.quantised import QuantisationNoise, noisy_outputs
 from intarsia.measure.timing import Timing, time_kernels
 from intarsia.measure.values import ReferenceValues
 from intarsia.measure.work import boundary_types, flops_of, multiplies_of, shapes_of
+from intarsia.runtime.engine import Engine
 from intarsia.runtime.executor import Executor, load_steps
 from intarsia.runtime.kernel import DeviceStep, Kernel
 from intarsia.tuning.assembly import single_step
@@ -246,22 +248,27 @@ class Trial:
 
     def _copy_time(self) -> float:
         """What a step on the host pays to fetch its operands from an accelerator and send its results back."""
-        engine, types = self.workload.engine, self.region.types
+        types = self.region.types
         operands, results = (
-            [engine.allocate(types[name].nbytes).view(0, types[name]) for name in side if types[name].static]
-            for side in (self.region.inputs, self.region.outputs)
+            [types[n] for n in side if types[n].static] for side in (self.region.inputs, self.region.outputs)
         )
-        arrays = [np.zeros(view.shape, view.dtype) for view in results]
+        return time_copies(self.workload.engine, results, operands)
 
-        def copy() -> float:
-            start = time.perf_counter()
-            for view, array in zip(results, arrays, strict=True):
-                engine.write(view, array)
-            for view in operands:
-                engine.read(view)
-            return (time.perf_counter() - start) * 1e6
 
-        return time_kernels([copy])[0].median_us
+def time_copies(engine: Engine, sent: Sequence[ValueType], fetched: Sequence[ValueType]) -> float:
+    """Between ordinary host arrays and the engine's memory, in microseconds."""
+    targets, sources = ([engine.allocate(each.nbytes).view(0, each) for each in side] for side in (sent, fetched))
+    arrays = [np.ones(view.shape, view.dtype) for view in targets]
+
+    def copy() -> float:
+        start = time.perf_counter()
+        for view, array in zip(targets, arrays, strict=True):
+            engine.write(view, array)
+        for view in sources:
+            engine.read(view)
+        return (time.perf_counter() - start) * 1e6
+
+    return time_kernels([copy])[0].median_us
 
 
 def outcome_of(error: IntarsiaError) -> Outcome:

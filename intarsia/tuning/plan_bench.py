@@ -19,14 +19,15 @@ from intarsia.backends.protocol import Runtime
 from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.graph.mapped import release_pages
+from intarsia.graph.types import ValueType
 from intarsia.jobs import Measurement, Outcome
-from intarsia.layout.order import laid_out
+from intarsia.layout.order import Order, inverse, laid_out
 from intarsia.measure.timing import Timing, race
 from intarsia.runtime.engine import Accelerator
 from intarsia.runtime.plan import Plan
 from intarsia.runtime.streams import assign_streams
 from intarsia.tuning.building import PlanBuilder
-from intarsia.tuning.kernel_bench import KernelBench, Trial
+from intarsia.tuning.kernel_bench import KernelBench, Trial, time_copies
 from intarsia.tuning.records import Partition, Partitioning
 from intarsia.tuning.workload import Workload
 
@@ -50,6 +51,7 @@ class Check:
 class PlanTiming:
     timing: Timing
     in_plan_us: dict[str, float]  # by key
+    copies_us: float | None = None  # what host arrays would add, if it was timed on device arrays
 
 
 class _LoadedPlan:
@@ -66,12 +68,41 @@ class _LoadedPlan:
         self._keys, self._uses = built.keys, Counter(step.key for step in partitioning.steps)
         orders, sample = workload.boundary.by_name(partitioning.orders), workload.reference.sample
         self._feeds = {name: laid_out(sample[name], orders.get(name)) for name in self._names}
-        self.run_sample = partial(self._plan.run, self._feeds)
+        self._engine, self._orders = workload.engine, orders
         self.has_branches = isinstance(workload.engine, Accelerator) and assign_streams(built.program.steps).branched
         self.profiles: list[list[float]] = []
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         return list(self._plan.run(dict(zip(self._names, inputs, strict=True))).values())
+
+    def runner(self) -> Callable[[], object]:
+        """On an accelerator, the inputs and outputs stay there. Copies would hide the differences between plans."""
+        if not isinstance(self._engine, Accelerator):
+            return partial(self._plan.run, self._feeds)
+        feeds = {name: self._on_device(array, self._orders.get(name)) for name, array in self._feeds.items()}
+
+        def run() -> object:
+            outputs = self._plan.run(feeds)
+            self._plan.synchronize()
+            return outputs
+
+        return run
+
+    def _on_device(self, array: Any, order: Order | None) -> Any:
+        if array.dtype == object:
+            return array
+        moved = self._engine.clone(array.transpose(order) if order else array, True)
+        return moved.transpose(inverse(order)) if order else moved
+
+    def copies_us(self) -> float | None:
+        """The time to send the inputs to an accelerator and fetch the outputs."""
+        if not isinstance(self._engine, Accelerator):
+            return None
+        sides = self._feeds.values(), self._plan.run(self._feeds).values()
+        sent, fetched = (
+            [ValueType.of(x) for x in side if isinstance(x, np.ndarray) and x.dtype != object] for side in sides
+        )
+        return time_copies(self._engine, sent, fetched)
 
     def profile(self) -> None:
         self.profiles.append(self._plan.step_times(self._feeds))
@@ -107,9 +138,7 @@ class PlanBench:
     def time(self, entrants: Sequence[Entrant]) -> list[PlanTiming]:
         _free_memory()
         plans = {n: _LoadedPlan(self._workload, each) for n, each in enumerate(entrants) if not isinstance(each, str)}
-        runners = [
-            self._alone(each) if isinstance(each, str) else plans[n].run_sample for n, each in enumerate(entrants)
-        ]
+        runners = [self._alone(each) if isinstance(each, str) else plans[n].runner() for n, each in enumerate(entrants)]
 
         def take(between: Callable[[], None]) -> list[Timing]:
             def after_turn(number: int) -> None:
@@ -125,7 +154,10 @@ class PlanBench:
             return race(runners, after_turn)
 
         timings = enumerate(self._workload.timed(take))
-        return [PlanTiming(timing, plans[n].in_plan_us() if n in plans else {}) for n, timing in timings]
+        return [
+            PlanTiming(timing, plans[n].in_plan_us(), plans[n].copies_us()) if n in plans else PlanTiming(timing, {})
+            for n, timing in timings
+        ]
 
     def _alone(self, name: str) -> Callable[[], object]:
         work = self._workload

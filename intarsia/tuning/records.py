@@ -156,6 +156,7 @@ class Verdict(Record):
     winner: Partitioning
     timing: Timing
     in_plan_us: dict[str, float]  # by key, as timed inside the winner between the race's turns
+    copies_us: float | None = None  # to and from an accelerator, which `timing` leaves out
     baselines: dict[str, Timing | None]
     candidates: int
     outcomes: dict[Outcome, int]

@@ -69,8 +69,14 @@ def _size_report(size: Tuned) -> SizeReport:
     )
 
 
+def _copies_note(copies_us: float | None) -> list[str]:
+    if copies_us is None:
+        return []
+    return [f"The plan was timed on arrays in the GPU's memory. Arrays on the host add {copies_us:.0f} us of copies."]
+
+
 def _notes(sizes: Sequence[Tuned]) -> list[str]:
-    each = [size.summary.notes + size.verdict.notes for size in sizes]
+    each = [size.summary.notes + size.verdict.notes + _copies_note(size.verdict.copies_us) for size in sizes]
     common = [note for note in each[0] if all(note in notes for notes in each)]
     return common + [
         f"With {', '.join(f'{name}={value}' for name, value in size.summary.dims.items())}: {note}"
@@ -93,6 +99,7 @@ def job_result(
     return JobResult(
         latency_us=reports[0].latency_us,
         spread_us=reports[0].spread_us,
+        copies_us=sizes[0].verdict.copies_us,
         predicted_us=sum(item.cost_us for item in partitions) + sum(item.cost_us for item in conversions),
         baselines=reports[0].baselines,
         baseline_spreads_us=reports[0].baseline_spreads_us,

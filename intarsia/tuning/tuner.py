@@ -163,6 +163,7 @@ class Tuner:
             winner=race.winner,
             timing=race.timing,
             in_plan_us=race.in_plan_us,
+            copies_us=race.copies_us,
             baselines=race.baselines,
             candidates=len(keys),
             outcomes=Counter(cost.outcome for cost in costs.values()),

@@ -7,14 +7,16 @@ import pytest
 from intarsia.errors import BadInputError
 from intarsia.graph.ir import BFLOAT16
 from intarsia.graph.session import evaluate
+from intarsia.measure.timing import Timing
 from intarsia.runtime.cuda import faults
 from intarsia.runtime.plan import FallbackWarning, Plan
 from intarsia.tuning.building import PlanBuilder
+from intarsia.tuning.plan_bench import PlanBench
 from tests.cuda.emulated import compile_with_nvrtc
 from tests.cuda.emulator import Emulator, Launch
 from tests.cuda.planning import planned
 from tests.cuda.simulated import card
-from tests.cuda.support import assert_matches, feeds_for
+from tests.cuda.support import TARGET, assert_matches, feeds_for
 from tests.support.graphs import imported, model_of, weights
 
 pytestmark = pytest.mark.usefixtures("cublas_log", "cudnn_log")
@@ -27,9 +29,9 @@ ROOT = "g (float[2,8] x) => (float[2,8] y) { a = MatMul(x, w)  b = Relu(a)  r = 
 LOOKUP = "g (int64[3] x) => (float[3,8] y, float[3,8] rows) { rows = Gather(table, x)  y = MatMul(rows, w) }"
 
 
-def loaded(text, folder, precision="fp32"):
+def loaded(text, folder, precision="fp32", device=TARGET.device):
     model = model_of(text, **{name: value for name, value in _W.items() if f" {name})" in text or f"({name}," in text})
-    workload, cover = planned(model, precision, folder)
+    workload, cover = planned(model, precision, folder, device)
     builder = workload.open(PlanBuilder)
     program = builder.build(cover).program
     return Plan(builder.manifest(cover, program)), imported(model), program
@@ -106,6 +108,23 @@ def test_a_bound_plan_works_in_the_callers_arrays(simulated, tmp_path, monkeypat
     with pytest.raises(BadInputError, match="'x' holds an index"):
         bound.synchronize()
     assert np.isnan(card.contents(y)).all()
+
+
+def test_a_race_copies_nothing_to_or_from_the_host_and_waits_for_each_run(simulated, tmp_path, monkeypatch):
+    workload, cover = planned(model_of(DENSE, w=_W["w"]), "fp32", tmp_path)
+    copy, directions = cupy.cuda.runtime.memcpyAsync, set()
+
+    def race(runners, after_turn):
+        runners[0]()
+        with monkeypatch.context() as patch:
+            patch.setattr(cupy.cuda.runtime, "memcpyAsync", lambda *given: (directions.add(given[3]), copy(*given)))
+            outputs = runners[0]()
+        assert_matches({"y": card.contents(outputs["y"])}, workload.reference.cases[0][1])
+        return [Timing(1, 0, 1)]
+
+    monkeypatch.setattr("intarsia.tuning.plan_bench.race", race)
+    (timed,) = workload.open(PlanBench).time([cover])
+    assert directions == {cupy.cuda.runtime.memcpyDeviceToDevice} and timed.copies_us > 0
 
 
 def test_arrays_that_cannot_be_bound_are_named(tmp_path):

@@ -19,6 +19,7 @@ def test_a_job_stores_an_illegal_access_and_a_full_card_and_carries_on(tmp_path)
     with closing(SimulatedWorker(model, tmp_path, options)) as worker:
         result = worker.run_job().result
     assert 0 < result.max_error < 5e-3
+    assert result.copies_us > 0 and any("Arrays on the host add" in note for note in result.notes)
     assert any("No GPU runtime was raced" in note for note in result.notes)
 
     rows = [row for stored in worker.memory.rows.values() for row in stored if row.outcome != Outcome.UNSUPPORTED]

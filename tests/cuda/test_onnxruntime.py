@@ -9,10 +9,11 @@ import pytest
 
 from intarsia.backends.onnxruntime import OnnxRuntimeBackend
 from intarsia.errors import BadInputError, UnavailableError, UnsupportedError
+from intarsia.graph.session import evaluate
 from intarsia.runtime.cuda import onnxruntime as onnxruntime_cuda
 from intarsia.runtime.kernel import DeviceStep
 from tests.cuda.cases import case
-from tests.cuda.support import TARGET, check_backend, retyped
+from tests.cuda.support import TARGET, assert_matches, check_backend, feeds_for, retyped
 from tests.support.graphs import weights
 
 BACKEND = OnnxRuntimeBackend()
@@ -66,6 +67,13 @@ def test_a_baseline_uses_the_provider_and_tf32_only_when_asked(engine, provider,
     load(BACKEND.compile_model(region, region, {}, target), region, engine, target)
     assert provider.asked[-1] == [(CUDA, {"device_id": 0, "use_tf32": tf32}), CPU]
     assert BACKEND.version(target.device).endswith("CUDA provider")
+
+
+def test_a_baseline_is_raced_on_bound_arrays(provider):
+    region = LAYER()
+    kernel, feeds = BACKEND.compile_model(region, region, {}, TARGET), feeds_for(region)
+    run = BACKEND.plain_call(kernel, [region.constants[name] for name in kernel.constants], TARGET, feeds)
+    assert_matches({"y": run().copy_outputs_to_cpu()[0]}, evaluate(region, feeds))
 
 
 def test_the_host_stays_a_choice(engine, provider):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -53,6 +53,26 @@ def raise_device_failure(error: Exception) -> None:
         raise MemoryError(f"the GPU has no room for ONNX Runtime: {error}") from error
     if any(mark in str(error) for mark in _DEVICE_FAILURES):
         raise RuntimeError(f"ONNX Runtime failed on the GPU: {error}") from error
+
+
+def call_on_device(session: OrtSession, feeds: Mapping[str, Any]) -> Callable[[], object]:
+    """A run whose inputs are already on the GPU, and whose outputs stay there."""
+    binding, index = session.native.io_binding(), current_device()
+    values = {
+        name: onnxruntime.OrtValue.ortvalue_from_numpy(np.require(x, None, "C"), _MEMORY, index)
+        for name, x in feeds.items()
+    }
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    for output in session.native.get_outputs():
+        binding.bind_output(output.name, _MEMORY, index)
+
+    def run(_keep_alive: object = values) -> object:
+        session.native.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        return binding
+
+    return run
 
 
 @dataclass(frozen=True)
