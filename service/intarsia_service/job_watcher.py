@@ -41,18 +41,19 @@ class JobWatcher:
         try:
             while self._waiting and not self._stopping():
                 await asyncio.sleep(_POLL_SECONDS)
-                latest = await self._latest_event_ids()
-                for woken, (job_id, seen) in self._waiting.items():
-                    if latest.get(job_id, 0) > seen:
-                        woken.set()
+                await self._wake_those_with_news()
         finally:
             for woken in self._waiting:
                 woken.set()
 
-    async def _latest_event_ids(self) -> dict[str, int]:
+    async def _wake_those_with_news(self) -> None:
+        waiting = dict(self._waiting)  # a stream that comes during the query may follow a job that it does not see
         try:
-            return await run_in_threadpool(self._jobs.latest_event_ids, {job for job, _ in self._waiting.values()})
+            latest = await run_in_threadpool(self._jobs.latest_event_ids)
         except StoreUnavailableError as error:
             _log.warning("%s; event streams wait until it is back", error)
             await asyncio.sleep(_OUTAGE_SECONDS)
-            return {}
+            return
+        for woken, (job_id, seen) in waiting.items():
+            if job_id not in latest or latest[job_id] > seen:
+                woken.set()

@@ -123,9 +123,10 @@ class Jobs:
         with self._database.read() as connection:
             return [JobEvent(**row._asdict()) for row in connection.execute(query.order_by(job_events.c.id))]
 
-    def latest_event_ids(self, job_ids: Collection[str]) -> dict[str, int]:
+    def latest_event_ids(self) -> dict[str, int]:
+        """Of every job that has not ended."""
         latest = select(func.coalesce(func.max(job_events.c.id), 0)).where(job_events.c.job_id == jobs.c.id)
-        query = select(jobs.c.id, latest.scalar_subquery()).where(jobs.c.id.in_(job_ids))
+        query = select(jobs.c.id, latest.scalar_subquery()).where(UNFINISHED_JOB)
         with self._database.read() as connection:
             return dict(connection.execute(query).all())
 

@@ -24,7 +24,7 @@ def serve(
         typer.Option("--allowed-host", metavar="NAME", help="A Host name to accept beside loopback's. Repeatable."),
     ] = None,
     require_token: Annotated[
-        bool, typer.Option("--require-token", help="Require tokens on loopback too, as on any other address.")
+        bool, typer.Option("--require-token", help="Require a token from this account and root too.")
     ] = False,
 ) -> None:
     """Run the API and local workers, until Ctrl-C or SIGTERM."""
