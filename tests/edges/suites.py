@@ -277,8 +277,10 @@ def products(random):
         *terms("MatMul(x, w)", "MatMul(x, z)", "Gemm<alpha=0.3, beta=0.7>(x, w, b)"),
         *terms("p = MatMul(x, w); s = Add(p, b); Relu(s)", "p = MatMul(x, w); Mul(p, scale)"),
         *of_size_one("p = MatMul(x, w); s = Add(p, b); Gelu(s)", "p = MatMul(x, w); Tanh(p)"),
+        *of_size_one("p = MatMul(x, level); LayerNormalization(p, b, b)"),
     ]
-    return suite_of(feeds, formulas, w=weights(37, 21), b=weights(21), scale=np.float32(0.3))
+    level = np.repeat(weights(37, 1) * 1000, 21, axis=1)  # every row of its product is constant
+    return suite_of(feeds, formulas, w=weights(37, 21), b=weights(21), level=level, scale=np.float32(0.3))
 
 
 def attention(random):

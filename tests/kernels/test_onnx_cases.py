@@ -1,5 +1,6 @@
 """ONNX's own operator test cases, for every op that a generated kernel claims."""
 
+import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -16,17 +17,16 @@ from intarsia.kernels.lowering import LOWERERS
 from intarsia.kernels.printer import C_TYPES
 from tests.support.kernels import run_region
 
-# What the kernels leave to the fallback on purpose. Any other refusal fails the test.
-DECLINED = (
-    "training mode",
-    "optional results",
-    "on integers",
-    "mean of nothing",
-    "Mod on floats",
-    "negative or wider",
-    "disagree",
-    "no matrix",
-)
+# The cases that the kernels leave to the fallback on purpose, each with its reason. Every other case must pass.
+DECLINED = {
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "disagree",
+    r"batchnorm_.*_training_mode|training_dropout.*": "training mode",
+    r"dropout_default_mask.*|maxpool_with_argmax_.*": "optional results",
+    r"gemm_high_rank_transpose": "no matrix",
+    r"mod_float.*_fmod_0.*": "Mod on floats",
+    r"negative_pad_(axes|reflect|wrap)": "negative or wider",
+}
+OTHER_TYPES = r"cast(like)?_.*(FLOAT[468]|INT[24]|STRING).*|equal_string.*|identity_(sequence|opt)"
 
 
 @cache
@@ -65,16 +65,18 @@ def region_and_arrays(case):
     return Graph((node,), fed, tuple(expected), types, fixed, opsets_of(case.model)), given, expected
 
 
-def passes(case):
-    prepared = region_and_arrays(case)
+def check(case):
+    """Returns whether the kernels take the case."""
+    prepared, title = region_and_arrays(case), case.name.removeprefix("test_")
+    assert (prepared is None) == bool(re.fullmatch(OTHER_TYPES, title)), case.name
     if prepared is None:
         return False
     region, feeds, expected = prepared
-    try:
-        results = run_region(region, feeds)
-    except UnsupportedError as error:
-        assert any(reason in str(error) for reason in DECLINED), f"{case.name}: {error}"
+    if reason := next((reason for pattern, reason in DECLINED.items() if re.fullmatch(pattern, title)), None):
+        with pytest.raises(UnsupportedError, match=reason):
+            run_region(region, feeds)
         return False
+    results = run_region(region, feeds)
     for name, value in expected.items():
         result = results[name]
         assert (result.dtype, result.shape) == (value.dtype, value.shape), case.name
@@ -90,5 +92,5 @@ def passes(case):
 @pytest.mark.parametrize("op", sorted(LOWERERS))
 def test_operator_cases(op):
     with ThreadPoolExecutor(2) as pool:
-        passed = list(pool.map(passes, cases_by_op()[op]))
-    assert any(passed)
+        taken = list(pool.map(check, cases_by_op()[op]))
+    assert True in taken, "no case tests this op"
