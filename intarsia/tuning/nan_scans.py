@@ -6,14 +6,18 @@ scan, of the image. A scan that finds something makes the run's input unsuited t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from intarsia.graph.ir import VIEW_OPS, Graph, is_float
+import numpy as np
+
+from intarsia.devices.device import Target
+from intarsia.graph.ir import VIEW_OPS, Array, Graph, is_float
 from intarsia.runtime.kernel import Kernel
 from intarsia.tuning.assembly import PlacedRegion
 
 _LIBRARIES = ("cublas", "cudnn")
+_HUGE = 2.0**100
 # Short of an overflow, these make finite results of finite operands.
 _KEEP_FINITE = frozenset(
     {
@@ -24,6 +28,17 @@ _KEEP_FINITE = frozenset(
         *("Concat", "Identity", "Pad", "Resize", "Slice", "Split"),
     }
 )
+
+
+def with_unfused_relus(
+    excludes: Mapping[str, Sequence[str]], graph: Graph, samples: Iterable[Array], target: Target
+) -> Mapping[str, Sequence[str]]:
+    """A job's exclusions. If a scan would stop the user's own samples, the libraries are given no ReLU."""
+    if target.device.kind != "cuda" or all(node.kind != "Relu" for node in graph.nodes):
+        return excludes
+    if all((np.abs(sample.astype(np.float64)) < _HUGE).all() for sample in samples if is_float(sample.dtype)):
+        return excludes
+    return {**excludes, "op:Relu": [*excludes.get("op:Relu", ()), *_LIBRARIES]}
 
 
 def with_nan_scans(graph: Graph, regions: Sequence[PlacedRegion], kernels: Sequence[Kernel]) -> list[Kernel]:

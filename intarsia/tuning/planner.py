@@ -31,7 +31,7 @@ from intarsia.tuning.long_shots import is_long_shot
 from intarsia.tuning.records import Costs, Implementation, Partition, Partitioning, Round, at_best_schedule
 from intarsia.tuning.workload import Workload
 
-PLANNER_VERSION = 2  # of which plans a job considers, and of how it judges them; a new one discards stored verdicts
+PLANNER_VERSION = 3  # of which plans a job considers, and of how it judges them; a new one discards stored verdicts
 _MOST_RIVAL_KEYS = 72
 _WORTH_SPLITTING_US = 10
 _DRIFT = 1.5  # rivals are timed later than the first covers, and a shared machine's speed wanders this much

@@ -39,6 +39,7 @@ from intarsia.runtime.kernel import HostStep, Kernel
 from intarsia.tuning.assembly import conversion_region
 from intarsia.tuning.boundary import Boundary
 from intarsia.tuning.constraints import BackendConstraints
+from intarsia.tuning.nan_scans import with_unfused_relus
 from intarsia.tuning.records import Implementation
 
 T = TypeVar("T")
@@ -69,7 +70,8 @@ class Workload:
         self.generator = GENERATORS[target.device.kind]
         self.versions = self._versions()
         self.competitors = sorted({*(options.backends or self.versions), *(s.backend_name for s in self.specs)})
-        self.constraints = BackendConstraints(self.graph, options.pins, options.excludes, {*self.competitors, FALLBACK})
+        excludes = with_unfused_relus(options.excludes, self.graph, model.samples.values(), target)
+        self.constraints = BackendConstraints(self.graph, options.pins, excludes, {*self.competitors, FALLBACK})
         asked_modes = {name: LayoutMode.parse(text) for name, text in options.layouts.items()}
         self.boundary = Boundary(self.graph, {**model.annotations.modes, **asked_modes})
         self._tools: dict[object, Any] = {}

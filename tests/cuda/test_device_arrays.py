@@ -68,6 +68,15 @@ def test_a_fused_relu_loses_no_nan(tmp_path, text, precision, value, scans):
         plan.synchronize()
 
 
+def test_a_job_whose_sample_holds_nan_gets_a_plan_that_keeps_it(tmp_path):
+    x = weights(2, 8)
+    x[0, 3] = np.nan
+    np.savez(tmp_path / "x.npz", x=x)
+    workload, cover = planned(model_of(DENSE, w=_W["w"]), "fp32", tmp_path, inputs=tmp_path / "x.npz")
+    assert [part.backend for part in cover.partitions] == ["cublas", "cupy"] * 2
+    assert workload.open(PlanBench).check(cover).passed
+
+
 def test_a_run_with_an_embedding_is_only_queued_and_its_fault_comes_later(simulated, tmp_path):
     plan, graph, _ = loaded(LOOKUP, tmp_path)
     good, bad = {"x": np.array([1, 2, 9])}, {"x": np.array([1, 10, 9])}
