@@ -8,6 +8,8 @@ import pytest
 from tests.packaging.checkout import ROOT
 from tests.support.programs import PACKAGES, program
 
+SEARCH = re.compile(r"shutil\.which|from shutil[ ]import .*\bwhich\b")
+
 
 def test_a_missing_program_skips_and_names_its_packages(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -23,7 +25,7 @@ def test_a_program_cannot_be_started_by_its_name_alone():
 
 
 def test_no_test_searches_for_a_program_itself():
-    searching = [file.name for file in (ROOT / "tests").rglob("*.py") if re.search(r"\bwhich\(", file.read_text())]
+    searching = [file.name for file in (ROOT / "tests").rglob("*.py") if SEARCH.search(file.read_text())]
     assert searching == ["programs.py"]
 
 

@@ -85,7 +85,7 @@ class TaskContext:
         self._key_in_hand = None
 
     def revalidate(self, kept: Sequence[Measurement], dropped: Sequence[Measurement], generator_digest: str) -> None:
-        self._patiently(self._store.costs.revalidate, kept, dropped, generator_digest)
+        self._retrying(self._store.costs.revalidate, kept, dropped, generator_digest)
 
     def measured_keys(self) -> set[str]:
         return self._retrying(self._store.costs.keys_recorded_by, self.job_id)

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import cast
+from typing import Any, cast
 
 from redis import Redis, RedisError
 from redis.backoff import NoBackoff
@@ -122,7 +122,7 @@ class _SharedCache:
     """
 
     def __init__(self, url: str) -> None:
-        timeouts = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _REDIS_TIMEOUT_SECONDS)
+        timeouts: dict[str, Any] = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _REDIS_TIMEOUT_SECONDS)
         self._redis = Redis(**redis_arguments(url) | timeouts, retry=Retry(NoBackoff(), 0))
         self._retry_at = -math.inf
         self._full = ""
