@@ -283,14 +283,16 @@ def products(random):
     return suite_of(feeds, formulas, w=weights(37, 21), b=weights(21), level=level, scale=np.float32(0.3))
 
 
-def attention(random):
+def attention(zeroes_masked_rows, random):
     mask = values.score_rows(37, random)
     mask = np.where(np.abs(mask) == np.abs(mask).clip(1e3, 1e5), -1e9, mask)  # at -1e4, scores round either way
     shapes = {"q": (1, 2, len(mask), 16), "k": (1, 2, 16, 37), "v": (1, 2, 37, 16)}
     feeds = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
     feeds["q"][0, 1, -1] = 0
     text = "s = MatMul(q, k); t = Mul(s, scale); m = Add(t, mask); p = Softmax(m); MatMul(p, v)"
-    return suite_of(feeds | {"mask": mask}, of_size_one(text), scale=np.float32(1 / 3.3))
+    if zeroes_masked_rows:  # as PyTorch's exporter writes it
+        text = text.replace("MatMul(p, v)", "n = IsNaN(p); c = Where(n, zero, p); MatMul(c, v)")
+    return suite_of(feeds | {"mask": mask}, of_size_one(text), scale=np.float32(1 / 3.3), zero=np.float32(0))
 
 
 def quantized(random):
@@ -328,7 +330,9 @@ _MAKERS = {
     "reduction of rows": partial(reductions, 77, 1),
     "reduction of columns": partial(reductions, 13, 0),
     "normalizations": partial(normalizations, 200),
-    **{make.__name__: make for make in (booleans, pointwise_fusions, images, products, attention)},
+    **{make.__name__: make for make in (booleans, pointwise_fusions, images, products)},
+    "attention": partial(attention, False),
+    "zeroing attention": partial(attention, True),
 }
 GENERATED = list(_MAKERS)  # the suites whose every op has a generated kernel
 _MAKERS["quantized"] = quantized

@@ -41,6 +41,7 @@ def family_case(name):
 def scheduled_cases():
     return {name: family_case(name) for name in FAMILIES if name != "attention"} | {
         "attention": (suite("attention"), {}),
+        "zeroing attention": (suite("zeroing attention"), {}),
         "softmax": (suite("softmax of rows"), {}),
     }
 

@@ -1,15 +1,18 @@
 """Generated CUDA C behaves as the reference does on edge values. It runs in the emulator."""
 
+import numpy as np
 import pytest
 
 pytest.importorskip("cupy", reason="needs the cuda extra, whose wheels do not exist for every platform")
 
 from intarsia.backends.cuda.cupy import CupyBackend
+from intarsia.kernels.cuda.builder import LONG_REDUCTION, lower_for_gpu
 from intarsia.kernels.cuda.nvrtc import run_nvrtc
 from intarsia.kernels.cuda.schedule import CudaSchedule
 from tests.cuda.emulated import Variant, emulate
 from tests.cuda.support import TARGET, images_last
-from tests.edges.suites import GENERATED, suite
+from tests.edges import values
+from tests.edges.suites import GENERATED, Formula, suite, suite_of
 from tests.support.graphs import graph_of
 
 BY_THREAD = CudaSchedule(block=64, vector=1, reduction="thread")
@@ -26,6 +29,16 @@ def test_every_suite_under_each_way_to_reduce():
     for variant, outputs, fault in emulate(variants):
         assert fault is None
         assert not cases[id(variant.region)].errors(outputs), variant.schedule
+
+
+def test_long_reductions_in_parts():
+    random, length = np.random.default_rng(13), LONG_REDUCTION + 8
+    feeds = {"x": values.score_rows(length, random)[3::4], "z": values.feature_rows(length, random)[6::3]}
+    formulas = [Formula("t = Mul(x, scale); Softmax(t)"), Formula("LayerNormalization(z, ones)", 1)]
+    case = suite_of(feeds, formulas, scale=np.float32(1 / 1.3), ones=np.ones(length, np.float32))
+    assert len(lower_for_gpu(case.graph, {}, 16).stages) > len(lower_for_gpu(case.graph, {}).stages)
+    for _, outputs, _ in emulate([Variant(case.graph, {}, CudaSchedule(block=64, parts=16), case.feeds)]):
+        assert not case.errors(outputs)
 
 
 @pytest.mark.parametrize(("dtype", "bits"), [("float", 32), ("double", 64)])
