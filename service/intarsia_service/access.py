@@ -6,8 +6,10 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, TypeVar
 
+from anyio import BrokenResourceError
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.routing import APIRoute
+from starlette.types import Receive, Scope, Send
 
 from intarsia.api.tokens import Role
 from intarsia.errors import BadInputError
@@ -61,6 +63,12 @@ class GuardedRoute(APIRoute):
             return await handle(_BoundedRequest(request.scope, request.receive) if self.body_field else request)
 
         return guarded
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().handle(scope, receive, send)
+        except* BrokenResourceError:
+            pass  # FastAPI raises this when a client leaves an event stream while an event is on its way
 
 
 Router = partial(APIRouter, route_class=GuardedRoute)

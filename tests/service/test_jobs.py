@@ -1,8 +1,11 @@
+import httpx2
 import pytest
 
 from intarsia.api.jobs import SucceededJob
 from intarsia.errors import BadInputError
 from intarsia.jobs import Progress
+from intarsia_service.listener import listen, url_of
+from intarsia_service.server import serving
 from intarsia_store.queue.routing import SHARED_POOL
 from tests.service.models import dense_model
 from tests.service.problems import problem_detail
@@ -122,3 +125,19 @@ def test_layouts_by_graph_tensor_device_and_job(client, store, graph_id, tmp_pat
 def test_an_unknown_job_is_not_found_on_any_route(http):
     for method, suffix in [("GET", ""), ("GET", "/events"), ("GET", "/plan"), ("POST", "/cancel")]:
         assert "no job with id 'absent'" in problem_detail(http.request(method, f"/v1/jobs/absent{suffix}"), 404)
+
+
+def test_a_client_that_leaves_in_the_middle_of_a_stream_is_no_error(store, caplog):
+    job = submit(store)
+    claim = claim_next(store)
+    for _ in range(50):
+        store.tasks.report(claim, Progress(stage="measure", message="more"))
+    with (
+        listen("127.0.0.1", 0) as listener,
+        serving(store, SHARED_POOL, listener),
+        httpx2.Client(base_url=url_of(listener), trust_env=False) as http,
+    ):
+        for _ in range(30):
+            with http.sse(f"/v1/jobs/{job.id}/events") as events:
+                next(iter(events))
+    assert "Traceback" not in caplog.text
