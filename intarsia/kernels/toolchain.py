@@ -15,7 +15,7 @@ from pathlib import Path
 
 from intarsia.errors import IntarsiaError, UnavailableError
 from intarsia.kernels.version import code_digest
-from intarsia.paths import home
+from intarsia.paths import create_home, home
 
 _LINK_FLAGS = ("-shared", "-fPIC", "-pipe", "-s")
 _TEAM_FLAGS = ("-O2", "-pthread")
@@ -55,6 +55,7 @@ def build_library(source: str, flags: Sequence[str]) -> bytes:
     with suppress(FileNotFoundError):
         os.utime(cached)  # workers trim the cache by age
         return cached.read_bytes()
+    create_home(home())
     cached.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
         command = [*_command(flags), "-xc", "-", "-o", "kernel.so", "-lm"]

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from intarsia.devices.cuda import INSTALL_HINT
 from intarsia.errors import IntarsiaError, UnavailableError, UnsupportedError
-from intarsia.paths import home
+from intarsia.paths import create_home, home
 
 # NVRTC's own cache would start the driver, and need not give the assembler's report again.
 OPTIONS = ("--std=c++17", "--no-cache", "--ptxas-options=-v")
@@ -66,6 +66,7 @@ def compile_cuda(source: str, architecture: str) -> Cubin:
         return Cubin(code, int(spilled))
     code, log = run_nvrtc(source, architecture)
     cubin = Cubin(code, max(map(int, re.findall(r"(\d+) bytes spill stores", log)), default=0))
+    create_home(home())
     cached.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
         Path(folder, name).write_bytes(b"%d\n%b" % (cubin.spilled_bytes, code))
