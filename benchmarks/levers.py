@@ -73,7 +73,7 @@ LEVERS = [
 
 
 def tuned(model: Path, scratch: str, memory: MemoryStore) -> Path:
-    files = JobFiles(model, None, Path(tempfile.mkdtemp(dir=scratch)))
+    files = JobFiles(model, [], Path(tempfile.mkdtemp(dir=scratch)))
     return tune_in_process(files, JobOptions(backends=["c"]), cpu_device(), memory).plan
 
 

@@ -52,7 +52,8 @@ class Network:
         }
         return tuple(makers.get(name, torch.randn)((batch, *shape)) for name, shape in self.inputs.items())
 
-    def export(self, module: Any, batch: int, path: Path) -> None:
+    def export(self, module: Any, batch: int, path: Path, free: dict[int, str] | None = None) -> None:
+        """`free` names the axes, of every input, whose sizes are left open."""
         import torch
 
         torch.onnx.export(
@@ -61,6 +62,7 @@ class Network:
             str(path),
             input_names=list(self.inputs),
             output_names=[self.output],
+            dynamic_shapes=free and ((free,) * len(self.inputs),),
             dynamo=True,
             opset_version=18,
             verbose=False,

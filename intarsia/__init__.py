@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from intarsia.client.client import Client
     from intarsia.client.tuning import tune
     from intarsia.runtime.plan import FallbackWarning, Plan, load_plan
+    from intarsia.runtime.session import CapacityError
 
-__all__ = ["BadInputError", "Client", "FallbackWarning", "IntarsiaError", "Plan", "load_plan", "tune"]
+__all__ = ["BadInputError", "CapacityError", "Client", "FallbackWarning", "IntarsiaError", "Plan", "load_plan", "tune"]
 
 _CLIENT_MODULES = {"Client": "intarsia.client.client", "tune": "intarsia.client.tuning"}
+_RUNTIME_MODULES = {"CapacityError": "intarsia.runtime.session"}
 
 disable_telemetry()
 
@@ -30,4 +32,4 @@ def __getattr__(name: str) -> Any:
             f"intarsia.{name} needs the whole of Intarsia, and only its runtime is installed; "
             "run `pip install .` in a clone of its repository"
         )
-    return getattr(import_module(_CLIENT_MODULES.get(name, "intarsia.runtime.plan")), name)
+    return getattr(import_module((_CLIENT_MODULES | _RUNTIME_MODULES).get(name, "intarsia.runtime.plan")), name)

@@ -16,29 +16,40 @@ ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="An ONNX or StableHLO file, or hf://OWNER/REPO[@REVISION]/PATH.")
 ]
 DimsOption = Annotated[
-    list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="The size of a symbolic dimension. Repeatable.")
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=SIZE", help="A size, a range such as 1..512, or past+seq. Repeatable."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value on standard output.")]
 
 
-def parse_sizes(texts: list[str] | None) -> dict[str, list[int]]:
-    dims: dict[str, list[int]] = {}
+def parse_sizes(texts: list[str] | None) -> dict[str, int | list[int] | str]:
+    """A range or a formula stays text."""
+    from intarsia.frontend.dimensions import parse_dimension
+
+    dims: dict[str, int | list[int] | str] = {}
     for text in texts or []:
-        if not (match := re.fullmatch("(.+)=([0-9]{1,10}(?:, *[0-9]{1,10})*)", text, re.DOTALL)):
+        name, _, value = text.rpartition("=")
+        if not name:
             raise BadInputError(f"--dim is {text!r}; give a name and a whole number, as in --dim batch=1")
-        name, sizes = match[1], list(map(int, match[2].split(",")))
-        if dims.setdefault(name, sizes) != sizes:
+        size: int | list[int] | str = value.strip()
+        if re.fullmatch(r"[0-9]{1,10}(?:, *[0-9]{1,10})*", value):
+            sizes = list(map(int, value.split(",")))
+            size = sizes if len(sizes) > 1 else sizes[0]
+        else:
+            parse_dimension(name, value)
+        if dims.setdefault(name, size) != size:
             raise BadInputError(f"--dim gives {name!r} two sizes; keep one, or list them in one flag")
     return dims
 
 
-def parse_dims(texts: list[str] | None) -> dict[str, int]:
-    """For the commands that work on one shape."""
+def parse_dims(texts: list[str] | None) -> dict[str, int | str]:
+    """For the commands that work on one set of kernels."""
     dims = parse_sizes(texts)
-    for name, sizes in dims.items():
-        if len(sizes) > 1:
-            raise BadInputError(f"--dim gives {name!r} several sizes, which only `tune` takes; keep one")
-    return {name: size for name, (size,) in dims.items()}
+    if listed := [name for name, size in dims.items() if isinstance(size, list)]:
+        raise BadInputError(
+            f"--dim gives {listed[0]!r} several sizes, which only `tune` takes; keep one, or give a range"
+        )
+    return {name: size for name, size in dims.items() if not isinstance(size, list)}
 
 
 def assignments(flag: str, texts: list[str] | None, example: str) -> dict[str, list[str]]:

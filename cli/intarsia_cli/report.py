@@ -44,13 +44,17 @@ def _latencies(job: SucceededJob) -> Table:
 
 
 def _sizes(job: SucceededJob) -> Table:
-    figures = ("Latency", "Best baseline", "Plan's speed-up")
-    rows = table("Sizes", *figures, figures=figures)
+    runtimes = list(dict.fromkeys(name for size in job.sizes for name in size.baselines))
+    figures = ("Latency", *map(printable, runtimes), "Speed-up")
+    banded = any(size.band for size in job.sizes)
+    rows = table(*(("Band", "Timed at") if banded else ("Sizes",)), *figures, figures=figures)
     for size in job.sizes:
         best = min(filter(None, size.baselines.values()), default=None)
         speedup = f"{best / size.latency_us:.2f}x" if best and size.latency_us else ""
-        name = ", ".join(f"{name}={value}" for name, value in size.dims.items())
-        rows.add_row(printable(name), duration(size.latency_us), duration(best), speedup)
+        band = [printable(f"{name}={low}..{high}") for name, (low, high) in size.band.items()] or [""] * banded
+        sizes = printable(", ".join(f"{name}={value}" for name, value in size.dims.items()))
+        latency = printable(duration(size.latency_us) + (f" in {size.runtime}" if size.runtime else ""))
+        rows.add_row(*band, sizes, latency, *(duration(size.baselines.get(name)) for name in runtimes), speedup)
     return rows
 
 

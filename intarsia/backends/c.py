@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,20 +10,19 @@ from intarsia.backends.protocol import Schedule, ScheduleSpace
 from intarsia.devices.cpu import INSTRUCTION_SETS
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.graph.ir import Graph
-from intarsia.kernels.c.emitter import CSource, emit
+from intarsia.kernels.c.emitter import CSource, emit, offsets
 from intarsia.kernels.c.loops import CpuRegion
 from intarsia.kernels.c.packs import packs
 from intarsia.kernels.c.templates import lower_region, schedule_space
-from intarsia.kernels.expr import Buffer
 from intarsia.kernels.toolchain import build_library, toolchain_version
 from intarsia.kernels.version import code_digest
 from intarsia.layout.order import Layouts
 from intarsia.runtime.cpu.generated import load
-from intarsia.runtime.engine import aligned
 from intarsia.runtime.kernel import Kernel
 
 # None of these changes a result beyond fusing multiplies with adds: NaNs, infinities and the order of sums stay.
 _FLAGS = ("-O2", "-ftree-vectorize", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast")
+_PACKING_OPTIONS = ("vectors", "parts", "blocked", "winograd")
 
 
 class CBackend:
@@ -32,6 +30,7 @@ class CBackend:
     devices: tuple[DeviceKind, ...] = ("cpu",)
     load = staticmethod(load)
     suffix = ".c"
+    takes_ranges = True
 
     def version(self, device: Device) -> str:
         return toolchain_version(_flags(device))
@@ -61,9 +60,23 @@ class CBackend:
             binary=build_library(source.text, _flags(target.device)),
             settings=settings,
             constants=tuple(buffer.tensor for buffer in program.buffers("constant")),
-            workspace_bytes=launch["scratch"][-1],
+            workspace_bytes=offsets(program.buffers("scratch"))[-1],
             faults=program.faults,
+            sizes=tuple(symbol.size for symbol in region.symbols),
+            appends=tuple(
+                (program.inputs.index(stage.kept_input), program.outputs.index(stage.targets[0]))
+                for stage in program.stages
+                if stage.kept_input
+            ),
         )
+
+    def packing(self, schedule: Schedule) -> Schedule:
+        return {name: schedule[name] for name in _PACKING_OPTIONS if name in schedule}
+
+    def repacked(self, schedule: Schedule, packing: Schedule) -> Schedule:
+        # How many rows fit in registers depends on the tile's width.
+        dropped = (*_PACKING_OPTIONS, *["rows"] * (schedule.get("vectors") != packing.get("vectors")))
+        return {**{name: value for name, value in schedule.items() if name not in dropped}, **packing}
 
 
 def _flags(device: Device) -> tuple[str, ...]:
@@ -72,17 +85,12 @@ def _flags(device: Device) -> tuple[str, ...]:
 
 def _launch(source: CSource) -> dict[str, Any]:
     return {
-        "prepared": _offsets(source.program.buffers("prepared")),
-        "scratch": _offsets(source.program.buffers("scratch")),
+        "prepared": offsets(source.program.buffers("prepared")),
+        "scratch": [offset if isinstance(offset, int) else 0 for offset in offsets(source.program.buffers("scratch"))],
         "setup": source.setup_tasks,
-        "stages": source.stage_tasks,
+        "stages": [tasks if isinstance(tasks, int) else str(tasks) for tasks in source.stage_tasks],
     }
 
 
 def _cpu_region(region: Graph, layouts: Layouts, target: Target) -> CpuRegion:
     return CpuRegion(region, layouts, INSTRUCTION_SETS[target.device.isa], target.threads)
-
-
-def _offsets(buffers: Sequence[Buffer]) -> list[int]:
-    """Where each buffer starts in a shared block, and then the block's size."""
-    return list(itertools.accumulate((aligned(item.nbytes) for item in buffers), initial=0))

@@ -45,5 +45,5 @@ def cpu_fusion_rule() -> dict[str, Any]:
     products = {"rule": "grow", "through": _EPILOGUE, "anchors": ["Gemm", "MatMul"], "feeders": []}
     prologues = {"rule": "grow", "through": _EPILOGUE, "anchors": ["Conv"], "feeders": _PROLOGUE}
     siblings = {"rule": "siblings", "sub": products}
-    attention = {"rule": "widen", "through": [*VIEW_OPS, "Slice", "Mul"], "sub": _ATTENTION_RULE}
+    attention = {"rule": "widen", "through": [*VIEW_OPS, "Slice", "Expand", "Mul"], "sub": _ATTENTION_RULE}
     return {"rule": "union", "subs": [*fusion_rule()["subs"], prologues, siblings, attention]}

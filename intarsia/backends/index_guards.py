@@ -19,9 +19,10 @@ def guard(graph: Graph, node: Node) -> dict[str, Any] | None:
     name, table = node.inputs[1], graph.types[node.inputs[0]]
     while name in graph.producer and graph.nodes[graph.producer[name]].kind in _RESHAPES:
         name = graph.nodes[graph.producer[name]].inputs[0]
-    if name not in graph.inputs or graph.types[name].element.kind not in "iu" or not table.static or "ND" in node.op:
+    if name not in graph.inputs or graph.types[name].element.kind not in "iu" or "ND" in node.op:
         return None
-    extent = table.dims[node.attr("axis", 0)]
+    if not table.static or not isinstance(extent := table.extents[node.attr("axis", 0)], int):
+        return None
     return {"input": graph.inputs.index(name), "name": name, "node": node.name, "extent": extent}
 
 

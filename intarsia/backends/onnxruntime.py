@@ -30,6 +30,7 @@ class OnnxRuntimeBackend:
     name = "onnxruntime"
     devices: tuple[DeviceKind, ...] = ("cpu", "cuda")  # on the host, unless it has its CUDA provider
     load = staticmethod(load)
+    takes_ranges = True
 
     def version(self, device: Device) -> str:
         return f"{onnxruntime.__version__}{', CUDA provider' * has_gpu(device)}"

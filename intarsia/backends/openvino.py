@@ -25,6 +25,7 @@ class OpenVinoBackend:
     name = "openvino"
     devices: tuple[DeviceKind, ...] = ("cpu",)
     load = staticmethod(load)
+    takes_ranges = True
 
     def version(self, device: Device) -> str:
         try:

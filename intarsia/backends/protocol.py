@@ -70,6 +70,22 @@ class Generator(Protocol):
 
 
 @runtime_checkable
+class WeightPacker(Protocol):
+    """A backend whose schedules decide how weights are packed. The bands of a ranged plan share one packing."""
+
+    def packing(self, schedule: Schedule) -> Schedule:
+        """The part of a schedule that decides it."""
+
+    def repacked(self, schedule: Schedule, packing: Schedule) -> Schedule:
+        """The nearest schedule that packs so."""
+
+
+def takes_ranges(backend: Backend) -> bool:
+    """A backend is offered regions with run-time sizes only if it has a true attribute of this name."""
+    return bool(getattr(backend, "takes_ranges", False))
+
+
+@runtime_checkable
 class Runtime(Protocol):
     """A backend that can run a whole model alone. It is a baseline, and its touching partitions are merged."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from importlib.metadata import entry_points
@@ -19,7 +19,7 @@ from intarsia.api.jobs import Job, JobState
 from intarsia.client.client import Client
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.frontend.files import all_tensors, external_range, read_arrays, write_arrays
-from intarsia.jobs import JobOptions, Progress
+from intarsia.jobs import MAX_SAMPLES, JobOptions, Progress
 from intarsia.limits import MAX_MODEL_BYTES, MAX_OUTLINE_BYTES
 
 if TYPE_CHECKING:
@@ -27,28 +27,33 @@ if TYPE_CHECKING:
 
 _MOST_INLINE_BYTES = MAX_MODEL_BYTES - MAX_OUTLINE_BYTES
 
+SampleInputs = str | os.PathLike[str] | Mapping[str, Any]
+
 
 def tune(
     model: str | os.PathLike[str] | onnx.ModelProto,
     *,
-    inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    inputs: SampleInputs | Sequence[SampleInputs] | None = None,
     server: str | None = None,
     on_progress: Callable[[Progress], None] = lambda _: None,
     **options: Any,
 ) -> Plan:
     """Find the fastest plan for a model, which is a path, an `hf://` address or an ONNX model in memory.
 
-    `options` are the fields of `intarsia.jobs.JobOptions`, such as `dims={"batch": 1}`. `inputs` is an `.npz` file, or
-    arrays by name. Without a `server`, a service is started for this call, and shares its costs with the command.
+    `options` are the fields of `intarsia.jobs.JobOptions`, such as `dims={"batch": 1}`. `inputs` is an `.npz` file,
+    arrays by name, or a list of either. Without a `server`, a service is started for this call, and shares its costs
+    with the command.
     """
     from intarsia.runtime.plan import load_plan
 
     job_options = _job_options(options)
     with tempfile.TemporaryDirectory(prefix="intarsia-") as name:
         folder = Path(name)
-        model_file, inputs_file = _model_file(model, folder), _inputs_file(inputs, folder)
+        model_file = _model_file(model, folder)
+        given = inputs if isinstance(inputs, list | tuple) else [] if inputs is None else [inputs]
+        samples = [_inputs_file(each, folder / f"inputs-{number}.npz") for number, each in enumerate(given)]
         with _embedded_service(job_options) if server is None else nullcontext(server) as url, Client(url) as client:
-            job = submit_model(client, model_file, inputs_file, job_options)
+            job = submit_model(client, model_file, samples, job_options)
             try:
                 job = client.wait(job.id, on_progress)
             except BaseException:  # such as a notebook's interrupt
@@ -61,10 +66,12 @@ def tune(
         return load_plan(folder / "plan")
 
 
-def submit_model(client: Client, model: Path, inputs: Path | None, options: JobOptions) -> Job:
+def submit_model(client: Client, model: Path, samples: Sequence[Path], options: JobOptions) -> Job:
+    if len(samples) > MAX_SAMPLES:
+        raise BadInputError(f"there are {len(samples)} sample inputs, and the limit is {MAX_SAMPLES}; pass fewer")
     graph = client.upload_graph(model)
-    if inputs is not None:
-        options = options.model_copy(update={"inputs": client.upload_blob(inputs)})
+    if blobs := list(map(client.upload_blob, samples)):
+        options = options.model_copy(update={"inputs": blobs if len(blobs) > 1 else blobs[0]})
     return client.submit(graph.id, options)
 
 
@@ -83,6 +90,8 @@ def _embedded_service(options: JobOptions) -> AbstractContextManager[str]:
 def _job_options(options: dict[str, Any]) -> JobOptions:
     if isinstance(specs := options.get("specs"), list | tuple):
         options = options | {"specs": list(map(_spec, specs))}
+    if isinstance(state := options.get("state"), str):
+        options = options | {"state": [state]}
     if isinstance(dims := options.get("dims"), Mapping):
         options = options | {
             "dims": {name: [*size] if isinstance(size, tuple) else size for name, size in dims.items()}
@@ -131,12 +140,10 @@ def _save_model(model: onnx.ModelProto, file: Path) -> Path:
     return file
 
 
-def _inputs_file(inputs: object, folder: Path) -> Path | None:
-    if inputs is None:
-        return None
+def _inputs_file(inputs: object, file: Path) -> Path:
     if isinstance(inputs, Mapping):
-        write_arrays(folder / "inputs.npz", {name: np.asarray(value) for name, value in inputs.items()})
-        return folder / "inputs.npz"
+        write_arrays(file, {name: np.asarray(value) for name, value in inputs.items()})
+        return file
     if not isinstance(inputs, str | os.PathLike):
         raise BadInputError(f"inputs is of type {type(inputs).__name__}; give an .npz file, or arrays by name")
     read_arrays(Path(inputs))  # here, a complaint can name the user's own file

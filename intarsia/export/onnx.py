@@ -14,6 +14,7 @@ from intarsia.frontend.source import source_of
 from intarsia.graph.export import to_model
 from intarsia.graph.ir import Graph
 from intarsia.graph.protos import node_to_proto, type_to_proto
+from intarsia.graph.types import ValueType
 from intarsia.layout.annotations import LAYOUT_MODE, set_metadata, write_layouts
 from intarsia.layout.device_specs import write_specs
 from intarsia.layout.modes import LayoutMode
@@ -93,7 +94,10 @@ def _tuned_graph(plan: Manifest, variant: Variant) -> Graph:
     source = source_of(model, constants).graph
     shapes = zip(source.inputs, variant.guard.shapes, strict=True)
     tuned = {name: replace(source.types[name], shape=shape) for name, shape in shapes}
-    return specialize(replace(source, types={**source.types, **tuned}))
+    graph = specialize(replace(source, types={**source.types, **tuned}))
+    # A band is exported at the sizes at which it was timed, for which its constants were folded.
+    fixed = {name: ValueType(known.dtype, known.dims) for name, known in graph.types.items() if known.static}
+    return replace(graph, types={**graph.types, **fixed})
 
 
 def _function(

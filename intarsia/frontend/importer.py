@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,27 +12,64 @@ import onnx
 from onnx import helper, numpy_helper
 
 from intarsia.errors import BadInputError
+from intarsia.frontend.dimensions import Dimension
+from intarsia.frontend.shape_arithmetic import folded_sizes
+from intarsia.frontend.sizing import bind_dims, sizes_at
 from intarsia.frontend.source import read_source
-from intarsia.graph.dims import bind_dims
-from intarsia.graph.export import wide_type
+from intarsia.graph.export import wide_type, with_sizes_as_inputs
 from intarsia.graph.ir import HALF_TYPES, RESHAPE_OPS, Array, Graph, Node, ValueType
 from intarsia.graph.mapped import spill
 from intarsia.graph.ort_session import RuntimeRefusalError
 from intarsia.graph.protos import node_to_proto, schema_of, type_from_proto, type_to_proto
 from intarsia.graph.session import evaluate, reference_session
+from intarsia.graph.shapes import RULES, SizeConflictError, ranged_shapes
+from intarsia.graph.sizes import Assignment, Extent, Extents, Size, symbols_of, typical, value_at
 from intarsia.limits import MAX_TENSOR_BYTES
 
 _MAX_FOLDED_BYTES = 1 << 26  # unless the operands are as large
 _MAX_SHAPE_OPERAND = 1024
 
 
-def import_model(path: Path, dims: Mapping[str, int]) -> Graph:
+class _MisfitError(BadInputError):
+    """A node cannot run, perhaps because of the sizes at `point`."""
+
+    def __init__(self, message: str, point: Assignment) -> None:
+        super().__init__(message)
+        self.point = point
+
+
+def import_model(path: Path, dims: Mapping[str, Dimension]) -> Graph:
     source = read_source(path)
-    return specialize(bind_dims(source.graph, dims, source.defaults)[0])
+    return specialize_at(*bind_dims(source.graph, dims, [source.defaults]))
+
+
+def specialize_at(sized: Graph, extents: Mapping[str, Extent]) -> Graph:
+    """As `specialize`, for the results of `bind_dims`. A refusal names the dimensions that may be its cause."""
+
+    def listed(point: Assignment) -> str:
+        return ", ".join(f"{name}={size}" for name, size in sizes_at(extents, point).items())
+
+    try:
+        graph = specialize(sized)
+    except _MisfitError as error:
+        if not extents:
+            raise BadInputError(f"{error}; export the model again, with standard ops") from error
+        raise BadInputError(
+            f"with {listed(error.point)}, {error}. If the model cannot take these sizes together, narrow them, or link "
+            "one to the others, as in --dim total=past+seq"
+        ) from error
+    least = {symbol: symbol.low for symbol in graph.symbols}
+    shapes = [graph.types[name].shape or () for name in graph.outputs]
+    empty = (any(isinstance(n, int | Size) and not value_at(n, least) for n in shape) for shape in shapes)
+    if 0 in sizes_at(extents, least).values() and all(empty):
+        raise BadInputError(
+            f"with {listed(least)}, every output is empty, so there is nothing to tune; use sizes from 1"
+        )
+    return graph
 
 
 def specialize(graph: Graph) -> Graph:
-    """The graph's inputs must be static."""
+    """The shapes of the graph's inputs must be numbers or run-time sizes."""
     types, constants = dict(graph.types), dict(graph.constants)
     nodes = []
     for name in graph.inputs:
@@ -44,13 +81,17 @@ def specialize(graph: Graph) -> Graph:
             node = replace(node, outputs=node.outputs[:1])  # old opsets give its unused mask no shape
         try:
             types.update(_result_types(_alone(node, types, constants, graph)))
-            folded = _fold(_alone(node, types, constants, graph))
+            single = _alone(node, types, constants, graph)
+            if single.symbols and (sizes := folded_sizes(single)) is not None:
+                constants[node.writes[0]], types[node.writes[0]] = _size_constant(sizes, types[node.writes[0]])
+                continue
+            folded = None if single.symbols else _fold(single)
+        except SizeConflictError as error:
+            raise _MisfitError(f"node {node.name!r} ({node.kind}) cannot run: {error}", error.point) from error
         except RuntimeRefusalError as error:
-            operands = ", ".join(str(types[name]) for name in node.reads)
-            raise BadInputError(
-                f"node {node.name!r} ({node.kind} of {operands}) cannot run in ONNX Runtime: {error}; "
-                "check the sizes given with --dim, or export the model with standard ops"
-            ) from error
+            operands = ", ".join(str(_at_typical_sizes(types[name])) for name in node.reads)
+            message = f"node {node.name!r} ({node.kind} of {operands}) cannot run in ONNX Runtime: {error}"
+            raise _MisfitError(message, {}) from error
         if folded is None:
             nodes.append(node)
             for name in node.writes:
@@ -65,10 +106,20 @@ def specialize(graph: Graph) -> Graph:
     return replace(live, constants={**live.constants, **spill(made)})
 
 
+def _size_constant(sizes: Array, known: ValueType) -> tuple[Array, ValueType]:
+    value = np.array(list(map(typical, sizes.flat)), known.element).reshape(sizes.shape)
+    return value, replace(known, contents=tuple(sizes.flat) if symbols_of(sizes.flat) else ())
+
+
+def _at_typical_sizes(known: ValueType) -> ValueType:
+    return replace(known, shape=known.dims) if known.static else known
+
+
 def check_size(name: str, value_type: ValueType) -> None:
     if value_type.static and value_type.nbytes > MAX_TENSOR_BYTES:
         raise BadInputError(
-            f"tensor {name!r} would be {value_type}, over the limit of {MAX_TENSOR_BYTES >> 30} GiB; use smaller sizes"
+            f"tensor {name!r} would be {_at_typical_sizes(value_type)}, over the limit of "
+            f"{MAX_TENSOR_BYTES >> 30} GiB; use smaller sizes"
         )
 
 
@@ -81,9 +132,16 @@ def _alone(node: Node, types: Mapping[str, ValueType], constants: Mapping[str, A
 def _result_types(single: Graph) -> dict[str, ValueType]:
     (node,) = single.nodes
     untyped = replace(single, types={**single.types, **dict.fromkeys(node.writes, ValueType(None, None))})
+    # A runtime would take a constant's value at the typical sizes for its only one.
+    untyped = with_sizes_as_inputs(untyped)
+    shapes = ranged_shapes(single) if single.symbols and node.kind in RULES else None
     found = _infer_by_schema(single)
     if any(name not in found or found[name] == ValueType(None, None) for name in node.writes):
         found = _infer_by_runtime(untyped)
+    if single.symbols:
+        return _ranged_types(single, found, shapes)
+    if node.kind == "Reshape":
+        ranged_shapes(single)  # ONNX's inference does not count the elements
     if node.attr("ceil_mode", 0) and all(single.types[name].static for name in node.reads):
         # Before opset 22, ONNX's inference counts a last window that runtimes drop.
         zeros = {name: np.zeros(single.types[name].dims, single.types[name].dtype) for name in single.inputs}
@@ -97,6 +155,24 @@ def _result_types(single: Graph) -> dict[str, ValueType]:
     }
 
 
+def _ranged_types(
+    single: Graph, inferred: Mapping[str, ValueType], shapes: Sequence[Extents] | None
+) -> dict[str, ValueType]:
+    """Inference passes a size along by its name. Where it would have to compute one, a rule of our own does."""
+    (node,) = single.nodes
+    if node.kind in RULES:
+        unknown = [inferred[name].shape and (None,) * len(inferred[name].shape or ()) for name in node.writes]
+        pairs = zip(node.writes, shapes or unknown, strict=False)
+        return {name: replace(inferred[name], shape=shape) for name, shape in pairs}
+    sizes = {str(n): n for known in single.types.values() for n in known.shape or () if isinstance(n, Size)}
+    return {
+        name: replace(known, shape=tuple(n if isinstance(n, int) else sizes.get(str(n)) for n in known.shape))
+        if known.shape
+        else known
+        for name, known in inferred.items()
+    }
+
+
 def _infer_by_schema(single: Graph) -> dict[str, ValueType]:
     (node,) = single.nodes
     schema = schema_of(node.op, node.domain, single.opsets.get(node.domain, 1))
@@ -105,7 +181,7 @@ def _infer_by_schema(single: Graph) -> dict[str, ValueType]:
     values = {
         name: numpy_helper.from_array(value, name)
         for name, value in single.constants.items()
-        if value.size <= _MAX_SHAPE_OPERAND
+        if value.size <= _MAX_SHAPE_OPERAND and not single.types[name].contents
     }
     types = {name: type_to_proto(single.types[name]) for name in node.reads}
     opsets = [helper.make_opsetid(*entry) for entry in single.opsets.items()]

@@ -45,6 +45,15 @@ def to_model(graph: Graph) -> tuple[onnx.ModelProto, tuple[str, ...]]:
     return helper.make_model(proto, opset_imports=opsets, ir_version=version), tuple(external)
 
 
+def with_sizes_as_inputs(graph: Graph) -> Graph:
+    """For a runtime, which must be given in each run the constants that were folded from run-time sizes."""
+    varying = [name for name in graph.constants if graph.types[name].contents]
+    if not varying:
+        return graph
+    constants = {name: value for name, value in graph.constants.items() if name not in varying}
+    return replace(graph, inputs=(*graph.inputs, *varying), constants=constants)
+
+
 def wide_type(dtype: DType | None) -> DType | None:
     return np.dtype(np.float32) if dtype is not None and dtype in HALF_TYPES else dtype
 

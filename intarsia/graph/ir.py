@@ -15,6 +15,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 
+from intarsia.graph.sizes import Symbol, symbols_of
 from intarsia.graph.types import Array as Array
 from intarsia.graph.types import DType as DType
 from intarsia.graph.types import Shape as Shape
@@ -128,11 +129,22 @@ class Graph:
                 readers.setdefault(name, []).append(index)
         return readers
 
+    @cached_property
+    def symbols(self) -> list[Symbol]:
+        """Of the sizes that are known only at run time."""
+        return symbols_of(n for known in self.types.values() for n in (*(known.shape or ()), *known.contents))
+
+    def contents(self, name: str) -> Array:
+        """A constant's elements as Python's own numbers, and as sizes where they vary."""
+        value, sizes = self.constants[name], self.types[name].contents
+        return np.array(sizes, object).reshape(value.shape) if sizes else value.astype(object)
+
     def weights(self, node: Node) -> tuple[str, ...]:
         return tuple(
             name
             for position, name in enumerate(node.inputs + node.captures)
             if name in self.constants and self.constants[name].ndim > 0 and not node.is_shape_parameter(position)
+            if not self.types[name].contents
         )
 
     def reached_from(self, is_source: Callable[[Node], bool]) -> set[str]:

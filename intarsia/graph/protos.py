@@ -11,6 +11,9 @@ from onnx import helper, numpy_helper
 
 from intarsia.errors import BadInputError
 from intarsia.graph.ir import Array, Node, ValueType, is_float
+from intarsia.graph.sizes import Size
+
+_NO_NAMES = ("", "?", "-1", "None")  # exporters give these to axes that have nothing to do with one another
 
 
 def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
@@ -94,16 +97,17 @@ def type_from_proto(proto: onnx.TypeProto) -> ValueType:
     if not tensor.HasField("shape"):
         return ValueType(dtype, None)
     axes = (
-        axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else axis.dim_param or None
+        axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else axis.dim_param
         for axis in tensor.shape.dim
     )
-    return ValueType(dtype, tuple(axes))
+    return ValueType(dtype, tuple(None if axis in _NO_NAMES else axis for axis in axes))
 
 
 def type_to_proto(value_type: ValueType) -> onnx.TypeProto:
     if value_type.dtype is None:
         return onnx.TypeProto.FromString(value_type.container or b"")
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value_type.dtype), value_type.shape)
+    shape = None if value_type.shape is None else [str(n) if isinstance(n, Size) else n for n in value_type.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value_type.dtype), shape)
 
 
 def dense_value(tensor: onnx.TensorProto) -> Array:

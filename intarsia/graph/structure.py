@@ -25,7 +25,11 @@ def structure_digest(graph: Graph) -> str:
     inputs = [(_number(name, numbers), str(graph.types[name])) for name in graph.inputs]
     nodes = [_describe(node, graph.constants, numbers, graph.opsets) for node in graph.nodes]
     results = [[str(graph.types[name]) for name in node.writes] for node in graph.nodes]
-    return digest([inputs, nodes, results, [_number(name, numbers) for name in graph.outputs]])
+    parts = [inputs, nodes, results, [_number(name, numbers) for name in graph.outputs]]
+    if graph.symbols:
+        read = (graph.types[name].contents for node in graph.nodes for name in node.reads)
+        parts += [list(map(str, read)), [(each.number, each.low, each.high, each.typical) for each in graph.symbols]]
+    return digest(parts)
 
 
 def region_digest(region: Graph, whole: str, indices: Iterable[int]) -> str:

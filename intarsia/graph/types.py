@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+from intarsia.graph.sizes import Extent, Extents, Size, typical, volume
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -18,22 +21,30 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class ValueType:
-    """A tensor's type. An axis is a size, a symbol or None; a shape of None has unknown rank.
+    """A tensor's type. An axis is a number, a run-time `Size`, the model's name for it, or None; a shape of None has
+    unknown rank. Sequences, maps and optionals have no dtype, and keep their serialised ONNX type in `container`.
 
-    Sequences, maps and optionals have no dtype, and keep their serialised ONNX type in `container`.
+    A constant that was folded from run-time sizes has its elements in `contents`. The graph holds its value at the
+    typical sizes, so that whatever estimates, times or explains can treat a ranged graph as a fixed one.
     """
 
     dtype: DType | None
-    shape: tuple[int | str | None, ...] | None
+    shape: tuple[int | Size | str | None, ...] | None
     container: bytes | None = None
+    contents: Extents = ()
 
     @staticmethod
     def of(array: Array) -> ValueType:
         return ValueType(array.dtype, array.shape)
 
-    @property
+    @cached_property
     def static(self) -> bool:
-        return self.dtype is not None and self.shape is not None and all(isinstance(n, int) for n in self.shape)
+        """Whether its shape follows from those of the model's inputs."""
+        return self.dtype is not None and self.shape is not None and all(isinstance(n, int | Size) for n in self.shape)
+
+    @property
+    def ranged(self) -> bool:
+        return bool(self.contents) or any(isinstance(n, Size) for n in self.shape or ())
 
     @property
     def exchangeable(self) -> bool:
@@ -41,10 +52,15 @@ class ValueType:
         return self.dtype is None or self.dtype.isbuiltin != 2 or is_half(self.dtype)
 
     @property
-    def dims(self) -> Shape:
+    def extents(self) -> Extents:
         """The shape of a static tensor."""
         assert self.static, self
-        return cast(Shape, self.shape)
+        return cast("Extents", self.shape)
+
+    @cached_property
+    def dims(self) -> Shape:
+        """The shape of a static tensor at the typical sizes."""
+        return tuple(map(typical, self.extents))
 
     @property
     def element(self) -> DType:
@@ -56,8 +72,13 @@ class ValueType:
     def nbytes(self) -> int:
         return math.prod(self.dims) * self.element.itemsize
 
+    @cached_property
+    def size_in_bytes(self) -> Extent:
+        """As `nbytes`, at whatever sizes a run has."""
+        return volume(self.extents) * self.element.itemsize
+
     def transposed(self, axes: Iterable[int]) -> ValueType:
-        return ValueType(self.dtype, tuple(self.dims[axis] for axis in axes))
+        return ValueType(self.dtype, tuple(self.extents[axis] for axis in axes))
 
     def __str__(self) -> str:
         if self.dtype is None:

@@ -10,14 +10,25 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from intarsia.devices.device import Device, DeviceKind, Precision
+from intarsia.frontend.dimensions import Range, parse_dimension
 
 CostSource = Literal["measured", "modelled"]
 StageName = Literal["waiting", "prepare", "measure", "search", "race"]
 Size = Annotated[int, Field(ge=0, lt=2**31)]
 MAX_VARIANTS = 32  # combinations of sizes in one plan
+MAX_SAMPLES = 32
+ONE_SIZE_ONLY = "a sharded plan is tuned for one size and keeps no state; give each --dim one, and tune a plan for each"
+_MOST_WILDCARDS = 2
 Sizes = Annotated[
-    Annotated[Size, Tag("size")] | Annotated[list[Size], Field(min_length=1, max_length=MAX_VARIANTS), Tag("sizes")],
-    Discriminator(lambda value: "sizes" if isinstance(value, list) else "size"),
+    Annotated[Size, Tag("size")]
+    | Annotated[list[Size], Field(min_length=1, max_length=MAX_VARIANTS), Tag("sizes")]
+    | Annotated[str, Field(max_length=1024), Tag("range or formula")],
+    Discriminator(lambda value: {list: "sizes", str: "range or formula"}.get(type(value), "size")),
+]
+BlobDigest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+Samples = Annotated[
+    Annotated[BlobDigest, Tag("blob")] | Annotated[list[BlobDigest], Field(max_length=MAX_SAMPLES), Tag("blobs")],
+    Discriminator(lambda value: "blobs" if isinstance(value, list) else "blob"),
 ]
 
 
@@ -34,9 +45,16 @@ class JobOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     dims: dict[str, Sizes] = Field(
-        default={}, description="Sizes of symbolic dimensions. With lists, the plan is tuned for every combination."
+        default={},
+        description="Sizes of symbolic dimensions: a number, a range such as `1..512`, or a formula such as "
+        "`past+seq`. With lists of numbers, the plan is tuned for every combination.",
     )
-    inputs: str | None = Field(default=None, pattern="^[0-9a-f]{64}$", description="Blob with sample inputs, as .npz")
+    inputs: Samples | None = Field(default=None, description="A blob of sample inputs, as .npz, or a list of them")
+    state: list[str] = Field(
+        default=[],
+        max_length=1024,
+        description="Each pairs inputs with the outputs that feed them in the next call, as in `past.*=present.*`",
+    )
     device: DeviceKind | None = Field(default=None, description="Default: CUDA if a worker has it")
     device_model: str | None = Field(default=None, min_length=1, description="Part of the device's model name")
     threads: int | None = Field(default=None, ge=1, le=256, description="Default: the worker's usable cores")
@@ -63,19 +81,39 @@ class JobOptions(BaseModel):
     links: dict[str, Link] = Field(default={}, description="By mesh axis; default: measured or fitted")
 
     @model_validator(mode="after")
-    def _few_variants(self) -> JobOptions:
+    def _check_sizes(self) -> JobOptions:
         if (count := math.prod(map(len, self._sizes.values()))) > MAX_VARIANTS:
             raise ValueError(f"dims has {count} combinations of sizes, and the limit is {MAX_VARIANTS}")
+        sizes = [parse_dimension(name, sizes[0]) for name, sizes in self._sizes.items()]
+        if self.mesh and (count > 1 or self.state or any(isinstance(size, Range) for size in sizes)):
+            raise ValueError(ONE_SIZE_ONLY)
+        for pattern in self.state:
+            left, _, right = pattern.partition("=")
+            if not (left.strip() and right.strip()) or not left.count("*") == right.count("*") <= _MOST_WILDCARDS:
+                raise ValueError(
+                    f"state is {pattern!r}; give inputs and outputs with as many * on each side, and at most "
+                    f"{_MOST_WILDCARDS}, as in 'past_key_values.*=present.*'"
+                )
         return self
 
     @property
-    def _sizes(self) -> dict[str, list[int]]:
-        return {name: [size] if isinstance(size, int) else [*dict.fromkeys(size)] for name, size in self.dims.items()}
+    def _sizes(self) -> dict[str, list[int | str]]:
+        return {name: [*dict.fromkeys(size)] if isinstance(size, list) else [size] for name, size in self.dims.items()}
 
     @property
-    def variants(self) -> list[dict[str, int]]:
-        """Every combination of the sizes."""
+    def variants(self) -> list[dict[str, int | str]]:
+        """Every combination of the listed sizes."""
         return [dict(zip(self.dims, sizes, strict=True)) for sizes in itertools.product(*self._sizes.values())]
+
+    @property
+    def listed_dims(self) -> set[str]:
+        """Those that differ among the combinations, or may through a formula."""
+        listed = {name for name, sizes in self._sizes.items() if len(sizes) > 1}
+        return listed and listed | {name for name, size in self.dims.items() if isinstance(size, str)}
+
+    @property
+    def sample_blobs(self) -> list[str]:
+        return [self.inputs] if isinstance(self.inputs, str) else list(dict.fromkeys(self.inputs or ()))
 
     @property
     def required_backends(self) -> list[str]:
@@ -191,10 +229,11 @@ class ShardingReport(BaseModel):
 
 
 class SizeReport(BaseModel):
-    """One combination of the sizes that a plan was tuned for."""
+    """One combination of listed sizes, or one band of the ranges."""
 
-    dims: dict[str, int]
-    band: dict[str, tuple[int, int]] = {}  # the sizes that these kernels serve, ends included
+    dims: dict[str, int]  # at which it was timed
+    band: dict[str, tuple[int, int]] = {}  # the ends of a dimension, or of a product of them such as `batch*seq`
+    runtime: str | None = None  # the runtime that runs the whole model here, if one won
     latency_us: float
     spread_us: float | None = None
     predicted_us: float
@@ -229,7 +268,7 @@ class JobResult(BaseModel):
     threads: int
     precision: Precision
     dims: dict[str, int] = {}
-    sizes: list[SizeReport] = []  # only if there are several
+    sizes: list[SizeReport] = []  # only if there are several, or a range
     raced: bool  # False when the latencies are those of an earlier job's race
     budget_exhausted: bool = False
     notes: list[str] = []

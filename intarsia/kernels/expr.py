@@ -16,8 +16,9 @@ from typing import Any, Literal
 import numpy as np
 
 from intarsia.graph.ir import HALF_TYPES, DType
-from intarsia.kernels.index import Atom, Axis, Index
-from intarsia.kernels.terms import Term
+from intarsia.graph.sizes import Extent, Size, at_most, volume
+from intarsia.kernels.index import Atom, Axis, Index, constant
+from intarsia.kernels.terms import Term, walk
 
 BOOL: DType = np.dtype(np.bool_)
 FLOAT32: DType = np.dtype(np.float32)
@@ -38,11 +39,11 @@ class Buffer:
 
     role: Role
     dtype: DType
-    size: int  # in elements
+    size: Extent  # in elements
     tensor: str = ""  # the region's name for an input, output or constant; never printed
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Extent:
         return self.size * self.dtype.itemsize
 
     @property
@@ -76,7 +77,9 @@ class Expr(Term):
     def __gt__(self, other: Expr | float) -> Expr:
         return apply("lt", self.like(other), self)
 
-    def like(self, value: Expr | float) -> Expr:
+    def like(self, value: Expr | Size | float) -> Expr:
+        if isinstance(value, Size):
+            return index_value(constant(value)).to(self.dtype)
         return value if isinstance(value, Expr) else literal(value, self.dtype)
 
     def to(self, dtype: DType) -> Expr:
@@ -96,6 +99,24 @@ class Const(Expr):
 def literal(value: Any, dtype: DType) -> Const:
     dtype = compute_type(dtype)
     return Const(dtype, np.asarray(value).astype(dtype).tobytes())
+
+
+@dataclass(frozen=True, eq=False)
+class IndexValue(Expr):
+    """An index as a number, such as a position or a run-time size."""
+
+    index: Index
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return (self.index,)
+
+    def rebuild(self, children: tuple[Any, ...]) -> Term:
+        return index_value(children[0])
+
+
+def index_value(index: Index) -> Expr:
+    return IndexValue(INT64, index) if index.terms or isinstance(index.offset, Size) else literal(index.offset, INT64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,8 +170,8 @@ class Within(Term):
     """The test `low <= index < high`."""
 
     index: Index
-    low: int
-    high: int
+    low: Extent
+    high: Extent
 
     @property
     def children(self) -> tuple[Term, ...]:
@@ -161,11 +182,12 @@ class Within(Term):
 
     @property
     def always(self) -> bool:
-        return self.low <= self.index.bounds[0] and self.index.bounds[1] < self.high
+        return at_most(self.low, self.index.bounds[0]) and at_most(self.index.bounds[1] + 1, self.high)
 
     @property
     def never(self) -> bool:
-        return self.index.bounds[1] < self.low or self.index.bounds[0] >= self.high or self.low >= self.high
+        least, greatest = self.index.bounds
+        return at_most(greatest + 1, self.low) or at_most(self.high, least) or at_most(self.high, self.low)
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,8 +234,8 @@ class Reduce(Expr):
         return frozenset().union(*(child.free for child in self.children)) - set(self.axes)
 
     @property
-    def size(self) -> int:
-        return math.prod(axis.extent for axis in self.axes)
+    def size(self) -> Extent:
+        return volume(axis.extent for axis in self.axes)
 
 
 def identity(fold: Fold, dtype: DType) -> Const:
@@ -232,7 +254,7 @@ def reduce(fold: Fold, axes: Sequence[Axis], body: Expr, tests: Iterable[Within]
     if fold == "add" and isinstance(body, Operation) and body.name == "mul" and body.dtype.kind == "f":
         body = Operation(body.dtype, "unrounded_mul", body.operands)
     result = Reduce(body.dtype, fold, loops, body, open_tests)
-    if fold == "add" and isinstance(body, Const) and not open_tests:
+    if fold == "add" and isinstance(body, Const) and not open_tests and isinstance(result.size, int):
         return literal(body.value * result.size, body.dtype)
     return result
 
@@ -259,7 +281,7 @@ class Lookup(Atom):
     """A value from a tensor, used as an index. It is known to lie in [0, extent)."""
 
     value: Expr
-    extent: int
+    extent: Extent
 
     @property
     def children(self) -> tuple[Term, ...]:
@@ -269,10 +291,21 @@ class Lookup(Atom):
         return Lookup(children[0], self.extent)
 
     @property
-    def bounds(self) -> tuple[int, int]:
+    def bounds(self) -> tuple[Extent, Extent]:
         return 0, self.extent - 1
 
     @property
     def index(self) -> Index:
         # Kept even when it can only be 0, since its range check must still run.
         return Index(((self, 1),), 0)
+
+
+def uses_sizes(value: Expr) -> bool:
+    """Whether it depends on a size that is known only at run time."""
+
+    def extents(term: Term) -> Iterable[object]:
+        if isinstance(term, Index):
+            return [term.offset, *(factor for _, factor in term.terms)]
+        return [term.size] if isinstance(term, Reduce) else list(vars(term).values())
+
+    return any(isinstance(extent, Size) for term in walk(value) for extent in extents(term))

@@ -1,23 +1,24 @@
 """Integer index arithmetic. Every index knows its bounds, which lets the divisions of a Reshape cancel.
 
 An `Index` is a sum of atoms times constants. The operand of a `Quotient` or `Remainder` is never negative, so C's
-truncating operators give the right result.
+truncating operators give the right result. A constant may be a run-time size, in which case only what holds throughout
+its range is used.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from intarsia.graph.sizes import Extent, Size, at_most, common_factor, exact_quotient, lesser, lowest, magnitude, volume
 from intarsia.kernels.terms import Term, walk
 
 
 class Atom(Term):
     @property
-    def bounds(self) -> tuple[int, int]:
+    def bounds(self) -> tuple[Extent, Extent]:
         """The least and the greatest value."""
         raise NotImplementedError
 
@@ -31,23 +32,23 @@ class Atom(Term):
 class Axis(Atom):
     """A loop variable that runs from 0 to `extent` - 1. Make one with `new_axis`."""
 
-    extent: int
+    extent: Extent
     identity: object
 
     @property
-    def bounds(self) -> tuple[int, int]:
-        return 0, max(self.extent - 1, 0)
+    def bounds(self) -> tuple[Extent, Extent]:
+        return 0, 0 if self.extent == 0 else self.extent - 1
 
     @cached_property
     def free(self) -> frozenset[Term]:
         return frozenset({self})
 
 
-def new_axis(extent: int) -> Axis:
+def new_axis(extent: Extent) -> Axis:
     return Axis(extent, object())
 
 
-def new_axes(shape: Iterable[int]) -> tuple[Axis, ...]:
+def new_axes(shape: Iterable[Extent]) -> tuple[Axis, ...]:
     return tuple(new_axis(extent) for extent in shape)
 
 
@@ -66,12 +67,15 @@ class _Derived(Atom):
 
 @dataclass(frozen=True, eq=False)
 class Quotient(_Derived):
-    divisor: int
+    divisor: Extent
 
     @property
-    def bounds(self) -> tuple[int, int]:
+    def bounds(self) -> tuple[Extent, Extent]:
         low, high = self.operand.bounds
-        return low // self.divisor, high // self.divisor
+        if not isinstance(self.divisor, Size):
+            return low // self.divisor, high // self.divisor
+        count = exact_quotient(high + 1, self.divisor)
+        return 0, high // max(lowest(self.divisor), 1) if count is None else count - 1
 
     def rebuild(self, children: tuple[Any, ...]) -> Term:
         return _as_index(children[0]) // self.divisor
@@ -79,10 +83,10 @@ class Quotient(_Derived):
 
 @dataclass(frozen=True, eq=False)
 class Remainder(_Derived):
-    divisor: int
+    divisor: Extent
 
     @property
-    def bounds(self) -> tuple[int, int]:
+    def bounds(self) -> tuple[Extent, Extent]:
         return 0, self.divisor - 1
 
     def rebuild(self, children: tuple[Any, ...]) -> Term:
@@ -91,11 +95,11 @@ class Remainder(_Derived):
 
 @dataclass(frozen=True, eq=False)
 class Clamp(_Derived):
-    low: int
-    high: int
+    low: Extent
+    high: Extent
 
     @property
-    def bounds(self) -> tuple[int, int]:
+    def bounds(self) -> tuple[Extent, Extent]:
         return self.low, self.high
 
     def rebuild(self, children: tuple[Any, ...]) -> Term:
@@ -104,8 +108,8 @@ class Clamp(_Derived):
 
 @dataclass(frozen=True, eq=False)
 class Index(Term):
-    terms: tuple[tuple[Atom, int], ...]
-    offset: int
+    terms: tuple[tuple[Atom, Extent], ...]
+    offset: Extent
 
     @property
     def children(self) -> tuple[Term, ...]:
@@ -115,88 +119,103 @@ class Index(Term):
         return dot([_as_index(child) for child in children], [factor for _, factor in self.terms]) + self.offset
 
     @cached_property
-    def bounds(self) -> tuple[int, int]:
-        spans = [sorted(bound * factor for bound in atom.bounds) for atom, factor in self.terms]
-        return self.offset + sum(low for low, _ in spans), self.offset + sum(high for _, high in spans)
+    def bounds(self) -> tuple[Extent, Extent]:
+        low = high = self.offset
+        for atom, factor in self.terms:
+            least, greatest = atom.bounds
+            falling = lesser(factor, 0) * (greatest - least)
+            low, high = low + least * factor + falling, high + greatest * factor - falling
+        return low, high
 
     @property
     def linear(self) -> bool:
         return all(isinstance(atom, Axis) for atom, _ in self.terms)
 
-    def factor(self, axis: Axis) -> int:
+    def factor(self, axis: Axis) -> Extent:
         return next((factor for atom, factor in self.terms if atom is axis), 0)
 
-    def stride(self, axis: Axis) -> int | None:
+    def stride(self, axis: Axis) -> Extent | None:
         """How far one step along the axis moves it, or None if that varies."""
         if any(atom is not axis and axis in atom.free for atom, _ in self.terms):
             return None
         return self.factor(axis)
 
-    def __add__(self, other: Index | int) -> Index:
+    def __add__(self, other: Index | Extent) -> Index:
         other = _as_index(other)
         return _sum(self.terms + other.terms, self.offset + other.offset)
 
-    def __sub__(self, other: Index | int) -> Index:
+    def __sub__(self, other: Index | Extent) -> Index:
         return self + _as_index(other) * -1
 
-    def __mul__(self, scale: int) -> Index:
+    def __mul__(self, scale: Extent) -> Index:
         return _sum([(atom, factor * scale) for atom, factor in self.terms], self.offset * scale)
 
-    def __floordiv__(self, divisor: int) -> Index:
+    def __floordiv__(self, divisor: Extent) -> Index:
         return self._divide(divisor)[0]
 
-    def __mod__(self, divisor: int) -> Index:
+    def __mod__(self, divisor: Extent) -> Index:
         return self._divide(divisor)[1]
 
-    def clamp(self, low: int, high: int) -> Index:
+    def clamp(self, low: Extent, high: Extent) -> Index:
         least, greatest = self.bounds
-        if low <= least and greatest <= high:
+        if at_most(low, least) and at_most(greatest, high):
             return self
+        if any(isinstance(bound, Size) for bound in (low, high, least, greatest)):
+            return Clamp(self, low, high).index
         return Clamp(self, min(max(least, low), high), max(min(greatest, high), low)).index
 
-    def _peel(self, divisor: int) -> tuple[Index, Index]:
-        """Write it as `whole * divisor + rest`, where the least value of `rest` is in [0, divisor)."""
-        rest = _sum([(atom, factor) for atom, factor in self.terms if factor % divisor], self.offset)
-        carry = rest.bounds[0] // divisor
-        whole = _sum([(atom, factor // divisor) for atom, factor in self.terms if factor % divisor == 0], carry)
+    def _peel(self, divisor: Extent) -> tuple[Index, Index]:
+        """Write it as `whole * divisor + rest`, where the least value of `rest` is small and not negative."""
+        parts = [(atom, factor, exact_quotient(factor, divisor)) for atom, factor in self.terms]
+        rest = _sum([(atom, factor) for atom, factor, quotient in parts if quotient is None], self.offset)
+        least = rest.bounds[0]
+        if (carry := exact_quotient(least, divisor)) is None:
+            carry = min(lowest(least), 0) if isinstance(divisor, Size) else least // divisor
+        whole = _sum([(atom, quotient) for atom, _, quotient in parts if quotient is not None], carry)
         return whole, rest - carry * divisor
 
-    def _divide(self, divisor: int) -> tuple[Index, Index]:
+    def _divide(self, divisor: Extent) -> tuple[Index, Index]:
         whole, rest = self._peel(divisor)
-        if rest.bounds[1] < divisor:
+        if at_most(rest.bounds[1] + 1, divisor):
             return whole, rest
-        for common in sorted({math.gcd(factor, divisor) for _, factor in rest.terms} - {1}, reverse=True):
+        commons = dict.fromkeys(common_factor(factor, divisor) for _, factor in rest.terms)
+        for common in sorted((each for each in commons if each != 1), key=magnitude, reverse=True):
             coarse, fine = rest._peel(common)
-            if fine.bounds[1] < common:
+            if at_most(fine.bounds[1] + 1, common):
                 quotient, remainder = coarse._divide(divisor // common)
                 return whole + quotient, remainder * common + fine
-        atom = rest.terms[0][0]
-        if rest is atom.index and isinstance(atom, Quotient):
+        atom = rest.terms[0][0] if rest.terms else None
+        if isinstance(atom, Quotient) and rest is atom.index:
             return whole + atom.operand // (atom.divisor * divisor), Remainder(rest, divisor).index
-        if rest is atom.index and isinstance(atom, Remainder) and atom.divisor % divisor == 0:
-            return whole + atom.operand // divisor % (atom.divisor // divisor), atom.operand % divisor
+        if isinstance(atom, Remainder) and rest is atom.index and (count := exact_quotient(atom.divisor, divisor)):
+            return whole + atom.operand // divisor % count, atom.operand % divisor
         return whole + Quotient(rest, divisor).index, Remainder(rest, divisor).index
 
 
-def constant(value: int) -> Index:
-    return Index((), int(value))
+def constant(value: Extent) -> Index:
+    return Index((), _plain(value))
 
 
-def _as_index(value: Index | Atom | int) -> Index:
+def _plain(value: Extent) -> Extent:
+    """NumPy's integers would be interned apart from Python's."""
+    return value if isinstance(value, Size) else int(value)
+
+
+def _as_index(value: Index | Atom | Extent) -> Index:
     if isinstance(value, Index):
         return value
     return value.index if isinstance(value, Atom) else constant(value)
 
 
-def _sum(terms: Iterable[tuple[Atom, int]], offset: int) -> Index:
-    factors: dict[Atom, int] = {}
+def _sum(terms: Iterable[tuple[Atom, Extent]], offset: Extent) -> Index:
+    factors: dict[Atom, Extent] = {}
     for atom, factor in terms:
-        factors[atom] = factors.get(atom, 0) + int(factor)
-    kept = sorted((term for term in factors.items() if term[1]), key=lambda term: (-abs(term[1]), term[0].serial))
-    return Index(tuple(kept), int(offset))
+        factors[atom] = factors.get(atom, 0) + _plain(factor)
+    kept = sorted((term for term in factors.items() if term[1]), key=lambda term: (-magnitude(term[1]), term[0].serial))
+    return Index(tuple(kept), _plain(offset))
 
 
-def dot(indices: Sequence[Index], factors: Sequence[int]) -> Index:
+def dot(indices: Sequence[Index], factors: Sequence[Extent]) -> Index:
     """A weighted sum, in which the digits of a number that was taken apart are joined again."""
     pairs = list(zip(indices, factors, strict=True))
     terms = [(atom, own * factor) for index, factor in pairs for atom, own in index.terms]
@@ -217,28 +236,28 @@ def _divisions(index: Index) -> int:
     return sum(isinstance(term, Quotient | Remainder) for term in walk(index))
 
 
-def flatten(indices: Sequence[Index], shape: Sequence[int]) -> Index:
-    return dot(indices, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+def flatten(indices: Sequence[Index], shape: Sequence[Extent]) -> Index:
+    return dot(indices, [volume(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
-def unflatten(position: Index, shape: Sequence[int]) -> tuple[Index, ...]:
+def unflatten(position: Index, shape: Sequence[Extent]) -> tuple[Index, ...]:
     """The row-major coordinates of a position that lies within the shape."""
     digits = []
     for axis, extent in enumerate(shape):
-        digit = position // math.prod(shape[axis + 1 :])
-        leading = math.prod(shape[:axis]) == 1
-        digits.append(digit if leading and extent > 1 else digit % extent)
+        digit = position // volume(shape[axis + 1 :])
+        leading = volume(shape[:axis]) == 1
+        digits.append(digit if leading and extent != 1 else digit % extent)
     return tuple(digits)
 
 
 def remaining(axes: Sequence[Axis], replaced: dict[Axis, Index]) -> tuple[Axis, ...]:
-    return tuple(axis for axis in axes if axis not in replaced and axis.extent > 1)
+    return tuple(axis for axis in axes if axis not in replaced and axis.extent != 1)
 
 
-def invert(number: Index, count: int, value: Index) -> dict[Axis, Index] | None:
+def invert(number: Index, count: Extent, value: Index) -> dict[Axis, Index] | None:
     """If `number` takes each value in [0, count) once as its axes run, the axes at which it equals `value`."""
     digits: dict[Axis, Index] = {}
-    place = 1
+    place: Extent = 1
     for axis, factor in reversed(number.terms):
         if not isinstance(axis, Axis) or factor != place:
             return None

@@ -8,11 +8,11 @@ Any other is an *element* reduction, a private loop for each point: a pooling wi
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from intarsia.graph.sizes import Extent, at_most, exact_quotient, greater, highest, lesser, volume
 from intarsia.kernels.expr import Branch, Buffer, Expr, Load, Reduce, Role, Within, reduce
 from intarsia.kernels.index import Axis, Index, Quotient, Remainder, new_axes, new_axis
 from intarsia.kernels.terms import Term, find, rewrite, substitute, walk
@@ -40,10 +40,11 @@ class Nest:
     offset: Index
     value: Expr
     rows: int | None = None
+    keeps: Buffer | None = None  # an input that the nest only copies, and which the target may therefore overlie
 
     @property
-    def size(self) -> int:
-        return math.prod(axis.extent for axis in self.axes)
+    def size(self) -> Extent:
+        return volume(axis.extent for axis in self.axes)
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -63,14 +64,14 @@ class Nest:
 
     def substitute(self, axes: Sequence[Axis], replacements: dict[Axis, Index]) -> Nest:
         offset, value = substitute(self.offset, replacements), substitute(self.value, replacements)
-        return Nest(tuple(axis for axis in axes if axis.extent > 1), self.target, offset, value)
+        return Nest(tuple(axis for axis in axes if axis.extent != 1), self.target, offset, value)
 
 
 @dataclass(frozen=True)
 class LoopProgram:
     inputs: tuple[Buffer, ...]  # in the region's order, used or not
     outputs: tuple[Buffer, ...]
-    setup: tuple[Nest, ...]  # run once at load time, from constants into prepared buffers
+    setup: tuple[Stage, ...]  # run once at load time, from constants into prepared buffers
     stages: tuple[Stage, ...]
     faults: tuple[str, ...]  # the message for each `Checked.fault`, from 1
 
@@ -110,9 +111,9 @@ def next_reshaping(axes: tuple[Axis, ...], roots: Sequence[Term]) -> tuple[list[
     for division in (term for term in terms if isinstance(term, Quotient | Remainder)):
         for position, axis in enumerate(axes):
             factor = division.operand.factor(axis)
-            part = division.divisor // factor if factor > 0 and division.divisor % factor == 0 else 1
-            if 1 < part < axis.extent and axis.extent % part == 0:
-                outer, inner = new_axes((axis.extent // part, part))
+            part = (exact_quotient(division.divisor, factor) if factor and at_most(0, factor) else None) or 1
+            if part not in (1, axis.extent) and (count := exact_quotient(axis.extent, part)):
+                outer, inner = new_axes((count, part))
                 split = [*axes[:position], outer, inner, *axes[position + 1 :]]
                 return split, {axis: outer.index * part + inner.index}
     indices = [term for term in terms if isinstance(term, Index)]
@@ -132,10 +133,11 @@ def _cut(nest: Nest) -> Iterator[Nest]:
     edges = {0, lane.extent}
     for test in find(Within, nest.value):
         if test.index.terms == ((lane, 1),):
-            edges |= {min(max(edge - test.index.offset, 0), lane.extent) for edge in (test.low, test.high)}
-    if len(edges) > _MAX_PIECES + 1:
-        edges = {0, lane.extent}
-    for start, stop in itertools.pairwise(sorted(edges)):
+            edges |= {lesser(greater(edge - test.index.offset, 0), lane.extent) for edge in (test.low, test.high)}
+    ordered = sorted(edges, key=lambda edge: (highest(edge), str(edge)))
+    if len(edges) > _MAX_PIECES + 1 or not all(itertools.starmap(at_most, itertools.pairwise(ordered))):
+        ordered = [0, lane.extent]
+    for start, stop in itertools.pairwise(ordered):
         piece = new_axis(stop - start)
         yield nest.substitute((*nest.axes[:-1], piece), {lane: piece.index + start})
 
@@ -167,7 +169,7 @@ def _reads_along_itself(reduction: Reduce, axes: tuple[Axis, ...]) -> bool:
     offsets = [item.offset for item in find(Load, reduction.body)]
     contiguous = any(offset.stride(reduction.axes[-1]) == 1 for offset in offsets)
     across = any(offset.stride(axes[-1]) == 1 and offset.free & set(reduction.axes) for offset in offsets)
-    return contiguous and not across and reduction.axes[-1].extent >= _MIN_ROW
+    return contiguous and not across and highest(reduction.axes[-1].extent) >= _MIN_ROW
 
 
 def _share_axes(value: Expr, axes: tuple[Axis, ...], rows: int) -> Expr:

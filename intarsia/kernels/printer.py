@@ -17,6 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from intarsia.graph.ir import BFLOAT16, DType
+from intarsia.graph.sizes import at_most, greater, volume
 from intarsia.kernels.expr import (
     BOOL,
     FLOAT32,
@@ -25,6 +26,7 @@ from intarsia.kernels.expr import (
     Checked,
     Const,
     Expr,
+    IndexValue,
     Load,
     Lookup,
     Operation,
@@ -144,7 +146,7 @@ class Printer:
     def define_all(self, axes: Sequence[Axis], position: str) -> None:
         """Define the axes as the row-major coordinates of a position."""
         for number, axis in enumerate(axes):
-            below = math.prod(inner.extent for inner in axes[number + 1 :])
+            below = volume(inner.extent for inner in axes[number + 1 :])
             digit = position if below == 1 else f"{position} / {below}"
             self.define(axis, f"{digit} % {axis.extent}" if number else digit)
 
@@ -186,7 +188,8 @@ class Printer:
                 text = f"{operand} < {atom.low} ? {atom.low} : {operand} > {atom.high} ? {atom.high} : {operand}"
             else:
                 assert isinstance(atom, Quotient | Remainder), "an axis is used outside its loop"
-                text = f"({self.index(atom.operand)}) {'/' if isinstance(atom, Quotient) else '%'} {atom.divisor}"
+                divisor = greater(atom.divisor, 1)  # an empty axis is never read, but its index may be computed
+                text = f"({self.index(atom.operand)}) {'/' if isinstance(atom, Quotient) else '%'} {divisor}"
             self.bind(atom, self.declare(self.dialect.index_type, text, "i"))
         return self._known[atom]
 
@@ -194,9 +197,8 @@ class Printer:
         parts = []
         for test in tests:
             text, (least, greatest) = self.index(test.index), test.index.bounds
-            parts += [f"{text} >= {test.low}"] * (least < test.low) + [f"{text} < {test.high}"] * (
-                greatest >= test.high
-            )
+            parts += [f"{text} >= {test.low}"] * (not at_most(test.low, least))
+            parts += [f"{text} < {test.high}"] * (not at_most(greatest + 1, test.high))
         return " && ".join(parts) or "1"
 
     def element(self, buffer: Buffer, offset: Index) -> str:
@@ -239,6 +241,8 @@ class Printer:
         c_type = C_TYPES[expr.dtype]
         if isinstance(expr, Load):
             return self.declare(c_type, widened(self.element(expr.buffer, expr.offset), expr.buffer.dtype))
+        if isinstance(expr, IndexValue):
+            return self.declare(c_type, self.index(expr.index))
         if isinstance(expr, Operation):
             return self.declare(c_type, self._operation(expr))
         if isinstance(expr, Checked):

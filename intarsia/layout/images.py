@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from intarsia.graph.ir import Graph, Node
+from intarsia.graph.sizes import highest
 from intarsia.layout.order import Layouts, channels_last, moves_data
 
 _WINDOW_OPS = ("Conv", "MaxPool", "AveragePool", "LRN")
@@ -36,7 +37,7 @@ class ImageTensors:
         return [name for name in (*operands, *node.writes) if name not in self._graph.constants]
 
     def channels_last(self, names: Iterable[str]) -> Layouts:
-        shapes = {name: self._graph.types[name].dims for name in names if name in self._tensors}
+        shapes = {name: list(map(highest, self._graph.types[name].extents)) for name in names if name in self._tensors}
         orders = {name: channels_last(len(shape)) for name, shape in shapes.items()}
         return {name: order for name, order in orders.items() if moves_data(shapes[name], order)}
 

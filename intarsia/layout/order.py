@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
+
+from intarsia.graph.sizes import Extent
+
+E = TypeVar("E", bound=Extent)
 
 Order = tuple[int, ...]
 
@@ -35,10 +39,10 @@ def order_of(layouts: Layouts, name: str, rank: int) -> Order:
     return layouts.get(name, row_major(rank))
 
 
-def strides(shape: Sequence[int], order: Order) -> tuple[int, ...]:
+def strides(shape: Sequence[E], order: Order) -> tuple[E | int, ...]:
     """The distance between neighbours along each axis, in elements."""
-    result = [0] * len(shape)
-    step = 1
+    result: list[Any] = [0] * len(shape)
+    step: Any = 1
     for axis in reversed(order):
         result[axis] = step
         step *= shape[axis]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +21,7 @@ from intarsia.graph.session import reference_session
 from intarsia.graph.types import widen_array
 from intarsia.measure.compare import DEFAULT_TOLERANCES, Difference, difference, worst, worst_difference
 from intarsia.measure.quantised import QuantisationNoise, noisy_outputs
-from intarsia.measure.samples import first_sample, left_padded, second_sample
+from intarsia.measure.samples import first_sample, left_padded, other_sizes, second_sample
 from intarsia.runtime.kernel import HostStep
 
 Case = tuple[dict[str, Array], dict[str, Any]]  # inputs, and the reference's outputs
@@ -56,12 +57,18 @@ class Reference:
         self.shares_noise = target.device.kind == "cpu"  # a GPU draws other numbers from the same seed
         self.quantised = not asked_tolerance and bool(noisy_outputs(model.graph))
         self.sample = first_sample(graph, {**model.defaults, **model.samples})
-        self.cases = _cases(model, [self.sample, *self._other_samples(model.defaults)])
+        self.cases = _cases(
+            model, [self.sample, *self._other_samples(model.defaults), *other_sizes(model, self.sample)]
+        )
         # A widened model's outputs still have their own narrow type.
         usual = max(DEFAULT_TOLERANCES[target.precision], DEFAULT_TOLERANCES[own_precision(model.graph)])
         self.float_tolerance = asked_tolerance or usual
+        # Folded sizes have only their typical values, so a ranged model runs as it was written.
+        judged = (
+            replace(model.sized, types={**model.sized.types, **model.graph.types}) if graph.symbols else model.graph
+        )
         # The cases are taken in the order in which they ran, so that random ops draw the same noise.
-        self._noise = QuantisationNoise(model.graph, self.cases[::-1], usual) if self.quantised else None
+        self._noise = QuantisationNoise(judged, self.cases[::-1], usual) if self.quantised else None
         self.tolerance = self._noise.tolerance if self._noise else self.float_tolerance
 
     def _other_samples(self, fixed: Mapping[str, Array]) -> list[dict[str, Array]]:
@@ -96,11 +103,14 @@ class Reference:
 
     def _fits(self, name: str, result: Any) -> bool:
         known = self._graph.types[name]
-        return known.dtype is None or (result.dtype == known.dtype and (not known.static or result.shape == known.dims))
+        if known.dtype is None or not known.static or known.ranged:
+            return known.dtype is None or result.dtype == known.dtype
+        return bool(result.dtype == known.dtype and result.shape == known.dims)
 
     @property
     def samples(self) -> list[dict[str, Array]]:
-        return [sample for sample, _ in self.cases]
+        """Those at the typical sizes."""
+        return [sample for sample, _ in self.cases if all(sample[n].shape == v.shape for n, v in self.sample.items())]
 
     @property
     def notes(self) -> list[str]:

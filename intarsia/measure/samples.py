@@ -6,6 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from intarsia.frontend.model import Model
+from intarsia.frontend.sizing import misfit_of, point_of, resized, sizes_at, sizes_in
 from intarsia.graph.dims import conform
 from intarsia.graph.ir import VIEW_OPS, Array, Graph, is_float
 
@@ -47,6 +49,21 @@ def left_padded(graph: Graph, first: Mapping[str, Array], fixed: Mapping[str, Ar
             padded[name] = np.flip(value, -1).copy()  # whatever padding it had is now on the left
             padded[name][..., : max(value.shape[-1] // 3, 1)] = 0
     return {**first, **padded} if padded else None
+
+
+def other_sizes(model: Model, first: Mapping[str, Array]) -> list[dict[str, Array]]:
+    """The user's other requests, and the first sample at each end of each range and at odd sizes."""
+    source, extents, symbols = model.source, model.extents, model.graph.symbols
+    least = {symbol: symbol.low for symbol in symbols}
+    odd = {symbol: min((symbol.typical + 1 + 2 * symbol.number) | 1, symbol.high) for symbol in symbols}
+    points = [least, *({**least, symbol: symbol.high} for symbol in symbols), odd] if symbols else []
+    samples = [resized(source, first, sizes_at(extents, point)) for point in points]
+    for request in model.requests if len(model.requests) > 1 else ():
+        sizes = sizes_in(source, request)
+        if not misfit_of(sizes, extents):
+            given = {name: conform(name, source.types[name], array) for name, array in request.items()}
+            samples.append(resized(source, first, sizes_at(extents, point_of(sizes, extents))) | given)
+    return [sample for sample in samples if len(sample) == len(first)]
 
 
 def _seeded(graph: Graph, name: str, random: np.random.Generator) -> Array:

@@ -3,21 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import starmap
 from typing import Annotated, Any
 
 from pydantic import GetPydanticSchema
 from pydantic_core import core_schema
 
+from intarsia.graph.sizes import Size, Symbol, symbols_of
 from intarsia.graph.types import Array, ValueType, dtype_named
+from intarsia.runtime.formulas import parse_size
 
 
-def type_to_json(value_type: ValueType) -> dict[str, Any]:
-    return {"dtype": None if value_type.dtype is None else value_type.dtype.name, "shape": value_type.shape}
+def _axis_to_json(axis: object) -> object:
+    if not isinstance(axis, Size):
+        return axis
+    return {"size": str(axis), "symbols": [[s.number, s.low, s.high, s.typical] for s in symbols_of([axis])]}
+
+
+def _axis_from_json(item: Any) -> Any:
+    return parse_size(item["size"], tuple(starmap(Symbol, item["symbols"]))) if isinstance(item, dict) else item
+
+
+def type_to_json(known: ValueType) -> dict[str, Any]:
+    shape = None if known.shape is None else list(map(_axis_to_json, known.shape))
+    contents = {"contents": list(map(_axis_to_json, known.contents))} if known.contents else {}
+    return {"dtype": None if known.dtype is None else known.dtype.name, "shape": shape, **contents}
 
 
 def type_from_json(item: dict[str, Any]) -> ValueType:
-    dtype, shape = item["dtype"], item["shape"]
-    return ValueType(None if dtype is None else dtype_named(dtype), None if shape is None else tuple(shape))
+    dtype = None if item["dtype"] is None else dtype_named(item["dtype"])
+    shape = None if item["shape"] is None else tuple(map(_axis_from_json, item["shape"]))
+    return ValueType(dtype, shape, contents=tuple(map(_axis_from_json, item.get("contents", ()))))
 
 
 def _coded(encode: Callable[[Any, Any], Any], decode: Callable[[Any, Any], Any]) -> GetPydanticSchema:
@@ -33,3 +49,6 @@ StoredArray = Annotated[
     Array, _coded(lambda value, info: info.context.array(value), lambda item, info: info.context.array(item))
 ]
 StoredType = Annotated[ValueType, _coded(lambda value, _: type_to_json(value), lambda item, _: type_from_json(item))]
+StoredExtent = Annotated[
+    int | Size, _coded(lambda value, _: _axis_to_json(value), lambda item, _: _axis_from_json(item))
+]

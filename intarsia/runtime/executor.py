@@ -19,12 +19,15 @@ from intarsia.runtime.arena_layout import lay_out
 from intarsia.runtime.backend_loaders import load_kernel
 from intarsia.runtime.cpu.engine import CpuEngine, CpuSegment
 from intarsia.runtime.engine import Accelerator, Engine, FaultReport, Launch, Memory, Segment, StreamSlot
+from intarsia.runtime.formulas import Sizes, typical_sizes
 from intarsia.runtime.kernel import DeviceStep, HostStep
 from intarsia.runtime.program import DeviceProgram
+from intarsia.runtime.ranged import Capacities, RangedValues
 from intarsia.runtime.streams import assign_streams
 
 LoadedStep = DeviceStep | HostStep
 KnownSteps = dict[object, tuple[LoadedStep, list[Array]]]  # the arrays are held, since the key has their identities
+Room = Mapping[int, Array]  # by an output's position: bytes that begin with the input which it extends, or that will
 _STATUS = np.dtype(np.int32)
 _LEAST_LENT_BYTES = 1 << 14  # fewer are copied sooner than the launches are pointed at them
 _RELEASE_BYTES = 1 << 24
@@ -57,7 +60,7 @@ class _BoundSegment:
     """Consecutive device steps, bound to the arena."""
 
     uploads: list[int]  # the values that come from the host
-    copies: list[tuple[int, Any]]  # those of them that are copied, each with its view
+    copies: list[int]  # those of them that are copied
     launches: list[Sequence[Launch]]
     segment: Segment
     can_fault: bool
@@ -87,37 +90,74 @@ class Executor:
         last_use = {value: number for number, step in enumerate(program.steps) for value in step.inputs}
         last_use |= dict.fromkeys(program.outputs, len(program.steps))
         self._spent = [{value for value in step.inputs if last_use[value] == n} for n, step in enumerate(program.steps)]
+        self._arena: Memory | None = None
         self._views: dict[int, Any] = {}
         self._lent: dict[int, list[Callable[[int], None]]] = {}  # the caller's arrays, which are used where they lie
         self._stopwatch: Callable[[], float] | None = None
-        runs = [
+        self._runs = [
             (on_device, list(numbers))
             for on_device, numbers in itertools.groupby(range(len(loaded)), lambda n: isinstance(loaded[n], DeviceStep))
         ]
         self._report: FaultReport | None = None
-        one_segment = [on_device for on_device, _ in runs] == [True]
+        one_segment = [on_device for on_device, _ in self._runs] == [True]
         self._defers_faults = defers_faults and one_segment  # a step on the host waits for the device anyway
         self._bound = dict(bound or {}) if one_segment else {}
-        segments = iter(self._bind([numbers for on_device, numbers in runs if on_device]))
-        self._items: list[_BoundSegment | int] = []
-        for on_device, numbers in runs:
-            self._items += [next(segments)] if on_device else numbers
-        self._last = self._items[-1] if self._items and isinstance(self._items[-1], _BoundSegment) else None
+        self._sizes: Sizes = typical_sizes(program.symbols)
+        self._size_table = np.array(self._sizes, np.int64)
         # What a run would otherwise work out each time, which for a small model takes longer than its kernels.
-        in_arena = {
+        self._on_device = {
             value
             for step, each in zip(program.steps, loaded, strict=True)
             if isinstance(each, DeviceStep)
             for value in step.outputs
-        }.difference(self._lent)
-        self._results = [(value, self._views[value] if value in in_arena else None) for value in program.outputs]
+        }
+        on_host = (step for step, each in zip(program.steps, loaded, strict=True) if not isinstance(each, DeviceStep))
+        crossing = {*program.outputs, *(value for step in on_host for value in step.inputs + step.outputs)}
+        self._ranged = RangedValues(program, crossing)
+        inner = (known for value, known in enumerate(program.values) if value not in program.inputs and known.static)
+        workspaces = (step.kernel.workspace_bytes for step in program.steps)
+        self._capacities = Capacities([*(known.size_in_bytes for known in inner), *workspaces])
+        self._lay_out()
+        self._resize(self._sizes)
         borrowed = {*program.inputs, *program.fixed}
         self._borrowed = [position for position, value in enumerate(program.outputs) if value in borrowed]
         self._input_orders = [(n, program.orders[v]) for n, v in enumerate(program.inputs) if v in program.orders]
         self._output_orders = [
             (n, inverse(program.orders[v])) for n, v in enumerate(program.outputs) if v in program.orders
         ]
+        appended = {
+            s.outputs[out] for s in program.steps for n, out in s.kernel.appends if s.inputs[n] in program.inputs
+        }
+        self._appended = [(n, v) for n, v in enumerate(program.outputs) if v in appended and v in self._lent]
         self._whole = _whole_program_step(program, loaded)
+
+    def _lay_out(self) -> None:
+        segments = iter(self._bind([numbers for on_device, numbers in self._runs if on_device]))
+        self._items: list[_BoundSegment | int] = []
+        for on_device, numbers in self._runs:
+            self._items += [next(segments)] if on_device else numbers
+        self._last = self._items[-1] if self._items and isinstance(self._items[-1], _BoundSegment) else None
+        self._results = [(v, v in self._on_device and v not in self._lent) for v in self._program.outputs]
+        self._shapes = {value: self._program.values[value].dims for value in self._lent}
+
+    def _resize(self, sizes: Sizes) -> None:
+        if not sizes:
+            return
+        self._sizes = ()  # until it is done, in case memory runs out
+        if self._capacities.grow(sizes) or not self._items:
+            self._arena, self._views, self._items = None, {}, []
+            self._lay_out()
+        self._size_table[:] = sizes[: len(self._size_table)]
+        for item in self._items:
+            if isinstance(item, _BoundSegment):
+                cast(CpuSegment, item.segment).resize(sizes)
+        shapes, constants = self._ranged.at(sizes)
+        self._shapes |= shapes
+        self._fixed |= constants
+        for value in shapes.keys() & self._views.keys() - self._lent.keys():
+            known = ValueType(self._program.values[value].dtype, shapes[value])
+            self._views[value] = cast(Memory, self._arena).view(self._offsets[value], known)
+        self._sizes = sizes
 
     def _bind(self, runs: Sequence[list[int]]) -> list[_BoundSegment]:
         if not runs:
@@ -139,9 +179,12 @@ class Executor:
         if isinstance(self._engine, CpuEngine):
             hosts = {value for fed in uploads for value in fed}.difference(self._program.inputs)
             outer = {*self._program.inputs, *self._program.outputs}.intersection(born) - hosts
-            self._lent = {value: [] for value in outer if self._program.values[value].nbytes >= _LEAST_LENT_BYTES}
-        placed = lay_out(self._program, born, ends, status.nbytes, apart=self._lent)
+            types = self._program.values
+            self._lent = {v: [] for v in outer if types[v].ranged or types[v].nbytes >= _LEAST_LENT_BYTES}
+            self._allocate_arena = self._engine.allocate_apart if self._size_table.size else self._allocate_arena
+        placed = lay_out(self._program, born, ends, status.nbytes, self._lent, self._capacities)
         self._arena = arena = self._allocate_arena(placed.size)
+        self._offsets = placed.values
         self._views = {
             value: arena.view(offset, self._program.values[value]) for value, offset in placed.values.items()
         }
@@ -159,6 +202,7 @@ class Executor:
             step, loaded = steps[number], self._loaded[number]
             assert isinstance(loaded, DeviceStep)
             inputs, outputs = ([addresses[v] for v in side] for side in (step.inputs, step.outputs))
+            inputs += [self._size_table.ctypes.data] * bool(step.kernel.sizes)
             status_word = arena.pointer + placed.status + number * _STATUS.itemsize
             return loaded.bind(inputs, outputs, arena.pointer + placed.workspaces[number], status_word)
 
@@ -176,20 +220,23 @@ class Executor:
                 segment = self._engine.segment(bound)
             for value, redirects in self._lent.items():
                 redirects.append(cast(CpuSegment, segment).redirector(self._views[value]))
-            copies = [
-                (value, self._views[value]) for value in fed if value not in self._lent and value not in self._bound
-            ]
+            copies = [value for value in fed if value not in self._lent and value not in self._bound]
             segments.append(_BoundSegment(fed, copies, bound, segment, can_fault))
         return segments
 
     def _clear_status(self) -> None:
         self._engine.write(self._status, np.zeros(len(self._program.steps), _STATUS))
 
-    def run(self, inputs: Sequence[Any], times: list[float] | None = None) -> list[Any]:
+    def run(
+        self, inputs: Sequence[Any], times: list[float] | None = None, sizes: Sizes = (), room: Room | None = None
+    ) -> list[Any]:
         """The inputs must have the program's types, with their axes in the model's order. The outputs are the caller's.
 
-        `times`, if given, receives each step's microseconds.
+        `times`, if given, receives each step's microseconds. Without `sizes`, they are those of the last run, and at
+        first the typical ones. An output that extends an input is written into `room`, if it has some there.
         """
+        if sizes and sizes != self._sizes:
+            self._resize(sizes)
         if self._input_orders:
             inputs = list(inputs)
             for position, order in self._input_orders:
@@ -200,22 +247,26 @@ class Executor:
         elif self._whole and times is None:
             results = list(self._whole.run(inputs))
         else:
-            results = self._run(inputs, times, False)
+            results = self._run(inputs, times, False, room)
         for position, order in self._output_orders:
             results[position] = results[position].transpose(order)
         return results
 
-    def _run(self, inputs: Sequence[Any], times: list[float] | None, on_device: bool) -> list[Any]:
-        engine, held = self._engine, self._fixed.copy()
+    def _run(
+        self, inputs: Sequence[Any], times: list[float] | None, on_device: bool, room: Room | None = None
+    ) -> list[Any]:
+        engine, views, held = self._engine, self._views, self._fixed.copy()
         defers = on_device and self._defers_faults
         if self._report and self._defers_faults:
             # A run that looks at its own status must not mistake an earlier run's for it.
             self.raise_earlier_fault() if defers else self.synchronize()
         held.update(zip(self._program.inputs, inputs))  # noqa: B905 (a keyword doubles its time)
+        for position, value in self._appended if room else ():
+            if room and position in room:
+                held[value] = np.ndarray(self._shapes[value], views[value].dtype, room[position])
         for value, redirects in self._lent.items():
             if (array := held.get(value)) is None:
-                view = self._views[value]
-                array = held[value] = np.empty(view.shape, view.dtype)
+                array = held[value] = np.empty(self._shapes[value], views[value].dtype)
             elif not ((flags := array.flags).c_contiguous and flags.aligned):
                 array = held[value] = array.copy()
             address = array.ctypes.data
@@ -225,15 +276,17 @@ class Executor:
             if not isinstance(item, _BoundSegment):
                 self._run_on_host(item, held, times)
                 continue
-            for value, view in item.copies:
-                engine.write(view, held[value])
+            for value in item.copies:
+                engine.write(views[value], held[value])
             if times is None:
                 item.segment.run()
             else:
                 times += item.segment.profile()
             if item.can_fault and item is not self._last:
                 self._raise_faults()
-        results = [held[value] if view is None else engine.clone(view, on_device) for value, view in self._results]
+        results = [
+            engine.clone(views[value], on_device) if in_arena else held[value] for value, in_arena in self._results
+        ]
         for position in self._borrowed:
             results[position] = results[position].copy()
         if on_device:
@@ -283,7 +336,8 @@ class Executor:
 
     def segment_over(self, outputs: Sequence[Any]) -> Segment | None:
         """The segment that does a whole run, if the bound arrays leave nothing to copy into it or into `outputs`."""
-        direct = all(view is output for (_, view), output in zip(self._results, outputs, strict=True))
+        pairs = zip(self._results, outputs, strict=True)
+        direct = all(in_arena and self._views[value] is output for (value, in_arena), output in pairs)
         return self._last.segment if self._bound and self._last and direct and not self._last.copies else None
 
     def _on_host(self, value: int, held: Mapping[int, Any]) -> Any:

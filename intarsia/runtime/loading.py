@@ -13,7 +13,8 @@ from intarsia.graph.mapped import release_pages
 from intarsia.graph.types import Array
 from intarsia.runtime.engine import Accelerator, Engine
 from intarsia.runtime.engines import open_engine
-from intarsia.runtime.executor import Executor, KnownSteps, LoadedStep, load_steps
+from intarsia.runtime.executor import Executor, KnownSteps, LoadedStep, Room, load_steps
+from intarsia.runtime.formulas import Sizes
 from intarsia.runtime.program import DeviceProgram
 
 if TYPE_CHECKING:
@@ -68,7 +69,9 @@ class LoadedProgram:
             self._parts[0], new_executor, cast("CudaEngine", self._loader.engine()), inputs, names, outputs
         )
 
-    def run(self, inputs: Sequence[Any], times: list[float] | None = None) -> list[Any]:
+    def run(
+        self, inputs: Sequence[Any], times: list[float] | None = None, sizes: Sizes = (), room: Room | None = None
+    ) -> list[Any]:
         """Arrays have the model's own shapes. Only their strides follow the program's orders."""
         if self._gpu_process and self._gpu_process != os.getpid():
             raise IntarsiaError("CUDA does not survive a fork; load a GPU plan in each process, after the fork")
@@ -77,6 +80,6 @@ class LoadedProgram:
         except IndexError:
             executor = self._new_executor()
         try:
-            return executor.run(inputs, times)
+            return executor.run(inputs, times, sizes, room)
         finally:
             self._idle.append(executor)

@@ -8,24 +8,22 @@ from typing import Annotated
 from pydantic import ConfigDict, Discriminator
 
 from intarsia.devices.device import Target
-from intarsia.graph.types import Shape
 from intarsia.layout.order import Order
 from intarsia.runtime.encoding import StoredArray, StoredBytes, StoredType
+from intarsia.runtime.guards import SizeGuard
 from intarsia.runtime.program import DeviceProgram
 from intarsia.runtime.sharded.program import ShardedProgram
 
-Shapes = tuple[Shape, ...]
-"""The shape of each of the model's inputs."""
-
 
 @dataclass(frozen=True)
-class SizeGuard:
-    """The sizes of the inputs that a variant takes."""
+class StatePair:
+    """An output that a session feeds to an input in the next run."""
 
-    shapes: Shapes
-
-    def admits(self, shapes: Shapes) -> bool:
-        return shapes == self.shapes
+    input: str
+    output: str
+    axis: int | None = None  # along which it grows
+    capacity: int = 0  # the longest that the input may be along it
+    longest: int = 0  # and the output
 
 
 @dataclass(frozen=True)
@@ -64,3 +62,5 @@ class Manifest:
     team_library: StoredBytes = b""  # `cpu/team.c`, compiled
     module: StoredBytes = b""  # the caller's file, if it was StableHLO
     orders: dict[str, Order] = field(default_factory=dict)  # of the inputs and outputs that were given a mode
+    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)  # the ends of each dimension that has a range
+    state: tuple[StatePair, ...] = ()

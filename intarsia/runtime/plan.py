@@ -9,27 +9,35 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from intarsia.devices.cpu import usable_cores
 from intarsia.errors import BadInputError, UnavailableError, UnsuitedInputError, UnsupportedError
 from intarsia.graph.dims import check_names, conform
+from intarsia.graph.types import ValueType
 from intarsia.layout.order import Order, laid_out
 from intarsia.runtime.dlpack import adopted
+from intarsia.runtime.executor import Room
 from intarsia.runtime.file import PlanSource, plan_bytes, read_plan, write_plan
 from intarsia.runtime.forks import ProcessLocal
+from intarsia.runtime.formulas import Sizes
+from intarsia.runtime.guards import Shapes, SizeMatcher
 from intarsia.runtime.loading import LoadedProgram, ProgramLoader
-from intarsia.runtime.manifest import Manifest, Shapes, SizeGuard, Variant
+from intarsia.runtime.manifest import Manifest, Variant
 from intarsia.runtime.program import DeviceProgram
+from intarsia.runtime.session import Session
 
 if TYPE_CHECKING:
     from intarsia.runtime.cuda.binding import BoundPlan
     from intarsia.runtime.sharded.loading import LoadedShardedProgram
 
+    _Selection = tuple[LoadedProgram | LoadedShardedProgram, Sizes]
+
 _signature = attrgetter("__class__", "dtype", "shape")  # all that the checks of an input depend on
-_MOST_SIGNATURES = 4096
+_MOST_SIGNATURES = 1 << 14  # counting each input
 
 
 class FallbackWarning(UserWarning):
@@ -50,11 +58,12 @@ class Plan:
         self._fallback: LoadedProgram | None = None
         self._fallback_runs = Counter[Shapes]()
         self._lock = ProcessLocal(threading.Lock)
-        self._by_signature: dict[object, LoadedProgram | LoadedShardedProgram] = {}  # of inputs that passed the checks
-        self._variants: list[tuple[SizeGuard, LoadedProgram | LoadedShardedProgram]] = []
+        self._warned_of_sizes = False
+        self._by_signature: dict[object, _Selection] = {}  # of inputs that passed the checks
+        self._variants: list[tuple[SizeMatcher, LoadedProgram | LoadedShardedProgram]] = []
         try:
             self._loader = ProgramLoader(self._target, manifest.team_library)
-            self._variants = [(variant.guard, self._load(variant)) for variant in manifest.variants]
+            self._variants = [(SizeMatcher(variant.guard), self._load(variant)) for variant in manifest.variants]
         except (UnavailableError, UnsupportedError) as error:
             if not fall_back:
                 raise
@@ -75,6 +84,22 @@ class Plan:
     def threads(self) -> int:
         """How many threads work on one run, the caller's included."""
         return self._target.threads
+
+    @property
+    def inputs(self) -> dict[str, ValueType]:
+        """Each input's `dtype` and `shape`, as the model declares them. An open axis is a name, or None."""
+        return dict(self._manifest.inputs)
+
+    @property
+    def ranges(self) -> dict[str, tuple[int, int]]:
+        """The least and the greatest size of each dimension that was tuned for a range."""
+        return dict(self._manifest.ranges)
+
+    def session(self) -> Session:
+        """For one caller's runs, between which it keeps the state that the plan was tuned with."""
+        if not self._manifest.state:
+            raise BadInputError("the plan keeps no state; tune it with --state 'INPUT=OUTPUT', or call plan.run")
+        return Session(self._manifest, self._run)
 
     @property
     def orders(self) -> dict[str, Order]:
@@ -99,20 +124,25 @@ class Plan:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The model's outputs by name, as arrays that the caller owns. Safe to call from several threads at once."""
+        return self._run(inputs, None)
+
+    def _run(self, inputs: Mapping[str, Any], room: Room | None) -> dict[str, Any]:
         if self._defaults:
             inputs = {**self._defaults, **inputs}
         try:
             arrays = [inputs[name] for name in self._manifest.inputs]
-            program = self._by_signature.get(tuple(map(_signature, arrays))) if len(inputs) == len(arrays) else None
+            selected = self._by_signature.get(tuple(map(_signature, arrays))) if len(inputs) == len(arrays) else None
         except (KeyError, AttributeError, TypeError):
-            program = None
-        if program is None:
+            selected = None
+        if selected is None:
             arrays = self._checked(inputs)
-            program = self._select(arrays)
+            selected = self._select(arrays)
         reason = None
-        if program is not None:
+        if selected is not None:
+            program, sizes = selected
             try:
-                return dict(zip(self._result_names, program.run(arrays)))  # noqa: B905 (a keyword doubles its time)
+                results = cast(LoadedProgram, program).run(arrays, None, sizes, room) if sizes else program.run(arrays)
+                return dict(zip(self._result_names, results))  # noqa: B905 (a keyword doubles its time)
             except UnsuitedInputError as error:
                 if not self._fall_back:
                     raise
@@ -127,7 +157,8 @@ class Plan:
         defaults = {name: engine.clone(value, True) for name, value in self._defaults.items() if name not in inputs}
         given = {name: adopted(name, array, "cuda") for name, array in {**defaults, **inputs}.items()}
         arrays = self._checked(given)
-        if (program := self._select(arrays)) is None:
+        program, _ = self._select(arrays) or (None, ())
+        if program is None:
             raise BadInputError(f"{self._mismatch(tuple(array.shape for array in arrays))}, so it cannot be bound")
         if not isinstance(program, LoadedProgram):
             raise BadInputError("a sharded plan cannot be bound to arrays; use plan.run")
@@ -142,9 +173,9 @@ class Plan:
     def step_times(self, inputs: Mapping[str, Any]) -> list[float]:
         """Run once at a tuned size, and give each step's microseconds."""
         arrays, times = self._checked({**self._defaults, **inputs}), list[float]()
-        program = self._select(arrays)
+        program, sizes = self._select(arrays) or (None, ())
         assert isinstance(program, LoadedProgram)
-        program.run(arrays, times)
+        program.run(arrays, times, sizes)
         return times
 
     def _checked(self, inputs: Mapping[str, Any]) -> list[Any]:
@@ -157,21 +188,25 @@ class Plan:
             arrays.append(conform(name, declared, adopted(name, inputs[name], self._target.device.kind)))
         return arrays
 
-    def _select(self, arrays: list[Any]) -> LoadedProgram | LoadedShardedProgram | None:
+    def _select(self, arrays: list[Any]) -> _Selection | None:
         """The variant for these checked inputs. Later inputs with their signature go to it with no checks."""
         shapes = tuple(array.shape for array in arrays)
-        program = next((program for guard, program in self._variants if guard.admits(shapes)), None)
-        if program is not None:
-            if len(self._by_signature) >= _MOST_SIGNATURES:
-                self._by_signature.clear()
-            self._by_signature[tuple(map(_signature, arrays))] = program
-        return program
+        for matcher, program in self._variants:
+            if (sizes := matcher.match(shapes)) is not None:
+                if len(self._by_signature) * len(arrays) >= _MOST_SIGNATURES:
+                    self._by_signature.clear()
+                self._by_signature[tuple(map(_signature, arrays))] = program, sizes
+                return program, sizes
+        return None
 
     def _run_fallback(self, arrays: list[Any], reason: str | None) -> dict[str, Any]:
         manifest, shapes = self._manifest, tuple(array.shape for array in arrays)
-        if self._variants:
+        if self._variants and (reason or not self._warned_of_sizes):
+            if not (reason or self._fall_back):
+                raise BadInputError(self._mismatch(shapes))
             message = f"{reason or self._mismatch(shapes)}; the model runs in ONNX Runtime"
-            warnings.warn(message, FallbackWarning, stacklevel=3)
+            warnings.warn(message, FallbackWarning, stacklevel=4)
+            self._warned_of_sizes |= not reason
         with self._lock.get():
             self._fallback_runs[shapes] += 1
             if self._fallback is None:
@@ -180,10 +215,16 @@ class Plan:
         return {name: laid_out(result, manifest.orders.get(tensor)) for name, tensor, result in results}
 
     def _mismatch(self, shapes: Shapes) -> str:
-        guards = (guard.shapes for guard, _ in self._variants)
-        for name, shape, *tuned in zip(self._manifest.inputs, shapes, *guards, strict=True):
-            if shape not in tuned:
-                known = " and ".join(str(list(each)) for each in dict.fromkeys(tuned))
+        if ranges := self._manifest.ranges:
+            given = ", ".join(
+                f"{name!r} {list(shape)}" for name, shape in islice(zip(self.inputs, shapes, strict=True), 4)
+            )
+            tuned = ", ".join(f"{name}={low}..{high}" for name, (low, high) in ranges.items())
+            return f"inputs of shapes {given} do not fit the sizes that the plan was tuned for, with {tuned}"
+        guards = (variant.guard.shapes for variant in self._manifest.variants)
+        for name, shape, *listed in zip(self._manifest.inputs, shapes, *guards, strict=True):
+            if shape not in listed:
+                known = " and ".join(str(list(each)) for each in dict.fromkeys(listed))
                 return f"input {name!r} has shape {list(shape)}, and the plan was tuned for {known}"
         return "the plan was not tuned for these shapes together"
 

@@ -17,6 +17,7 @@ from onnx import helper
 from intarsia.errors import BadInputError, UnsupportedError
 from intarsia.frontend.importer import specialize
 from intarsia.graph.ir import Graph, Shape, ValueType
+from intarsia.graph.sizes import fixed
 from intarsia.kernels.expr import Const, Expr, Operation, Reduce, compute_type, reduce
 from intarsia.kernels.index import Axis, flatten, indices_of, new_axes, new_axis
 from intarsia.kernels.lowering import LOWERERS
@@ -90,7 +91,7 @@ def _cut_result(single: Graph, results: Sequence[LazyTensor], axis: int, count: 
     if any(len(result.shape) <= axis or result.shape[axis] % count for result in results):
         return None
     device = new_axis(count)
-    points = [indices_of(new_axes(_divided(result.shape, axis, count))) for result in results]
+    points = [indices_of(new_axes(_divided(tuple(map(fixed, result.shape)), axis, count))) for result in results]
     values = [
         result.at(*point[:axis], point[axis] + device.index * (result.shape[axis] // count), *point[axis + 1 :])
         for result, point in zip(results, points, strict=True)
@@ -153,7 +154,7 @@ def _proven(
     if any(device in value.free for value in ours):
         return None
     try:
-        local = _localised(single, entries, device.extent)
+        local = _localised(single, entries, fixed(device.extent))
         inferred = specialize(local).types
         theirs = [result.at(*point) for result, point in zip(_results(local), points, strict=True)]
     except (BadInputError, UnsupportedError):

@@ -8,7 +8,7 @@ from intarsia.devices.device import Device
 from intarsia.jobs import JobOptions, Progress
 from intarsia.sharding.tuner import ShardedState, ShardedTuner
 from intarsia.tuning.cost_store import CostStore
-from intarsia.tuning.records import JobFiles, SavedPlan
+from intarsia.tuning.records import JobFiles, SavedPlan, SizeChoice
 from intarsia.tuning.request import ModelRequest, Opener, WorkloadCache
 from intarsia.tuning.scheduler import InProcess, Scheduler
 from intarsia.tuning.sizes import SizesState, SizesTuner
@@ -36,7 +36,7 @@ def tuner_for(
 
 
 def first_request(files: JobFiles, options: JobOptions, device: Device) -> ModelRequest:
-    return ModelRequest(files, options, device, options.variants[-1])
+    return ModelRequest(files, options, device, SizeChoice(dims=dict(options.variants[-1])))
 
 
 def tune_in_process(files: JobFiles, options: JobOptions, device: Device, store: CostStore) -> SavedPlan:

@@ -47,12 +47,15 @@ def assemble(
     made_in: dict[str, Order | None] = {}
     steps: list[Step] = []
     known = dict(graph.types)
+    fixed: dict[int, str] = {}
 
     def define(tensor: str, order: Order | None) -> int:
         made_in.setdefault(tensor, order)
         return values.setdefault((tensor, order), len(values))
 
     def need(tensor: str, order: Order | None) -> int:
+        if tensor in graph.constants and tensor not in made_in:
+            fixed[define(tensor, None)] = tensor
         if (tensor, order) not in values:
             backend, kernel = convert(tensor, made_in[tensor], order)
             steps.append(Step(backend, kernel, (values[tensor, made_in[tensor]],), (define(tensor, order),)))
@@ -65,7 +68,6 @@ def assemble(
         operands = tuple(need(wholes.get(name, name), layouts.get(name)) for name in placed.region.inputs)
         results = tuple(define(wholes.get(name, name), layouts.get(name)) for name in placed.region.outputs)
         steps.append(Step(placed.partition.backend, kernel, operands, results))
-    fixed = {define(name, None): name for name in graph.outputs if name in graph.constants and name not in made_in}
     outputs = tuple(need(name, ends.get(name)) for name in graph.outputs)
     types = tuple(physical_type(known[tensor], order) for tensor, order in values)
     return DeviceProgram(

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from intarsia.errors import BadInputError
 from intarsia.graph.ir import Graph
+from intarsia.graph.sizes import highest
 from intarsia.layout.images import ImageTensors
 from intarsia.layout.modes import DEFAULT, LayoutMode
 from intarsia.layout.order import Layouts, Order, inverse, moves_data, row_major
@@ -15,7 +16,8 @@ from intarsia.rules.names import unknown_name
 class Boundary:
     """In `allowed`, None stands for row-major and for any order that lies the same in memory."""
 
-    def __init__(self, graph: Graph, modes: Mapping[str, LayoutMode]) -> None:
+    def __init__(self, graph: Graph, modes: Mapping[str, LayoutMode], appending: Layouts) -> None:
+        """Partitioned plans keep to the orders in `appending`, but a runtime that runs the whole model need not."""
         self._graph, self._names = graph, graph.inputs + graph.outputs
         self._asked: dict[str, Order | None] = {}  # None leaves it to the search
         for name, mode in modes.items():
@@ -25,6 +27,8 @@ class Boundary:
                 self._asked |= self._request(name, mode)
         images = ImageTensors(graph) if self._asked else None
         options = {name: self._options(name, images) for name in self._names if images and name in self._asked}
+        for name in appending.keys() - modes.keys():
+            options[name] = self._distinct(name, [appending[name]])
         self.allowed = {name: orders for name, orders in options.items() if orders != [None]}
 
     def _request(self, name: str, mode: LayoutMode) -> dict[str, Order | None]:
@@ -50,8 +54,11 @@ class Boundary:
         asked = self._asked[name]
         if asked == row_major(len(asked or ())):
             return [None]
-        orders = [asked] if asked else self._promising(name, images)
-        return list(dict.fromkeys(item if moves_data(self._graph.types[name].dims, item) else None for item in orders))
+        return self._distinct(name, [asked] if asked else self._promising(name, images))
+
+    def _distinct(self, name: str, orders: Sequence[Order]) -> list[Order | None]:
+        shape = list(map(highest, self._graph.types[name].extents))
+        return list(dict.fromkeys(item if moves_data(shape, item) else None for item in orders))
 
     def _promising(self, name: str, images: ImageTensors) -> list[Order]:
         """Row-major, channels last for an image, transposed for a matrix, and what makes a Transpose beside it free."""
@@ -71,7 +78,7 @@ class Boundary:
     @property
     def objection(self) -> str | None:
         """Why a runtime, which takes and gives row-major arrays, cannot be the whole plan."""
-        bound = [name for name, orders in self.allowed.items() if None not in orders]
+        bound = [name for name, orders in self.allowed.items() if name in self._asked and None not in orders]
         return f"{', '.join(map(repr, bound))} must not be row-major" if bound else None
 
     def describe(self) -> list[list[Order | None] | None]:

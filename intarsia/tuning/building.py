@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,11 +15,13 @@ from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.graph.export import to_model
 from intarsia.graph.ir import Array, Graph
 from intarsia.graph.mapped import as_bytes, release_pages
+from intarsia.graph.sizes import Size, highest, lowest, volume
 from intarsia.kernels.cuda.schedule import launches_early
 from intarsia.kernels.toolchain import build_team_library
 from intarsia.layout.order import Order
+from intarsia.runtime.guards import SizeGuard
 from intarsia.runtime.kernel import Kernel
-from intarsia.runtime.manifest import Manifest, PartitionRecord, SizeGuard, Variant
+from intarsia.runtime.manifest import Manifest, PartitionRecord, StatePair, Variant
 from intarsia.runtime.program import DeviceProgram
 from intarsia.tuning.assembly import PlacedRegion, assemble, single_step
 from intarsia.tuning.catalog import is_runtime
@@ -142,7 +145,32 @@ class PlanBuilder:
             module=model.module,
             team_library=self._team_library(program),
             orders=work.boundary.resolved(partitioning.orders),
+            ranges=self._ranges({}),
+            state=self._state(()),
         )
+
+    def _ranges(self, earlier: Mapping[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
+        """Widened to hold those of the plan's other variants."""
+        work = self._workload
+        ranged = {*earlier, *(work.band.names if work.band else ())}
+        own = {
+            name: (lowest(extent), highest(extent))
+            for name, extent in work.model.extents.items()
+            if isinstance(extent, Size) or name in ranged
+        }
+        return {
+            name: (min(ends + earlier.get(name, ())), max(ends + earlier.get(name, ()))) for name, ends in own.items()
+        }
+
+    def _state(self, earlier: Sequence[StatePair]) -> tuple[StatePair, ...]:
+        work, longest, pairs = self._workload, {pair.input: pair.longest for pair in earlier}, []
+        for name, output in work.model.state.items():
+            pair, grown = StatePair(name, output), work.graph.types[output]
+            if (axis := work.growing_axes.get(name)) is not None:
+                reach = max(highest(grown.extents[axis]) if grown.static else 0, longest.get(name, 0))
+                pair = StatePair(name, output, axis, highest(work.graph.types[name].extents[axis]), reach)
+            pairs.append(pair)
+        return tuple(pairs)
 
     def added_to(self, plan: Manifest, partitioning: Partitioning) -> Manifest:
         """The plan with a variant for this size too. That keeps the constants in which it differs from the plan."""
@@ -157,6 +185,8 @@ class PlanBuilder:
             plan,
             constants=read | plan.constants,
             variants=(*plan.variants, replace(self._variant(partitioning, program), constants=own)),
+            ranges=self._ranges(plan.ranges),
+            state=self._state(plan.state),
             team_library=plan.team_library or self._team_library(program),
         )
 
@@ -169,7 +199,11 @@ class PlanBuilder:
             for each in (part.implementation for part in partitioning.partitions)
             if each.nodes
         )
-        return Variant(SizeGuard(tuple(graph.types[name].dims for name in graph.inputs)), program, partitions)
+        band, extents = self._workload.band, self._workload.model.extents
+        headroom = band.high - volume(extents[name] for name in band.names) if band else 0
+        return Variant(
+            SizeGuard(tuple(graph.types[name].extents for name in graph.inputs), headroom), program, partitions
+        )
 
     @cached_property
     def _as_written(self) -> tuple[DeviceProgram, bytes, tuple[str, ...]]:

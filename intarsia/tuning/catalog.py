@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from intarsia.backends.protocol import Runtime
+from intarsia.backends.protocol import Runtime, WeightPacker, takes_ranges
 from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.devices.device import Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
-from intarsia.graph.structure import region_digest, structure_digest
+from intarsia.graph.structure import digest, region_digest, structure_digest
 from intarsia.layout.images import ImageTensors
 from intarsia.layout.order import Layouts, Order
 from intarsia.measure.keys import cost_key
@@ -18,6 +18,7 @@ from intarsia.rules import Candidate, Spec, bits_of, enumerate_candidates, membe
 from intarsia.search import Choice
 from intarsia.tuning.boundary import Boundary
 from intarsia.tuning.constraints import BackendConstraints
+from intarsia.tuning.packing import Packings, required_packing
 from intarsia.tuning.records import Implementation
 
 # A rough machine, used only to choose what to measure first and in place of a cost that the budget left out.
@@ -56,10 +57,12 @@ class Catalog:
         specs: Sequence[Spec] = (),
         constraints: BackendConstraints | None = None,
         boundary: Boundary | None = None,
+        packings: Packings | None = None,
     ) -> None:
         self._graph, self._target, self._versions = graph, target, versions
         self._specs, self._constraints, self._boundary = specs, constraints, boundary
         self._structure = structure_digest(graph)
+        self._packings = packings or {}
         self._images = ImageTensors(graph)
         self._regions: dict[int, tuple[Graph, str]] = {}
         self._answers: dict[object, list[int] | str] = {}
@@ -110,6 +113,14 @@ class Catalog:
             refusal = "a tensor of 4-bit integers or 8-bit floats cannot cross a partition's boundary"
         if any(node.random for node in region.nodes) and (backend != FALLBACK or len(nodes) > 1):
             refusal = "a random op stays alone, in the fallback"
+        if region.symbols and not takes_ranges(get_backend(backend)):
+            refusal = "it takes no sizes at run time"
+        try:
+            packing = required_packing(self._packings, region, isinstance(get_backend(backend), WeightPacker))
+            structure = structure if packing is None else digest([structure, packing])
+        except UnsupportedError as error:
+            # The fallback's single nodes stay, so that there is always a cover.
+            refusal = refusal if backend == FALLBACK and len(nodes) == 1 else str(error)
 
         def propose(orders: tuple[Order | None, ...]) -> Implementation:
             key = cost_key(structure, orders, backend, self._versions[backend], self._target)

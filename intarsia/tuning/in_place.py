@@ -14,6 +14,7 @@ from onnx.helper import make_attribute
 
 from intarsia.backends.cuda.convolution import library_takes
 from intarsia.graph.ir import Graph, Node, Shape, ValueType
+from intarsia.graph.sizes import Size, highest
 from intarsia.kernels.lowering.movement import PLACE
 from intarsia.tuning.assembly import PlacedRegion
 
@@ -39,8 +40,11 @@ def with_concats_in_place(graph: Graph, parts: Sequence[PlacedRegion], generator
 
 
 def _lone_concat(part: PlacedRegion, generator: str) -> Node | None:
-    nodes = part.region.nodes
-    return nodes[0] if part.partition.backend == generator and [n.kind for n in nodes] == ["Concat"] else None
+    """One along an axis whose sizes are fixed."""
+    region, concat = part.region, part.region.nodes[0]
+    if part.partition.backend != generator or [node.kind for node in region.nodes] != ["Concat"]:
+        return None
+    return None if isinstance(region.types[concat.outputs[0]].extents[concat.attr("axis")], Size) else concat
 
 
 def _operand_windows(graph: Graph, concat: Node, windows: Mapping[str, TensorWindow]) -> list[tuple[str, TensorWindow]]:
@@ -104,7 +108,7 @@ def with_windows(
         return part
 
     def node(name: str) -> Node:
-        starts, shape = windows[name].starts, region.types[name].dims
+        starts, shape = windows[name].starts, map(highest, region.types[name].extents)
         bounds = {"starts": starts, "ends": [start + extent for start, extent in zip(starts, shape, strict=True)]}
         attributes = {key: make_attribute(key, list(values)) for key, values in bounds.items()}
         if name in region.inputs:

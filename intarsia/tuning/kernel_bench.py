@@ -14,7 +14,7 @@ import numpy as np
 
 from intarsia.backends.onnxruntime import with_reference_noise
 from intarsia.backends.protocol import Schedule, ScheduleSpace
-from intarsia.backends.registry import FALLBACK, get_backend
+from intarsia.backends.registry import FALLBACK
 from intarsia.errors import BadInputError, IntarsiaError, UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.graph.mapped import release_pages
@@ -50,9 +50,8 @@ class KernelBench:
 
     def tensors_of(self, items: Sequence[Implementation]) -> list[str]:
         """Those whose reference values they need."""
-        sides = (
-            side for item in items if item.kind == "partition" for side in self._workload.graph.boundary(item.nodes)
-        )
+        regions = (self._workload.region(item)[0] for item in items if item.kind == "partition")
+        sides = (region.inputs + region.outputs for region in regions)
         return list(dict.fromkeys([*(item.tensor for item in items if item.tensor), *(n for s in sides for n in s)]))
 
     def prepare(self, tensors: Sequence[str]) -> bool:
@@ -65,11 +64,8 @@ class KernelBench:
         return True
 
     def schedule_space(self, item: Implementation) -> ScheduleSpace:
-        if item.kind == "baseline":
-            return ScheduleSpace()
         if item.key not in self._spaces:
-            backend = get_backend(item.backend)
-            self._spaces[item.key] = backend.schedules(*self._workload.region(item), self._workload.target)
+            self._spaces[item.key] = self._workload.schedule_space(item)
         return self._spaces[item.key]
 
     def digests(self, item: Implementation) -> KernelDigests:

@@ -15,6 +15,7 @@ from enum import IntEnum
 from functools import cache, cached_property, reduce
 from operator import or_
 
+from intarsia.backends.protocol import takes_ranges
 from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.errors import BadInputError, UnsupportedError
 from intarsia.jobs import Measurement, Outcome
@@ -65,9 +66,18 @@ class Planner:
     def __init__(self, workload: Workload) -> None:
         self._workload = work = workload
         self._catalog = Catalog(
-            work.graph, work.target, work.versions, work.competitors, work.specs, work.constraints, work.boundary
+            work.graph,
+            work.target,
+            work.versions,
+            work.competitors,
+            work.specs,
+            work.constraints,
+            work.boundary,
+            work.packings,
         )
-        self._baselines = [work.baseline(name) for name in work.competitors if is_runtime(name)]
+        self._baselines = [
+            work.baseline(name) for name in work.competitors if is_runtime(name) and self._takes_sizes(name)
+        ]
         self._kernel_backends = [name for name in work.competitors if not is_runtime(name)]
         # A runtime gets a cover of its own only where it cannot simply take the whole model.
         self._favourites = list(dict.fromkeys([*self._kernel_backends, *(spec.backend_name for spec in work.specs)]))
@@ -194,6 +204,9 @@ class Planner:
         return Partitioning(
             tuple(filter(None, partitions)), tuple(filter(None, conversions)), boundary.by_position(ends)
         )
+
+    def _takes_sizes(self, backend: str) -> bool:
+        return not self._workload.graph.symbols or takes_ranges(get_backend(backend))
 
     def _require_candidates(self) -> None:
         graph = self._workload.graph

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from intarsia.devices.device import Target
+from intarsia.frontend.dimensions import Dimension
 from intarsia.jobs import JobResult, Measurement, Outcome, TensorLayout
 from intarsia.measure.timing import Timing
 
@@ -138,11 +139,32 @@ class Batch(Record):
     tensors: list[str] | None  # whose reference values the whole round needs; None for only the batch's own
 
 
+class Band(Record):
+    """The ends, both included, of the product of some dimensions."""
+
+    names: tuple[str, ...]
+    low: int
+    high: int
+
+
+class SizeChoice(Record):
+    """What one variant of a plan is tuned for."""
+
+    dims: dict[str, Dimension]
+    band: Band | None = None
+
+    def __str__(self) -> str:
+        if band := self.band:
+            return f"{'*'.join(band.names)}={band.low}" + f"..{band.high}" * (band.high > band.low)
+        return ", ".join(f"{name}={size}" for name, size in self.dims.items())
+
+
 class Summary(Record):
     """What importing a model and running its reference found out."""
 
     target: Target
     dims: dict[str, int]
+    band: Band | None = None
     nodes: int
     tolerance: float
     verdict_key: str
@@ -179,7 +201,7 @@ class Tuned(Record):
 @dataclass(frozen=True)
 class JobFiles:
     model: Path  # with its weight files beside it, as ordinary files
-    inputs: Path | None
+    inputs: Sequence[Path]
     scratch: Path  # this worker's folder for the job; it may be empty again at the next task
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from intarsia.graph.ir import Graph
 from intarsia.jobs import ConversionReport, JobResult, Outcome, PartitionReport, SizeReport, TensorLayout
 from intarsia.layout.order import Layouts, order_name, order_of, row_major
-from intarsia.tuning.records import Partition, Partitioning, Tuned
+from intarsia.tuning.records import Partition, Partitioning, SizeChoice, Tuned
 from intarsia.tuning.workload import Workload
 
 
@@ -57,9 +57,11 @@ def tensor_layouts(workload: Workload, winner: Partitioning) -> list[TensorLayou
 
 
 def _size_report(size: Tuned) -> SizeReport:
-    verdict = size.verdict
+    verdict, band = size.verdict, size.summary.band
     return SizeReport(
         dims=size.summary.dims,
+        band={"*".join(band.names): (band.low, band.high)} if band else {},
+        runtime=verdict.winner.baseline,
         latency_us=verdict.timing.median_us,
         spread_us=verdict.timing.spread_us,
         predicted_us=sum(verdict.in_plan_us.get(step.key, step.cost_us) for step in verdict.winner.steps),
@@ -79,7 +81,7 @@ def _notes(sizes: Sequence[Tuned]) -> list[str]:
     each = [size.summary.notes + size.verdict.notes + _copies_note(size.verdict.copies_us) for size in sizes]
     common = [note for note in each[0] if all(note in notes for notes in each)]
     return common + [
-        f"With {', '.join(f'{name}={value}' for name, value in size.summary.dims.items())}: {note}"
+        f"With {SizeChoice(dims=dict(size.summary.dims), band=size.summary.band)}: {note}"
         for size, notes in zip(sizes, each, strict=True)
         for note in notes
         if note not in common
@@ -118,7 +120,7 @@ def job_result(
         threads=summary.target.threads,
         precision=summary.target.precision,
         dims=summary.dims,
-        sizes=reports if len(reports) > 1 else [],
+        sizes=reports if len(reports) > 1 or summary.band else [],
         raced=any(size.raced for size in sizes),
         budget_exhausted=any(size.budget_exhausted for size in sizes),
         notes=_notes(sizes),

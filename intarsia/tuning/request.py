@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from intarsia.devices.device import Device, Target
@@ -11,9 +11,10 @@ from intarsia.errors import BadInputError
 from intarsia.frontend.files import read_arrays
 from intarsia.frontend.model import read_sized_model
 from intarsia.frontend.precision import own_precision
-from intarsia.jobs import JobOptions
+from intarsia.jobs import ONE_SIZE_ONLY, JobOptions
 from intarsia.layout.mesh import Mesh
-from intarsia.tuning.records import JobFiles
+from intarsia.tuning.packing import Packings
+from intarsia.tuning.records import JobFiles, SizeChoice
 from intarsia.tuning.workload import Workload, WorkloadHost
 
 
@@ -30,34 +31,33 @@ Opener = Callable[[Request], WorkloadHost]
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """A model's file, at one combination of the sizes that the options give."""
+    """A model's file, at one combination of the sizes that the options give, or in one band of their ranges."""
 
     files: JobFiles
     options: JobOptions
     device: Device
-    dims: Mapping[str, int]
+    sizes: SizeChoice
+    packings: Packings = field(default_factory=dict)
     parent = None
 
     def load(self, opened: WorkloadCache) -> Workload:
-        options, device, variants = self.options, self.device, self.options.variants
-        varying = {name for name, size in self.dims.items() if any(other[name] != size for other in variants)}
-        samples = read_arrays(self.files.inputs) if self.files.inputs else {}
+        options, device, dims = self.options, self.device, self.sizes.dims
+        varying = dims.keys() if self.sizes.band else options.listed_dims
+        samples = list(map(read_arrays, self.files.inputs))
         asked_mesh = None if options.mesh is None else Mesh.parse(options.mesh)
-        self._require_one_size(asked_mesh)
-        model = read_sized_model(self.files.model, self.dims, samples, varying, asked_mesh)
+        model = read_sized_model(self.files.model, dims, samples, varying, asked_mesh, options.state)
         mesh, precision = model.annotations.mesh, options.precision or own_precision(model.graph)
         if mesh is None and (options.placements or options.links or options.memory_limit):
             raise BadInputError("--place, --link and --memory-limit describe a mesh; add one, as in --mesh x=2")
-        self._require_one_size(mesh)
+        if mesh is not None and (len(options.variants) > 1 or model.graph.symbols or model.state):
+            raise BadInputError(ONE_SIZE_ONLY)
+        if model.graph.symbols and device.kind != "cpu":
+            raise BadInputError("only a CPU plan takes a range of sizes; list the sizes, or pass --device cpu")
         if precision == "tf32" and device.kind != "cuda":
             raise BadInputError("only a CUDA device has tf32; drop --precision, or pass --device cuda")
         ranks = mesh.size if mesh and device.kind == "cpu" else 1  # they share out the cores
         target = Target(device=device, threads=options.threads or max(device.cores // ranks, 1), precision=precision)
-        return Workload(model, target, options, self.files.scratch)
-
-    def _require_one_size(self, mesh: Mesh | None) -> None:
-        if mesh is not None and len(self.options.variants) > 1:
-            raise BadInputError("a sharded plan is tuned for one size; give each --dim one, and tune a plan for each")
+        return Workload(model, target, options, self.files.scratch, self.sizes.band, self.packings)
 
 
 class WorkloadCache:

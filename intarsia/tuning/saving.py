@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from intarsia.backends.protocol import Schedule, WeightPacker
+from intarsia.backends.registry import get_backend
 from intarsia.jobs import ConversionReport, PartitionReport
 from intarsia.jobs.explanation import Explanation
 from intarsia.layout.modes import LayoutMode
@@ -12,6 +14,7 @@ from intarsia.runtime.manifest import Manifest
 from intarsia.tuning import reporting
 from intarsia.tuning.building import BuiltProgram, PlanBuilder
 from intarsia.tuning.explaining import baseline_rival, explain
+from intarsia.tuning.packing import Packings, packed_weights
 from intarsia.tuning.planner import Planner
 from intarsia.tuning.records import Costs, Partitioning, SavedPlan, Tuned, Verdict
 from intarsia.tuning.request import Request, WorkloadCache
@@ -26,6 +29,16 @@ class PlanWriter:
         """Of the inputs and outputs that were given a mode."""
         orders = self._workload.boundary.resolved(winner.orders)
         return {name: str(LayoutMode.of(order)) for name, order in orders.items()}
+
+    def packings(self, winner: Partitioning) -> Packings:
+        """A runtime that won a band has its own copy of every weight, which binds no other band."""
+        graph, found = self._workload.graph, dict[str, Schedule | None]()
+        for part in () if winner.baseline else winner.partitions:
+            backend = get_backend(part.backend)
+            schedule = part.schedule or self._workload.schedule_space(part.implementation).schedules[0]
+            packing = backend.packing(schedule) if isinstance(backend, WeightPacker) else None
+            found |= dict.fromkeys(packed_weights(graph, (graph.nodes[index] for index in part.nodes)), packing)
+        return found
 
     def save(self, tuned: Tuned, costs: Costs, other_sizes: Sequence[tuple[Request, Tuned]] = ()) -> SavedPlan:
         """`costs` are those of all the sizes."""

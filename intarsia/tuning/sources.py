@@ -14,6 +14,7 @@ from intarsia.backends.registry import FALLBACK, GENERATORS, get_backend
 from intarsia.devices.cpu import cpu_device
 from intarsia.devices.cuda import REFERENCE_GPU
 from intarsia.devices.device import DeviceKind, Precision, Target
+from intarsia.frontend.dimensions import Dimension
 from intarsia.frontend.importer import import_model
 from intarsia.frontend.precision import with_precision
 from intarsia.graph.ir import Graph
@@ -35,7 +36,7 @@ class KernelListing(BaseModel):
 
 
 def write_kernel_sources(
-    model: Path, device: DeviceKind, dims: Mapping[str, int], folder: Path, precision: Precision | None = None
+    model: Path, device: DeviceKind, dims: Mapping[str, Dimension], folder: Path, precision: Precision | None = None
 ) -> KernelListing:
     graph = import_model(model, dims)
     sources, unsupported = kernel_sources(with_precision(graph, precision) if precision else graph, device)

@@ -50,7 +50,8 @@ class Surveyor:
         versions = {name: work.versions[name] for name in used}
         return Summary(
             target=work.target,
-            dims=dict(work.model.dims),
+            dims=work.model.dims,
+            band=work.band,
             nodes=len(work.graph.nodes),
             tolerance=work.reference.tolerance,
             verdict_key=self._verdict_key(versions),
@@ -68,6 +69,7 @@ class Surveyor:
             work.constraints.describe(),
             work.boundary.describe(),
             generator_digest(),
+            *([[work.packings.get(name, "") for name in work.graph.constants]] if work.packings else []),
         ]
         device = [target.device.fingerprint, target.threads, target.precision]
         return digest([PLANNER_VERSION, work.structure, choices, versions, work.options.tolerance, device])

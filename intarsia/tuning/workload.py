@@ -15,12 +15,14 @@ from typing import Any, Protocol, TypeVar, cast
 
 from intarsia.backends.engines import open_tuning_engine
 from intarsia.backends.onnxruntime import with_reference_noise
-from intarsia.backends.protocol import Runtime, Schedule
+from intarsia.backends.protocol import Runtime, Schedule, ScheduleSpace, WeightPacker
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses, get_backend
 from intarsia.devices.device import Target
 from intarsia.errors import BadInputError, UnsupportedError
 from intarsia.frontend.model import Model
 from intarsia.frontend.precision import with_precision
+from intarsia.frontend.state import appending_orders, growing_axes
+from intarsia.graph.export import with_sizes_as_inputs
 from intarsia.graph.ir import Array, Graph
 from intarsia.graph.structure import structure_digest
 from intarsia.jobs import JobOptions
@@ -40,7 +42,8 @@ from intarsia.tuning.assembly import conversion_region
 from intarsia.tuning.boundary import Boundary
 from intarsia.tuning.constraints import BackendConstraints
 from intarsia.tuning.nan_scans import with_unfused_relus
-from intarsia.tuning.records import Implementation
+from intarsia.tuning.packing import Packings, required_packing
+from intarsia.tuning.records import Band, Implementation, schedule_text
 
 T = TypeVar("T")
 
@@ -54,10 +57,16 @@ class WorkloadHost(Protocol):
 
 class Workload:
     def __init__(
-        self, model: Model, target: Target, options: JobOptions | None = None, scratch: Path | None = None
+        self,
+        model: Model,
+        target: Target,
+        options: JobOptions | None = None,
+        scratch: Path | None = None,
+        band: Band | None = None,
+        packings: Packings | None = None,
     ) -> None:
         """Plans are saved in `scratch`, or else in a folder that lasts as long as this object."""
-        self.model, self.target = model, target
+        self.model, self.target, self.band, self.packings = model, target, band, packings or {}
         self.options = options = options or JobOptions()
         self._temporary = TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True)
         self.folder = Path(self._temporary.name)
@@ -73,7 +82,9 @@ class Workload:
         excludes = with_unfused_relus(options.excludes, self.graph, model.samples.values(), target)
         self.constraints = BackendConstraints(self.graph, options.pins, excludes, {*self.competitors, FALLBACK})
         asked_modes = {name: LayoutMode.parse(text) for name, text in options.layouts.items()}
-        self.boundary = Boundary(self.graph, {**model.annotations.modes, **asked_modes})
+        self.growing_axes = growing_axes(self.graph, model.state)
+        appending = appending_orders(self.graph, model.state) if self.generator in self.versions else {}
+        self.boundary = Boundary(self.graph, {**model.annotations.modes, **asked_modes}, appending)
         self._tools: dict[object, Any] = {}
 
     def open(self, tool: Callable[[Workload], T], timeout: float = STEP_SECONDS) -> T:
@@ -146,7 +157,21 @@ class Workload:
             return conversion_region(self.graph, implementation.tensor, *implementation.layouts)
         region = self.graph.extract(implementation.nodes)
         orders = zip(region.inputs + region.outputs, implementation.layouts, strict=True)
-        return region, {name: order for name, order in orders if order}
+        layouts = {name: order for name, order in orders if order}
+        return (region if implementation.backend == self.generator else with_sizes_as_inputs(region)), layouts
+
+    def schedule_space(self, implementation: Implementation) -> ScheduleSpace:
+        if implementation.kind == "baseline":
+            return ScheduleSpace()
+        return self._schedule_space(implementation.backend, *self.region(implementation))
+
+    def _schedule_space(self, name: str, region: Graph, layouts: Layouts) -> ScheduleSpace:
+        backend = get_backend(name)
+        space = backend.schedules(region, layouts, self.target)
+        if not isinstance(backend, WeightPacker) or (packing := required_packing(self.packings, region, True)) is None:
+            return space
+        schedules = {schedule_text(new): new for old in space.schedules for new in [backend.repacked(old, packing)]}
+        return ScheduleSpace(tuple(schedules.values()), space.family and space.family + schedule_text(packing))
 
     def compile(self, implementation: Implementation, schedule: Schedule | None) -> Kernel:
         if implementation.kind != "baseline":
@@ -157,7 +182,6 @@ class Workload:
         return backend.compile_model(self.model.sized, self.graph, schedule or {}, self.target)
 
     def compile_region(self, name: str, region: Graph, layouts: Layouts, schedule: Schedule | None) -> Kernel:
-        backend = get_backend(name)
         if schedule is None:
-            schedule = backend.schedules(region, layouts, self.target).schedules[0]
-        return backend.compile(region, layouts, schedule, self.target)
+            schedule = self._schedule_space(name, region, layouts).schedules[0]
+        return get_backend(name).compile(region, layouts, schedule, self.target)

@@ -18,11 +18,12 @@ from intarsia.api.costs import CompilerTarget
 from intarsia.devices.device import Precision, Target
 from intarsia.errors import BadInputError
 from intarsia.frontend.files import external_range, internalize, read_model
+from intarsia.frontend.sizing import bind_dims
 from intarsia.graph.as_written import graph_as_written
-from intarsia.graph.dims import bind_dims
 from intarsia.graph.export import to_model
 from intarsia.graph.ir import Graph, nested_nodes
 from intarsia.graph.protos import node_to_proto, report_names, type_to_proto
+from intarsia.graph.sizes import typical
 from intarsia.graph.structure import digest, region_digest, structure_digest
 from intarsia.layout.images import ImageTensors
 from intarsia.layout.order import Layouts, Order
@@ -54,11 +55,11 @@ def read_parameters(model: onnx.ModelProto, read: Callable[[str, int, int], byte
 
 def _sized_graph(model: onnx.ModelProto, dims: Mapping[str, int]) -> Graph:
     """The graph as written, with a size in place of every symbol that its inputs have."""
-    bound, sizes = bind_dims(graph_as_written(model), dims, {})
+    bound, sizes = bind_dims(graph_as_written(model), dims)
     for value in (*model.graph.value_info, *model.graph.output):
         for axis in value.type.tensor_type.shape.dim:
             if axis.dim_param in sizes:
-                axis.dim_value = sizes[axis.dim_param]
+                axis.dim_value = typical(sizes[axis.dim_param])
     for value in model.graph.input:
         if value.name in bound.inputs:
             value.type.CopyFrom(type_to_proto(bound.types[value.name]))

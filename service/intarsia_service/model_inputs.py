@@ -44,7 +44,7 @@ def read_inputs(location: StoreLocation, graph_id: str, trial: InputTrial) -> Mo
 def _symbols(name: str, declared: ValueType) -> Iterator[tuple[int, str]]:
     """An input's open axes, named as `bind_dims` names them."""
     for axis, size in enumerate(declared.shape or ()):
-        if not isinstance(size, int):
+        if size is None or isinstance(size, str):
             yield axis, f"{name}:{axis}" if size is None else size
 
 

@@ -35,8 +35,8 @@ def submit(service: ServiceState, request: JobRequest, idempotency_key: str | No
         service.store.graphs.get(request.graph_id)
     except NotFoundError as error:
         raise BadInputError(f"graph_id: {error}") from None
-    if options.inputs is not None:
-        blob_size(service, "inputs", options.inputs)
+    for blob in options.sample_blobs:
+        blob_size(service, "inputs", blob)
     if jobs.count_unfinished(service.pool) >= MAX_QUEUED_JOBS:
         raise BusyError(f"{MAX_QUEUED_JOBS} jobs are queued or running, which is the limit; wait, or cancel some")
     kind, model = _placement(service, options)

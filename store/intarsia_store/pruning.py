@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import delete, exists, func, select
 
+from intarsia.jobs import JobOptions
 from intarsia_store.database import Now
 from intarsia_store.store import Store
 from intarsia_store.tables.fleet import graphs, jobs
@@ -66,5 +67,5 @@ def _digests_in_use(store: Store, except_jobs: set[str], except_graphs: set[str]
                 used |= {graph.model, *graph.weights.values()}
         for job in connection.execute(select(jobs.c.id, jobs.c.options, jobs.c.plan, jobs.c.explanation)):
             if job.id not in except_jobs:
-                used |= {job.options.get("inputs"), job.plan, job.explanation}
+                used |= {*JobOptions.model_validate(job.options).sample_blobs, job.plan, job.explanation}
     return used

@@ -29,7 +29,7 @@ from intarsia.kernels.toolchain import build_library
 from intarsia.runtime.arena import Allocation, place
 from intarsia.runtime.cpu.native import load_library
 from intarsia.runtime.file import plan_bytes, read_plan
-from intarsia.runtime.manifest import SizeGuard
+from intarsia.runtime.guards import SizeGuard
 from tests.support.graphs import graph_of, model_of, random_feeds, saved, weights
 from tests.support.jobs import tune_locally
 from tests.support.kernels import assert_matches_reference, cpu_target, whole_region

@@ -14,7 +14,9 @@ from intarsia.tuning.request import WorkloadCache
 
 
 def job_files(model, scratch, inputs=None):
-    return JobFiles(Path(model), inputs, Path(mkdtemp(dir=scratch)))
+    return JobFiles(
+        Path(model), inputs if isinstance(inputs, list) else [inputs] * bool(inputs), Path(mkdtemp(dir=scratch))
+    )
 
 
 def workload_of(model, scratch, device=None, inputs=None, **options):

@@ -49,13 +49,11 @@ class Workspace:
         model = folder / "model" / f"{graph.model}.onnx"
         # The service has checked that every location stays inside the model's folder.
         digests = {model: graph.model} | {model.parent / location: each for location, each in graph.weights.items()}
-        inputs = None
-        if claim.options.inputs is not None:
-            inputs = folder / "inputs.npz"
-            digests[inputs] = claim.options.inputs
+        inputs = {folder / f"inputs-{number}.npz": blob for number, blob in enumerate(claim.options.sample_blobs, 1)}
+        digests |= inputs
         for file, digest in digests.items():
             file.parent.mkdir(parents=True, exist_ok=True)
             self._store.blobs.copy_to(digest, file)
         scratch = folder / "scratch"
         scratch.mkdir(exist_ok=True)
-        return JobFiles(model=model, inputs=inputs, scratch=scratch)
+        return JobFiles(model=model, inputs=list(inputs), scratch=scratch)

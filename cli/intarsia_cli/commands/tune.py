@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -36,10 +37,17 @@ def tune(
     ] = None,
     dims: Annotated[
         list[str] | None,
-        typer.Option("--dim", metavar="NAME=SIZE[,SIZE...]", help="The sizes of a symbolic dimension. Repeatable."),
+        typer.Option(
+            "--dim", metavar="NAME=SIZE", help="As in 8, or 1,8,32, or the range 1..512, or past+seq. Repeatable."
+        ),
     ] = None,
     inputs: Annotated[
-        Path | None, typer.Option(metavar="FILE.npz", help="Sample inputs, by tensor name. Default: seeded ones.")
+        list[Path] | None,
+        typer.Option(metavar="FILE.npz", help="A typical request, by tensor name. Repeatable. Default: a seeded one."),
+    ] = None,
+    state: Annotated[
+        list[str] | None,
+        typer.Option(metavar="INPUT=OUTPUT", help="What a session keeps, as in 'past.*=present.*'. Repeatable."),
     ] = None,
     device: Annotated[DeviceKind | None, typer.Option(help="Default: CUDA if present.")] = None,
     device_model: Annotated[
@@ -94,7 +102,8 @@ def tune(
 
     with errors_as_json(as_json):
         options = _job_options(
-            dims={name: sizes if len(sizes) > 1 else sizes[0] for name, sizes in parse_sizes(dims).items()},
+            dims=parse_sizes(dims),
+            state=state or [],
             device=device,
             device_model=device_model,
             threads=threads,
@@ -112,14 +121,13 @@ def tune(
             links={axis: _link(text) for axis, text in one_each("--link", links, "x=5,300").items()},
             fresh=fresh,
         )
-        if inputs is not None:
-            readable_file(inputs, "--inputs")
+        samples = [readable_file(each, "--inputs") for each in inputs or []]
         file = model_file(model)
         plan = output or Path(f"{file.stem}.plan")
-        check_output_file(plan, file, inputs)
+        check_output_file(plan, file, *samples)
         try:
             with interruptible():
-                job = _tune(file, inputs, options, server, plan)
+                job = _tune(file, samples, options, server, plan)
         except Interrupted:
             raise IntarsiaError("interrupted; whatever was measured is kept") from None
     if as_json:
@@ -147,22 +155,25 @@ def _job_options(**fields: Any) -> JobOptions:
     except ValidationError as error:
         first = error.errors()[0]
         if not first["loc"]:
-            raise BadInputError(f"--{first['ctx']['error']}".replace("dims", "dim", 1)) from None
+            message = re.sub(
+                "^dims |^state ", lambda word: f"--{word[0]}".replace("dims", "dim"), str(first["ctx"]["error"])
+            )
+            raise BadInputError(message) from None
         flag = str(first["loc"][0]).replace("_", "-")
         flag = flag[:-1] if flag in ("dims", "backends", "specs", "links") else flag
         raise BadInputError(f"--{flag} is {first['input']!r}: {first['msg'].lower()}") from None
 
 
-def _tune(model: Path, inputs: Path | None, options: JobOptions, server: str | None, plan: Path) -> Job:
+def _tune(model: Path, samples: list[Path], options: JobOptions, server: str | None, plan: Path) -> Job:
     from intarsia.api.jobs import JobState
     from intarsia.client.client import Client
     from intarsia.client.tuning import submit_model
     from intarsia.frontend.files import read_arrays
 
-    if inputs is not None:
-        read_arrays(inputs)  # here, a complaint can name the user's own file
+    for file in samples:
+        read_arrays(file)  # here, a complaint can name the user's own file
     with _embedded_service(options) if server is None else nullcontext(server) as url, Client(url) as client:
-        job = _follow(client, submit_model(client, model, inputs, options).id)
+        job = _follow(client, submit_model(client, model, samples, options).id)
         if job.state is JobState.SUCCEEDED:
             client.download_plan(job.id, plan)
         return job

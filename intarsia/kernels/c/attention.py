@@ -8,21 +8,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from intarsia.kernels.c.loops import CpuRegion, LoopNest
+from intarsia.kernels.c.loops import CpuRegion, LoopNest, LoopSchedule
 from intarsia.kernels.c.pipeline import PLAIN_RIVALS, StripSchedule, StripTemplate
-from intarsia.kernels.c.product import ProductSchedule, TiledProduct, tile_schedules
+from intarsia.kernels.c.product import TiledProduct, tile_schedules
 from intarsia.kernels.c.stage import CpuProgram, CpuStage, Link, find_stages
 from intarsia.kernels.expr import Buffer
 
 
 class AttentionTemplate(StripTemplate):
     @classmethod
-    def space(cls, region: CpuRegion, default: CpuProgram) -> Sequence[ProductSchedule]:
+    def space(cls, region: CpuRegion, default: CpuProgram) -> Sequence[LoopSchedule]:
+        products = find_stages(TiledProduct, default.stages)
+        if len(products) > 1 and all(each.sizes[1] == 1 and not each.right.buffer.fixed for each in products):
+            # One query, as in decoding: packing the keys would cost more than multiplying them.
+            return [
+                *(LoopSchedule(tile=vectors * region.isa.lanes) for vectors in (4, 1)),
+                *tile_schedules(products[-1])[:1],
+            ]
         strips = [StripSchedule.extending(item, tile=region.isa.lanes) for item in cls.strips(default, region.threads)]
         # Rows that overlap, as a window's do, cannot be cut apart.
         if not strips or not cls.lower(region, strips[0]).stages[-1].own_buffers:
             return []
-        return [*strips, *tile_schedules(find_stages(TiledProduct, default.stages)[-1])[:PLAIN_RIVALS]]
+        return [*strips, *tile_schedules(products[-1])[:PLAIN_RIVALS]]
 
     @staticmethod
     def chain(stages: Sequence[CpuStage]) -> list[Link]:

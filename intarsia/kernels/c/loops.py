@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -13,8 +12,15 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from intarsia.devices.cpu import InstructionSet
 from intarsia.graph.ir import Graph
+from intarsia.graph.sizes import (
+    Extent,
+    ceiling,
+    highest,
+    magnitude,
+    volume,
+)
 from intarsia.kernels.c.stage import CpuProgram, CpuStage, Link, Producer, TaskPrinter, find_stages
-from intarsia.kernels.expr import FLOAT32, Branch, Expr, Fold, Load, Operation, Reduce, compute_type, identity
+from intarsia.kernels.expr import FLOAT32, Branch, Buffer, Expr, Fold, Load, Operation, Reduce, compute_type, identity
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.index import Axis, Index, flatten, indices_of, invert, new_axes, new_axis, remaining
 from intarsia.kernels.lowering import lower
@@ -115,12 +121,16 @@ def image_order(image: LazyTensor) -> Order:
     """The order in which the image already lies, so that copying it transposes nothing."""
     axes = new_axes(image.shape)
     value = image.at(*indices_of(axes))
-    planar = isinstance(value, Load) and axes[1].extent > 1 and value.offset.stride(axes[1]) != 1
+    planar = isinstance(value, Load) and axes[1].extent != 1 and value.offset.stride(axes[1]) != 1
     return row_major(len(axes)) if planar else channels_last(len(axes))
 
 
 @dataclass(frozen=True)
 class LoopNest(Link, Nest):
+    @property
+    def kept_input(self) -> Buffer | None:
+        return self.keeps
+
     def over_rows(self, row: Axis, replaced: dict[Axis, Index]) -> Self | None:
         outer = self.axes[: -1 if self.rows is None else self.rows]
         if not replaced.keys() <= set(outer):
@@ -138,7 +148,7 @@ class LoopNest(Link, Nest):
         value = substitute(substitute(self.value, {reads[0]: producer.total}), digits)
         return replace(producer, target=self.target, offset=substitute(self.offset, digits), value=value)
 
-    def emit(self, printer: TaskPrinter) -> int:
+    def emit(self, printer: TaskPrinter) -> Extent:
         if self.rows is not None:
             return _emit_rows(printer, self)
         if not self.axes:
@@ -161,37 +171,37 @@ def uses_tile(*stages: CpuStage) -> bool:
     return any(find(Reduce, nest.value) or _transposed_axis(nest) is not None for nest in find_stages(LoopNest, stages))
 
 
-def _task_count(printer: TaskPrinter, nest: LoopNest, units: Sequence[Axis]) -> int:
+def _task_count(printer: TaskPrinter, nest: LoopNest, units: Sequence[Axis]) -> Extent:
     work = nest.size * (1 + sum(item.size for item in nest.element_reductions))
-    work += math.prod(axis.extent for axis in units) * sum(item.size for item in nest.row_reductions)
-    return max(1, min(math.prod(axis.extent for axis in units), printer.most_tasks, work // _TASK_POINTS))
+    work += volume(axis.extent for axis in units) * sum(item.size for item in nest.row_reductions)
+    return printer.tasks(volume(axis.extent for axis in units), work // _TASK_POINTS)
 
 
 def _transposed_axis(nest: LoopNest) -> int | None:
     """An outer axis along which an operand is contiguous while the innermost axis strides through it."""
     for item in find(Load, nest.value):
-        if nest.axes and abs(item.offset.stride(nest.axes[-1]) or 0) > 4:
+        if nest.axes and magnitude(item.offset.stride(nest.axes[-1]) or 0) > 4:
             for position, axis in enumerate(nest.axes[:-1]):
                 if item.offset.stride(axis) == 1:
                     return position
     return None
 
 
-def _emit_tiles(printer: TaskPrinter, nest: LoopNest) -> int:
+def _emit_tiles(printer: TaskPrinter, nest: LoopNest) -> Extent:
     *outer, lane = nest.axes
-    width = min(lane.extent, printer.tile if uses_tile(nest) else _LONGEST_RUN)
-    piece = new_axis(-(-lane.extent // width))
+    width = min(highest(lane.extent), printer.tile if uses_tile(nest) else _LONGEST_RUN)
+    piece = new_axis(ceiling(lane.extent, width))
     transposed = _transposed_axis(nest)
     # Keeping one tile while the transposed axis runs reuses each cache line that was fetched.
     outer.insert(len(outer) if transposed is None else transposed, piece)
     tasks = _task_count(printer, nest, outer)
     with printer.task_loop(outer, tasks):
         for start, count in printer.pieces(piece, width, lane.extent):
-            _emit_tile(printer, nest, start, count)
+            _emit_tile(printer, nest, start, count, width)
     return tasks
 
 
-def _emit_tile(printer: TaskPrinter, nest: LoopNest, start: str, count: int) -> None:
+def _emit_tile(printer: TaskPrinter, nest: LoopNest, start: str, count: int | str, width: int) -> None:
     """Each element reduction gets an array of totals, so that its loops can stand outside the vectorised one."""
     lane = nest.axes[-1]
     totals: dict[Reduce, str] = {}
@@ -205,7 +215,7 @@ def _emit_tile(printer: TaskPrinter, nest: LoopNest, start: str, count: int) -> 
             yield slot
 
     for reduction in (item for item in nest.element_reductions if lane in item.free):
-        name = _totals(printer, reduction, count)
+        name = _totals(printer, reduction, count if isinstance(count, int) else width)
         per_lane = [test for test in reduction.tests if lane in test.free]
         with printer.reduction_loops(reduction, (test for test in reduction.tests if test not in per_lane)):
             if not per_lane:
@@ -238,7 +248,7 @@ def _totals(printer: TaskPrinter, reduction: Reduce, count: int) -> str:
     return name
 
 
-def _emit_rows(printer: TaskPrinter, nest: LoopNest) -> int:
+def _emit_rows(printer: TaskPrinter, nest: LoopNest) -> Extent:
     outer, inner = nest.axes[: nest.rows], nest.axes[nest.rows :]
     tasks = _task_count(printer, nest, outer)
     reductions = nest.row_reductions
@@ -256,10 +266,10 @@ def _emit_rows(printer: TaskPrinter, nest: LoopNest) -> int:
             later = [item.body for item in reductions[number + 1 :] if item.axes == inner] + [nest.value]
             spans_row = reduction.axes == inner
             keeping = {}
-            if spans_row and reduction.size <= _LONGEST_CACHED_ROW:
+            if spans_row and highest(reduction.size) <= _LONGEST_CACHED_ROW:
                 keeping = {term: printer.fresh("k") for term in _worth_keeping(reduction.body, later, inner, kept)}
             for term, name in keeping.items():
-                printer.array(C_TYPES[term.dtype], name, reduction.size)
+                printer.array(C_TYPES[term.dtype], name, highest(reduction.size))
 
             def point(spans_row: bool = spans_row, keeping: dict[Expr, str] = keeping) -> None:
                 if spans_row:
@@ -283,11 +293,11 @@ def _emit_rows(printer: TaskPrinter, nest: LoopNest) -> int:
 def _emit_row_reduction(printer: TaskPrinter, reduction: Reduce, at_point: Callable[[], None]) -> None:
     """Keeps a tile of partial totals, and folds it in halves at the end."""
     *outer, lane = reduction.axes
-    width = min(printer.tile, 1 << (lane.extent.bit_length() - 1))
+    width = min(printer.tile, 1 << (highest(lane.extent).bit_length() - 1))
     printer.hoist(reduction.body, reduction.axes)
     name = _totals(printer, reduction, width)
 
-    def add(start: str, count: int) -> None:
+    def add(start: str, count: Extent) -> None:
         with printer.simd_loop(count) as slot:
             printer.define(lane, f"{start} + {slot}")
             at_point()
@@ -299,7 +309,7 @@ def _emit_row_reduction(printer: TaskPrinter, reduction: Reduce, at_point: Calla
             loops.enter_context(printer.loop(axis))
         with printer.loop(new_axis(whole), step=width) as start:
             add(start, width)
-        if whole < lane.extent:
+        if whole != lane.extent:
             add(str(whole), lane.extent - whole)
     while width := width // 2:
         with printer.simd_loop(width) as slot:

@@ -31,6 +31,7 @@ __attribute__((weak, visibility("hidden"))) const float ix_minus_zero = -0.0f;
 #define ix_fma64(x, y, z) (ix_mul64(x, y) + (z))
 #endif
 
+IX_INLINE long max(long a, long b) { return a > b ? a : b; } /* for run-time sizes */
 IX_INLINE float ix_float(unsigned bits) { float x; __builtin_memcpy(&x, &bits, 4); return x; }
 IX_INLINE unsigned ix_bits(float x) { unsigned bits; __builtin_memcpy(&bits, &x, 4); return bits; }
 

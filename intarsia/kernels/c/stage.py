@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
+from intarsia.graph.sizes import (
+    Extent,
+    greater,
+    highest,
+    lesser,
+    typical,
+    volume,
+)
 from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Load, load
 from intarsia.kernels.index import Axis, Index, constant, new_axis
 from intarsia.kernels.nest import LoopProgram
@@ -28,9 +35,9 @@ class TaskPrinter(Printer):
         self.tile = tile  # points of a loop's innermost axis that are in flight together; a power of two
         self.threads, self._helpers = threads, helpers
 
-    @property
-    def most_tasks(self) -> int:
-        return 1 if self.threads == 1 else self.threads * _TASKS_PER_THREAD
+    def tasks(self, *limits: Extent) -> Extent:
+        """A few for each thread, within the limits, and at least one."""
+        return task_count(1 if self.threads == 1 else self.threads * _TASKS_PER_THREAD, *limits)
 
     def helper(self, prefix: str, definition: str) -> str:
         """The name of a function, given its parameters and body. Equal functions are compiled once."""
@@ -39,25 +46,26 @@ class TaskPrinter(Printer):
     def array(self, c_type: str, name: str, *extents: int) -> None:
         self.line(f"{c_type} {name}{''.join(f'[{extent}]' for extent in extents)} __attribute__((aligned(64)));")
 
-    def simd_loop(self, count: int | str) -> AbstractContextManager[str]:
+    def simd_loop(self, count: Extent | str) -> AbstractContextManager[str]:
         self.line("#pragma omp simd")
         return self.loop(new_axis(2), stop=str(count))
 
     @contextmanager
-    def task_loop(self, axes: Sequence[Axis], tasks: int) -> Iterator[None]:
+    def task_loop(self, axes: Sequence[Axis], tasks: Extent) -> Iterator[None]:
         """Loop over this task's share of the points."""
-        units = math.prod(axis.extent for axis in axes)
+        units = volume(axis.extent for axis in axes)
         with self.loop(new_axis(units), f"task * {units} / {tasks}", f"(task + 1) * {units} / {tasks}") as unit:
             self.define_all(axes, unit)
             yield
 
-    def pieces(self, piece: Axis, width: int, extent: int) -> Iterator[tuple[str, int]]:
+    def pieces(self, piece: Axis, width: int, extent: Extent) -> Iterator[tuple[str, int | str]]:
         """The start and length of a whole piece, and then of a shorter last one, each inside its own branch."""
         start = self.declare("long", self.index(piece.index * width), "i")
         if extent % width == 0:
             yield start, width
             return
-        for header, count in ((f"if ({start} + {width} <= {extent})", width), ("else", extent % width)):
+        rest = extent % width if isinstance(extent, int) else f"{extent} - {start}"
+        for header, count in ((f"if ({start} + {width} <= {extent})", width), ("else", rest)):
             with self.block(header):
                 yield start, count
 
@@ -67,6 +75,11 @@ class CpuStage:
     def own_buffers(self) -> Sequence[Buffer]:
         """Those that live on a task's stack."""
         return ()
+
+    @property
+    def kept_input(self) -> Buffer | None:
+        """An input that it only copies to the same place in its target."""
+        return None
 
     @property
     def members(self) -> Sequence[Link]:
@@ -82,7 +95,7 @@ class CpuStage:
         used = [*self.targets, *(item.buffer for member in self.members for item in member.loads)]
         return [buffer for buffer in dict.fromkeys(used) if buffer not in self.own_buffers]
 
-    def emit(self, printer: TaskPrinter) -> int:
+    def emit(self, printer: TaskPrinter) -> Extent:
         """Print the body of a function of `task`, and return the number of tasks."""
         raise NotImplementedError
 
@@ -129,7 +142,7 @@ class Producer(Link):
     def map_terms(self, change: Callable[[Any], Any]) -> Self:
         return replace(super().map_terms(change), operands=tuple(map(change, self.operands)))
 
-    def emit_epilogue(self, printer: TaskPrinter, lane: Axis, start: str, count: int, totals: str) -> None:
+    def emit_epilogue(self, printer: TaskPrinter, lane: Axis, start: str, count: int | str, totals: str) -> None:
         """Store `count` results along an axis. `totals` is the address of the first one's total."""
         printer.hoist(self.value, [lane], unready=[self.total])
         with printer.simd_loop(count) as place:
@@ -144,7 +157,14 @@ class CpuProgram(LoopProgram):
     stages: tuple[CpuStage, ...]
 
 
-def plain_store(size: int, offset: Index) -> tuple[Buffer, Index, Expr, Load]:
+def task_count(*limits: Extent) -> Extent:
+    """The least of the limits, and at least one. Only one that varies is kept, since the runtime must work it out."""
+    most = max(min(map(highest, limits)), 1)
+    binding = min(limits, key=lambda limit: (isinstance(limit, int), typical(limit)))
+    return lesser(greater(binding, 1), most)
+
+
+def plain_store(size: Extent, offset: Index) -> tuple[Buffer, Index, Expr, Load]:
     """The fields of a producer with no epilogue yet. No other expression can equal its total."""
     total = load(Buffer("scratch", FLOAT32, 1), constant(0))
     return Buffer("scratch", FLOAT32, size), offset, total, total

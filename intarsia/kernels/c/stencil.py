@@ -7,15 +7,23 @@ edge has code of its own that leaves out the padding, so the image is never copi
 from __future__ import annotations
 
 import itertools
-import math
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import cast
 
 from pydantic import NonNegativeInt
 
+from intarsia.graph.sizes import (
+    Extent,
+    Size,
+    ceiling,
+    fixed,
+    highest,
+    typical,
+    volume,
+)
 from intarsia.kernels.c.loops import CpuRegion, LoopSchedule, LoopTemplate, strided, uses_tile
 from intarsia.kernels.c.stage import CpuProgram, Producer, TaskPrinter, find_stages, plain_store
 from intarsia.kernels.expr import FLOAT32, Fold, Load, Within, identity
@@ -48,13 +56,20 @@ class StencilTemplate(LoopTemplate):
             return []
         # Beside its totals, a span holds one row of the filter and a pixel.
         window = stencils[0].window
-        most = min(region.isa.registers - window.kernel[-1] - 2, _LONGEST_SPAN, window.result[-1])
+        most = min(region.isa.registers - window.kernel[-1] - 2, _LONGEST_SPAN, typical(window.result[-1]))
         spans = dict.fromkeys((most, min(most, _LONGEST_SPAN // 2)))
         return [*(StencilSchedule(span=span) for span in spans), LoopSchedule(tile=4 * region.isa.lanes)]
 
     def depthwise(self, fold: Fold, image: LazyTensor, filters: LazyTensor | None, window: Window) -> LazyTensor | None:
         span, lanes, shape = self.schedule.span, self.isa.lanes, (*image.shape[:2], *window.result)
-        if not span or shape[1] < lanes or window.kernel[-1] > _WIDEST_FILTER or 0 in shape + image.shape:
+        if (
+            not span
+            or isinstance(shape[1], Size)
+            or shape[1] < lanes
+            or isinstance(window.before[-1], Size)
+            or window.kernel[-1] > _WIDEST_FILTER
+            or 0 in shape + image.shape
+        ):
             return None
         item, channel, *place = axes = new_axes(shape)
         taps, column = new_axes(window.kernel), new_axis(window.source[-1])
@@ -66,7 +81,7 @@ class StencilTemplate(LoopTemplate):
             (pixel, cast(Load, filters.at(channel.index, constant(0), *indices_of(taps)))) if filters else (pixel,)
         )
         order, tests = channels_last(len(shape)), tuple(window.inside(position)[:-1])
-        store = plain_store(math.prod(shape), dot(indices_of(axes), strides(shape, order)))
+        store = plain_store(volume(shape), dot(indices_of(axes), strides(shape, order)))
         loops = (item, *place, channel)
         self.stages.append(Stencil(*store, operands, loops, taps, column, window, tests, fold, span, lanes))
         return stored_tensor(store[0], shape, order)
@@ -86,41 +101,57 @@ class Stencil(Producer):
     span: int
     lanes: int
 
-    def emit(self, printer: TaskPrinter) -> int:
+    def emit(self, printer: TaskPrinter) -> Extent:
         *outer, across, channel = self.axes
-        spans = new_axis(-(-across.extent // self.span))
-        span, lanes = -(-across.extent // spans.extent), self.lanes
-        work = math.prod(axis.extent for axis in (*self.axes, *self.taps)) // _TASK_POINTS
-        tasks = max(1, min(printer.most_tasks, work, math.prod(axis.extent for axis in (*outer, spans))))
+        spans = new_axis(ceiling(across.extent, self.span))
+        span, lanes = (
+            self.span if isinstance(spans.extent, Size) else -(-highest(across.extent) // spans.extent),
+            self.lanes,
+        )
+        work = volume(axis.extent for axis in (*self.axes, *self.taps)) // _TASK_POINTS
+        tasks = printer.tasks(work, volume(axis.extent for axis in (*outer, spans)))
         printer.array("float", "totals", span * lanes)
         with printer.task_loop([*outer, spans], tasks), printer.loop(new_axis(channel.extent), step=lanes) as wanted:
             # The last vector overlaps the one before it, if the channels do not fill it.
             last = channel.extent - lanes
             start = printer.define(channel, f"{wanted} < {last} ? {wanted} : {last}" if last % lanes else wanted)
-            number = printer.index(spans.index)
-            for reads, group in itertools.groupby(range(spans.extent), lambda n: _reads(self, n * span, span)):
-                alike = list(group)
-                with printer.block(f"if ({alike[0]} <= {number} && {number} <= {alike[-1]})"):
-                    _emit_span(printer, self, spans.index * span, span, reads)
+            for header, reads, guarded in _sorts_of_span(printer, self, spans, span):
+                with printer.block(header):
+                    _emit_span(printer, self, spans.index * span, span, reads, guarded)
             first = printer.declare("long", printer.index(spans.index * span), "i")
-            count = f"({first} + {span} <= {across.extent} ? {span} : {across.extent % span})"
+            count = f"({first} + {span} <= {across.extent} ? {span} : {across.extent} - {first})"
             with printer.loop(new_axis(2), stop=count) as slot:
                 printer.define(across, f"{first} + {slot}")
                 self.emit_epilogue(printer, channel, start, lanes, f"totals + {slot} * {lanes}")
         return tasks
 
 
-def _reads(stage: Stencil, first: int, span: int) -> Reads:
+def _sorts_of_span(printer: TaskPrinter, stage: Stencil, spans: Axis, span: int) -> Iterator[tuple[str, Reads, bool]]:
+    """The test for each sort, what it reads, and whether it must test each column, as the edges of a ranged row do."""
+    window, number = stage.window, printer.index(spans.index)
+    if isinstance(spans.extent, int) and isinstance(window.source[-1], int):
+        for reads, group in itertools.groupby(range(spans.extent), lambda n: _reads(stage, n * span, span)):
+            alike = list(group)
+            yield f"if ({alike[0]} <= {number} && {number} <= {alike[-1]})", reads, False
+        return
+    reads, first = _reads(stage, None, span), spans.index * (span * window.strides[-1])
+    ends = [Within(first + column, 0, window.source[-1]) for column in (min(reads), max(reads))]
+    yield f"if ({printer.condition(ends)})", reads, False
+    yield "else", reads, True
+
+
+def _reads(stage: Stencil, first: int | None, span: int) -> Reads:
+    """For the span that starts at `first`, or for one that meets no edge."""
     window, reads = stage.window, defaultdict(list)
-    stride = window.strides[-1]
-    for result, tap in itertools.product(range(min(span, window.result[-1] - first)), range(window.kernel[-1])):
-        column = result * stride + tap * window.dilations[-1] - window.before[-1]
-        if 0 <= first * stride + column < window.source[-1]:
+    stride, count = window.strides[-1], span if first is None else min(span, fixed(window.result[-1]) - first)
+    for result, tap in itertools.product(range(count), range(window.kernel[-1])):
+        column = result * stride + tap * window.dilations[-1] - fixed(window.before[-1])
+        if first is None or 0 <= first * stride + column < window.source[-1]:
             reads[column].append((result, tap))
     return dict(sorted(reads.items()))
 
 
-def _emit_span(printer: TaskPrinter, stage: Stencil, first: Index, span: int, reads: Reads) -> None:
+def _emit_span(printer: TaskPrinter, stage: Stencil, first: Index, span: int, reads: Reads, guarded: bool) -> None:
     def vector(item: Load, axis: Axis, place: Index) -> str:
         offset = substitute(item.offset, {axis: constant(0)}) + place * item.offset.factor(axis)
         return printer.declare("ix_vector", f"*(const ix_vector *)&{printer.element(item.buffer, offset)}")
@@ -132,13 +163,16 @@ def _emit_span(printer: TaskPrinter, stage: Stencil, first: Index, span: int, re
         for tap in outer_taps:
             loops.enter_context(printer.loop(tap))
         loops.enter_context(printer.block(f"if ({printer.condition(stage.tests)})"))
-        taps = map(constant, range(last_tap.extent))
+        taps = map(constant, range(fixed(last_tap.extent)))
         weights = [vector(weight, last_tap, tap) for tap in taps for weight in stage.operands[1:]]
         for column, uses in reads.items():
-            pixel = vector(stage.operands[0], stage.column, first * stage.window.strides[-1] + column)
-            for result, tap_number in uses:
-                term = f"{pixel} * {weights[tap_number]}" if weights else pixel
-                folded = f"s{result} + {term}" if stage.fold == "add" else f"IX_LARGER(s{result}, {term})"
-                printer.line(f"s{result} = {folded};")
+            place = first * stage.window.strides[-1] + column
+            inside = printer.condition([Within(place, 0, stage.window.source[-1])])
+            with printer.block(f"if ({inside})") if guarded else nullcontext():
+                pixel = vector(stage.operands[0], stage.column, place)
+                for result, tap_number in uses:
+                    term = f"{pixel} * {weights[tap_number]}" if weights else pixel
+                    folded = f"s{result} + {term}" if stage.fold == "add" else f"IX_LARGER(s{result}, {term})"
+                    printer.line(f"s{result} = {folded};")
     for result in range(span):
         printer.line(f"*(ix_vector *)(totals + {result * stage.lanes}) = s{result};")

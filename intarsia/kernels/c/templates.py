@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from intarsia.errors import UnsupportedError
+from intarsia.graph.sizes import typical
 from intarsia.kernels.c.attention import AttentionTemplate
 from intarsia.kernels.c.loops import CpuRegion, LoopSchedule, LoopTemplate
 from intarsia.kernels.c.product import ProductSchedule, ProductTemplate, TiledProduct
@@ -46,5 +47,8 @@ def schedule_space(region: CpuRegion) -> tuple[tuple[dict[str, Any], ...], str]:
     if not (products := find_stages(TiledProduct, default.stages)):
         return schedules, ""
     last = products[-1]
-    extents = [[axis.extent for axis in axes] for axes in (last.batch, last.rows, last.depth, [last.column])]
+    extents = [
+        [(str(axis.extent), typical(axis.extent)) for axis in axes]
+        for axes in (last.batch, last.rows, last.depth, [last.column])
+    ]
     return schedules, repr((extents, last.right.buffer.fixed, len(products), [sorted(item) for item in schedules]))

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +18,13 @@ from typing import Any, Literal, Self, cast
 
 import numpy as np
 
+from intarsia.graph.sizes import (
+    Extent,
+    ceiling,
+    highest,
+    typical,
+    volume,
+)
 from intarsia.kernels.c.loops import CpuRegion, strided
 from intarsia.kernels.c.pipeline import PLAIN_RIVALS, StripSchedule, StripTemplate
 from intarsia.kernels.c.product import ProductSchedule, TiledProduct, tile_schedules
@@ -80,7 +86,7 @@ class WinogradTemplate(StripTemplate):
     def space(cls, region: CpuRegion, default: CpuProgram) -> Sequence[ProductSchedule]:
         if not (products := find_stages(TiledProduct, default.stages)):
             return []
-        _, pixels, depth, columns = products[-1].sizes
+        _, pixels, depth, columns = map(typical, products[-1].sizes)
         if depth % 9 or min(depth // 9, columns) < _MIN_CHANNELS or not products[-1].right.buffer.fixed:
             return []
         schedules = []
@@ -102,12 +108,12 @@ class WinogradTemplate(StripTemplate):
 
     def dense_convolution(self, image: LazyTensor, filters: LazyTensor, window: Window, groups: int) -> LazyTensor:
         suits = groups == 1 and window.kernel == (3, 3) and window.strides == window.dilations == (1, 1)
-        guarded = max(window.before + window.after) <= 2 and filters.shape[1] <= _MAX_CHANNELS
+        guarded = max(map(highest, window.before + window.after)) <= 2 and filters.shape[1] <= _MAX_CHANNELS
         if not (self.schedule.winograd and suits and guarded):
             return super().dense_convolution(image, filters, window, groups)
         variant = _VARIANTS[self.schedule.winograd]
         side, step = variant.side, variant.outputs
-        grid = new_axes((image.shape[0], *(-(-extent // step) for extent in window.result)))
+        grid = new_axes((image.shape[0], *(ceiling(extent, step) for extent in window.result)))
         item, down, across = indices_of(grid)
         top, left = down * step - window.before[0], across * step - window.before[1]
         channel, column, point, slot = new_axes((filters.shape[1], filters.shape[0], side * side, step * step))
@@ -122,7 +128,7 @@ class WinogradTemplate(StripTemplate):
             return cast(Load, image.at(item, constant(0), y, x))
 
         counts, sizes = [axis.extent for axis in grid], (step, channel.extent, image.shape[3] * channel.extent)
-        marks = load(Buffer("scratch", np.dtype(np.int32), math.prod(counts)), flatten((item, down, across), counts))
+        marks = load(Buffer("scratch", np.dtype(np.int32), volume(counts)), flatten((item, down, across), counts))
         # Each window that gives an output holds one of the patch's middle pixels, once they are moved into the image.
         middle = [
             [(start + 2 + n).clamp(0, extent - 1) for n in range(step // 2)]
@@ -130,7 +136,7 @@ class WinogradTemplate(StripTemplate):
         ]
         guard = (marks, pixel_at(top, left), *itertools.starmap(pixel_at, itertools.product(*middle)))
         pixels = [[image.at(item, channel.index, top + i, left + j) for j in range(side)] for i in range(side)]
-        store = plain_store(math.prod(axis.extent for axis in (*grid, point, channel)), place(point.index, channel))
+        store = plain_store(volume(axis.extent for axis in (*grid, point, channel)), place(point.index, channel))
         results = _both_ways(variant.to_space, pixels)
         self.stages.append(InputTransform(*store, results, (*grid, channel), point, (), guard, sizes))
         table = self.copy(LazyTensor((side * 3,), FLOAT32, lambda at: variant.filter_factor(*at)), (0,))
@@ -148,7 +154,7 @@ class WinogradTemplate(StripTemplate):
         pixel = (down * step + slot.index // step, across * step + slot.index % step)
         tests = tuple(Within(index, 0, extent) for index, extent in zip(pixel, window.result, strict=True))
         shape = (image.shape[0], column.extent, *window.result)
-        store = plain_store(math.prod(shape), dot((item, column.index, *pixel), strides(shape, channels_last(4))))
+        store = plain_store(volume(shape), dot((item, column.index, *pixel), strides(shape, channels_last(4))))
         results, guard = _both_ways(variant.from_space, square), (*guard[:2], self._row_major(filters))
         self.stages.append(OutputTransform(*store, results, (*grid, column), slot, tests, guard, sizes))
         return stored_tensor(store[0], shape, channels_last(4))
@@ -169,13 +175,17 @@ class Transform(Producer):
     slot: Axis
     tests: tuple[Within, ...]
     guard: tuple[Load, ...]  # the patch's marks, its first pixel, and what else `guard_call` needs the address of
-    sizes: tuple[int, int, int]  # outputs along a patch's side, and the floats in a pixel and a row of the padded image
+    sizes: tuple[
+        int, Extent, Extent
+    ]  # outputs along a patch's side, and the floats in a pixel and a row of the padded image
 
     @property
     def loads(self) -> list[Load]:
         return [*super().loads, *self.guard]
 
-    def guard_call(self, printer: TaskPrinter, addresses: Sequence[str], start: str, count: int, width: int) -> str:
+    def guard_call(
+        self, printer: TaskPrinter, addresses: Sequence[str], start: str, count: int | str, width: int
+    ) -> str:
         raise NotImplementedError
 
     def map_terms(self, change: Callable[[Any], Any]) -> Self:
@@ -186,11 +196,11 @@ class Transform(Producer):
         *outer, lane = self.axes
         return replace(self, axes=(row, *remaining(outer, replaced), lane)) if replaced.keys() <= set(outer) else None
 
-    def emit(self, printer: TaskPrinter) -> int:
+    def emit(self, printer: TaskPrinter) -> Extent:
         *outer, lane = self.axes
-        width = min(lane.extent, printer.tile)
-        piece = new_axis(-(-lane.extent // width))
-        tasks = min(printer.most_tasks, max(axis.extent for axis in (*outer, piece)))
+        width = min(highest(lane.extent), printer.tile)
+        piece = new_axis(ceiling(lane.extent, width))
+        tasks = printer.tasks(max((axis.extent for axis in (*outer, piece)), key=typical))
         with printer.task_loop([*outer, piece], tasks):
             for start, count in printer.pieces(piece, width, lane.extent):
                 printer.array("float", "results", len(self.operands), width)
@@ -214,7 +224,9 @@ class InputTransform(Transform):
     def targets(self) -> list[Buffer]:
         return [self.target, self.guard[0].buffer]
 
-    def guard_call(self, printer: TaskPrinter, addresses: Sequence[str], start: str, count: int, width: int) -> str:
+    def guard_call(
+        self, printer: TaskPrinter, addresses: Sequence[str], start: str, count: int | str, width: int
+    ) -> str:
         marks, patch, *middle = addresses
         arguments = (*self.sizes, marks, patch, f"(const float *[]){{{', '.join(middle)}}}")
         return f"if ({start} == 0) {printer.helper('mark_windows', _MARK_WINDOWS)}({', '.join(map(str, arguments))});"
@@ -223,7 +235,9 @@ class InputTransform(Transform):
 class OutputTransform(Transform):
     """Replaces the totals of the marked windows by a direct convolution."""
 
-    def guard_call(self, printer: TaskPrinter, addresses: Sequence[str], start: str, count: int, width: int) -> str:
+    def guard_call(
+        self, printer: TaskPrinter, addresses: Sequence[str], start: str, count: int | str, width: int
+    ) -> str:
         marks, patch, filters = addresses
         arguments = (
             *self.sizes,

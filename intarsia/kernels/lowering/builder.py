@@ -4,13 +4,14 @@ so consumers inline their producers, and nothing is stored unless it must be.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from intarsia.errors import UnsupportedError
-from intarsia.graph.ir import DType, Graph, Node, Shape
+from intarsia.graph.ir import DType, Graph, Node
+from intarsia.graph.shapes import parameter
+from intarsia.graph.sizes import Extent, Extents, Size, volume
 from intarsia.kernels.expr import (
     Buffer,
     Checked,
@@ -18,14 +19,18 @@ from intarsia.kernels.expr import (
     Expr,
     Fold,
     Load,
+    Within,
+    branch,
     compute_type,
     identity,
+    index_value,
     literal,
     load,
     reduce,
+    uses_sizes,
 )
 from intarsia.kernels.geometry import Window
-from intarsia.kernels.index import Index, constant, dot, indices_of, new_axes, new_axis
+from intarsia.kernels.index import Index, constant, dot, flatten, indices_of, new_axes, new_axis
 from intarsia.kernels.nest import LoopProgram, Nest, Stage, arrange
 from intarsia.kernels.printer import C_TYPES
 from intarsia.kernels.terms import find
@@ -36,10 +41,10 @@ Point = tuple[Index, ...]
 
 @dataclass
 class LazyTensor:
-    shape: Shape
+    shape: Extents
     dtype: DType
     element: Callable[[Point], Expr]
-    window: tuple[Shape, Shape] | None = None  # the shape of a larger output, and where this lies in it
+    window: tuple[Extents, Extents] | None = None  # the shape of a larger output, and where this lies in it
     _seen: dict[Point, Expr] = field(default_factory=dict)
 
     def at(self, *point: Index) -> Expr:
@@ -62,9 +67,23 @@ class LazyTensor:
         return LazyTensor(self.shape, self.dtype, lambda point: function(self.at(*point)))
 
 
-def stored_tensor(buffer: Buffer, shape: Shape, order: Order) -> LazyTensor:
+def stored_tensor(buffer: Buffer, shape: Extents, order: Order) -> LazyTensor:
     steps = strides(shape, order)
     return LazyTensor(shape, buffer.dtype, lambda point: load(buffer, dot(point, steps)))
+
+
+def _one_of(sizes: Extents, position: Index) -> Expr:
+    *others, chosen = (index_value(constant(size)) for size in sizes)
+    for number, other in enumerate(others):
+        chosen = branch([Within(position, number, number + 1)], other, chosen)
+    return chosen
+
+
+def require_broadcast(shape: Extents, *operands: LazyTensor) -> None:
+    """Import has checked fixed sizes, but not always that a run-time size equals another."""
+    for operand in operands:
+        if any(own not in (1, wanted) for own, wanted in zip(operand.shape[::-1], shape[::-1], strict=False)):
+            raise UnsupportedError("its operands' sizes are not known to agree")
 
 
 Lowerer = Callable[["ProgramBuilder", Node], LazyTensor | Sequence[LazyTensor]]
@@ -106,23 +125,52 @@ class ProgramBuilder:
             self._tensors.update(zip(node.outputs, results, strict=False))
         for buffer in outputs:
             tensor = self._tensors[buffer.tensor]
-            self.write(tensor, buffer, order_of(self.layouts, buffer.tensor, len(tensor.shape)))
+            order = order_of(self.layouts, buffer.tensor, len(tensor.shape))
+            if head := next((item for item in inputs if self._begins_with(buffer.tensor, item.tensor, order)), None):
+                self._append(tensor, buffer, order, head)
+            else:
+                self.write(tensor, buffer, order)
         return LoopProgram(inputs, outputs, tuple(self.setup), tuple(self.stages), tuple(self._faults))
 
-    def _extent(self, name: str) -> tuple[DType, int]:
+    def _begins_with(self, output: str, head: str, order: Order) -> bool:
+        """Whether an output is an input of run-time length, followed in memory by more."""
+        node, shape = self.region.nodes[self.region.producer[output]], self.region.types[head].extents
+        if node.kind != "Concat" or node.inputs[0] != head or order != order_of(self.layouts, head, len(shape)):
+            return False
+        axis: int = node.attr("axis") % len(shape)
+        return isinstance(shape[axis], Size) and all(shape[outer] == 1 for outer in order[: order.index(axis)])
+
+    def _append(self, whole: LazyTensor, target: Buffer, order: Order, head: Buffer) -> None:
+        """The head's copy is a stage of its own, which has nothing to do when the caller has it in place."""
+        first = self._tensors[head.tensor]
+        self.write(replace(first, window=(whole.shape, (0,) * len(order))), target, order, keeps=head)
+        starts = tuple(0 if ours == theirs else theirs for ours, theirs in zip(whole.shape, first.shape, strict=True))
+        shape = tuple(extent - start for extent, start in zip(whole.shape, starts, strict=True))
+
+        def element(point: Point) -> Expr:
+            return whole.at(*(index + start for index, start in zip(point, starts, strict=True)))
+
+        if any(starts):
+            self.write(LazyTensor(shape, whole.dtype, element, (whole.shape, starts)), target, order)
+
+    def _extent(self, name: str) -> tuple[DType, Extent]:
         value_type = self.region.types[name]
         if value_type.element not in C_TYPES:
             raise UnsupportedError(f"no generated kernel for {value_type.dtype} tensors")
-        return value_type.element, math.prod(value_type.dims)
+        return value_type.element, volume(value_type.extents)
 
     def _boundary_tensor(self, buffer: Buffer) -> LazyTensor:
-        shape = self.region.types[buffer.tensor].dims
+        shape = self.region.types[buffer.tensor].extents
         return stored_tensor(buffer, shape, order_of(self.layouts, buffer.tensor, len(shape)))
 
     def tensor(self, name: str) -> LazyTensor:
         if name not in self._tensors:
             dtype, size = self._extent(name)
             value = self.region.constants[name]
+            if sizes := self.region.types[name].contents:
+                return LazyTensor(
+                    value.shape, dtype, lambda point: _one_of(sizes, flatten(point, value.shape)).to(dtype)
+                )
             # Scalars are part of the cost key, so only they may appear in the source.
             self._tensors[name] = (
                 self._boundary_tensor(Buffer("constant", dtype, size, name))
@@ -139,20 +187,16 @@ class ProgramBuilder:
 
     def parameter(self, node: Node, position: int, attribute: str = "", default: Any = None) -> Any:
         """A shape parameter as Python numbers. Older opsets give it as an attribute."""
-        name = node.operand(position)
-        if not name:
-            return node.attr(attribute, default)
-        value = self.region.constants.get(name)
-        if value is None or (value.ndim and not node.is_shape_parameter(position)):
+        if node.operand(position) in self.region.weights(node):
             raise UnsupportedError(f"operand {position} of {node.kind} is known only at run time")
-        return value.tolist()
+        return parameter(self.region, node, position, attribute, default)
 
     def result(self, node: Node, element: Callable[[Point], Expr], position: int = 0) -> LazyTensor:
         value_type = self.region.types[node.outputs[position]]
-        return LazyTensor(value_type.dims, value_type.element, element)
+        return LazyTensor(value_type.extents, value_type.element, element)
 
-    def result_shape(self, node: Node) -> Shape:
-        return self.region.types[node.outputs[0]].dims
+    def result_shape(self, node: Node) -> Extents:
+        return self.region.types[node.outputs[0]].extents
 
     def checked(self, valid: Expr, value: Expr, substitute: float, message: str) -> Expr:
         if message not in self._faults:
@@ -163,16 +207,16 @@ class ProgramBuilder:
         """The order in which tensors of this rank cross the region's boundary."""
         return next((order for order in self.layouts.values() if len(order) == rank), row_major(rank))
 
-    def write(self, tensor: LazyTensor, target: Buffer, order: Order) -> None:
-        if target.size == 0:
+    def write(self, tensor: LazyTensor, target: Buffer, order: Order, keeps: Buffer | None = None) -> None:
+        if target.size == 0 or 0 in tensor.shape:
             return
         axes = new_axes(tensor.shape)
         point = indices_of(axes)
-        loops = tuple(axes[position] for position in order if axes[position].extent > 1)
+        loops = tuple(axes[position] for position in order if axes[position].extent != 1)
         whole, starts = tensor.window or (tensor.shape, (0,) * len(point))
         place = [index + start for index, start in zip(point, starts, strict=True)]
         nest = Nest(loops, target, dot(place, strides(whole, order)), tensor.at(*point))
-        nests = arrange(nest, strict=not self.staged, cut_lanes=self.cut_lanes)
+        nests = [replace(each, keeps=keeps) for each in arrange(nest, strict=not self.staged, cut_lanes=self.cut_lanes)]
         (self.setup if target.role == "prepared" else self.stages).extend(map(self.stage_of, nests))
 
     def stage_of(self, nest: Nest) -> Nest:
@@ -181,12 +225,14 @@ class ProgramBuilder:
     def is_fixed(self, tensor: LazyTensor) -> bool:
         """Whether it is the same in every run."""
         value = tensor.at(*indices_of(new_axes(tensor.shape)))
-        return all(item.buffer.fixed for item in find(Load, value)) and not find(Checked, value)
+        if not all(item.buffer.fixed for item in find(Load, value)) or find(Checked, value):
+            return False
+        return not (self.region.symbols and (isinstance(volume(tensor.shape), Size) or uses_sizes(value)))
 
     def buffer_for(self, tensor: LazyTensor, order: Order) -> Buffer:
         """Compute it into memory: once if it is fixed, and otherwise in each run."""
         role = "prepared" if self.is_fixed(tensor) else "scratch"
-        buffer = Buffer(role, compute_type(tensor.dtype), math.prod(tensor.shape))  # type: ignore[arg-type]
+        buffer = Buffer(role, compute_type(tensor.dtype), volume(tensor.shape))  # type: ignore[arg-type]
         self.write(tensor, buffer, order)
         return buffer
 

@@ -7,15 +7,30 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from intarsia.errors import UnsupportedError
-from intarsia.graph.ir import RESHAPE_OPS, Node, Shape
-from intarsia.kernels.expr import INT64, Const, Expr, Lookup, Within, apply, branch, literal, where
+from intarsia.graph.ir import RESHAPE_OPS, Node
+from intarsia.graph.protos import dense_value
+from intarsia.graph.shapes import slice_range
+from intarsia.graph.sizes import Extent, Extents, Size, at_most, fixed, greater, highest, lesser, lowest, volume
+from intarsia.kernels.expr import (
+    INT64,
+    Const,
+    Expr,
+    IndexValue,
+    Lookup,
+    Within,
+    apply,
+    branch,
+    index_value,
+    literal,
+    where,
+)
 from intarsia.kernels.index import Index, constant, flatten, unflatten
 from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, Point, ProgramBuilder
 
 PLACE = "intarsia.Place"  # no model holds this op
 
 
-def reshape(source: LazyTensor, shape: Shape) -> LazyTensor:
+def reshape(source: LazyTensor, shape: Extents) -> LazyTensor:
     """Axes that the two shapes share are passed straight through, which keeps divisions few."""
 
     def element(point: Point) -> Expr:
@@ -27,10 +42,9 @@ def reshape(source: LazyTensor, shape: Shape) -> LazyTensor:
     return LazyTensor(shape, source.dtype, element)
 
 
-def _matching_runs(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
+def _matching_runs(old: Extents, new: Extents) -> list[tuple[slice, slice]]:
     """Cut two shapes into runs of axes with equal products."""
-    ends_old = {size: end for end, size in enumerate(itertools.accumulate(old, lambda a, b: a * b, initial=1))}
-    ends_new = {size: end for end, size in enumerate(itertools.accumulate(new, lambda a, b: a * b, initial=1))}
+    ends_old, ends_new = ({volume(shape[:end]): end for end in range(len(shape) + 1)} for shape in (old, new))
     cuts = [(0, 0), *((end, ends_new[size]) for size, end in ends_old.items() if size in ends_new)]
     return [(slice(a, c), slice(b, d)) for (a, b), (c, d) in itertools.pairwise(cuts)]
 
@@ -93,7 +107,7 @@ def _split(builder: ProgramBuilder, node: Node) -> list[LazyTensor]:
     axis = node.attr("axis", 0) % len(source.shape)
     if "" in node.outputs:
         raise UnsupportedError("Split omits a result")
-    starts = itertools.accumulate((builder.region.types[name].dims[axis] for name in node.outputs[:-1]), initial=0)
+    starts = itertools.accumulate((builder.region.types[name].extents[axis] for name in node.outputs[:-1]), initial=0)
 
     def part(position: int, start: int) -> LazyTensor:
         return builder.result(node, lambda point: source.at(*_with(point, axis, point[axis] + start)), position)
@@ -105,14 +119,12 @@ def _slice(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source = builder.tensor(node.inputs[0])
     rank = len(source.shape)
     starts = builder.parameter(node, 1, "starts")
-    builder.parameter(node, 2, "ends")
+    ends = builder.parameter(node, 2, "ends")
     axes = builder.parameter(node, 3, "axes", range(len(starts)))
     steps = builder.parameter(node, 4, default=[1] * len(starts))
-    origin, stride = [0] * rank, [1] * rank
-    for axis, start, step in zip(axes, starts, steps, strict=True):
-        extent = source.shape[axis]
-        origin[axis] = min(max(start + extent if start < 0 else start, 0), extent - 1)
-        stride[axis] = step
+    origin, stride = list[Extent]([0] * rank), [1] * rank
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        origin[axis], stride[axis] = slice_range(source.shape[axis], start, end, step)[0], step
     return builder.result(node, lambda point: source.at(*(point[i] * stride[i] + origin[i] for i in range(rank))))
 
 
@@ -123,15 +135,17 @@ def _pad(builder: ProgramBuilder, node: Node) -> LazyTensor:
     axes = [axis % rank for axis in builder.parameter(node, 3, default=range(rank))]
     before = [pads[axes.index(axis)] if axis in axes else 0 for axis in range(rank)]
     mode = node.attr("mode", "constant")
-    widest = [max(pads[i], pads[i + len(axes)]) - source.shape[axis] for i, axis in enumerate(axes)]
+    widest = [highest(pad - source.shape[axis]) for pad, axis in zip(pads, axes * 2, strict=True)]
     if mode != "constant" and (
-        min(pads, default=0) < 0 or 0 in source.shape or (mode == "reflect" and max(widest) >= 0)
+        min(map(lowest, pads), default=0) < 0
+        or 0 in map(lowest, source.shape)
+        or (mode == "reflect" and max(widest) >= 0)
     ):
         raise UnsupportedError(f"{mode} padding that is negative or wider than the tensor")
     filler = builder.optional(node, 2)
     fill = filler.first if filler else literal(node.attr("value", 0), source.dtype)
 
-    def remap(index: Index, extent: int) -> Index:
+    def remap(index: Index, extent: Extent) -> Index:
         nearest = index.clamp(0, extent - 1)
         return {"edge": nearest, "reflect": nearest * 2 - index, "wrap": index % extent}[mode]
 
@@ -145,19 +159,23 @@ def _pad(builder: ProgramBuilder, node: Node) -> LazyTensor:
     return builder.result(node, element)
 
 
-def _lookup(builder: ProgramBuilder, node: Node, value: Expr, extent: int) -> Index:
+def _lookup(builder: ProgramBuilder, node: Node, value: Expr, extent: Extent) -> Index:
     """An index read from a tensor. A negative one counts from the end, and one out of range is a fault."""
-    if extent == 0:
+    if lowest(extent) == 0:
         raise UnsupportedError(f"{node.kind} reads from an empty axis")
-    if isinstance(value, Const) and -extent <= value.value < extent:
-        return constant(value.value % extent)
+    if isinstance(value, Const) and -lowest(extent) <= value.value < lowest(extent):
+        return constant(value.value + extent * (value.value < 0))
     value = value.to(INT64)
+    if isinstance(value, IndexValue) and Within(value.index, 0, extent).always:
+        return value.index
+    bounds = "" if isinstance(extent, Size) else f"[{-extent}, {extent - 1}], "
     message = (
-        f"tensor {node.inputs[1]!r} holds an index outside [{-extent}, {extent - 1}], "
+        f"tensor {node.inputs[1]!r} holds an index outside {bounds}"
         f"the range that node {node.name!r} can look up in {node.inputs[0]!r}"
     )
-    valid = apply("and", value > -extent - 1, value < extent)
-    return Lookup(builder.checked(valid, where(value < 0, value + extent, value), 0, message), extent).index
+    count = value.like(extent)
+    valid = apply("and", value > value.like(-extent - 1), value < count)
+    return Lookup(builder.checked(valid, where(value < 0, value + count, value), 0, message), extent).index
 
 
 def _gather(builder: ProgramBuilder, node: Node) -> LazyTensor:
@@ -175,7 +193,7 @@ def _gather(builder: ProgramBuilder, node: Node) -> LazyTensor:
 def _gather_elements(builder: ProgramBuilder, node: Node) -> LazyTensor:
     table, indices = builder.operands(node)
     axis = node.attr("axis", 0) % len(table.shape)
-    if any(n > m for i, (n, m) in enumerate(zip(indices.shape, table.shape, strict=True)) if i != axis):
+    if any(not at_most(n, m) for i, (n, m) in enumerate(zip(indices.shape, table.shape, strict=True)) if i != axis):
         raise UnsupportedError("the indices of GatherElements are larger than its data")
     return builder.result(
         node, lambda point: table.at(*_with(point, axis, _lookup(builder, node, indices.at(*point), table.shape[axis])))
@@ -191,7 +209,7 @@ def _gather_nd(builder: ProgramBuilder, node: Node) -> LazyTensor:
     def element(point: Point) -> Expr:
         found = (
             _lookup(builder, node, indices.at(*point[:outer], constant(i)), table.shape[batch + i])
-            for i in range(indices.shape[-1])
+            for i in range(fixed(indices.shape[-1]))
         )
         return table.at(*point[:batch], *found, *point[outer:])
 
@@ -219,13 +237,26 @@ def _space_to_depth(builder: ProgramBuilder, node: Node) -> LazyTensor:
 
 def _triangle(builder: ProgramBuilder, node: Node) -> LazyTensor:
     source = builder.tensor(node.inputs[0])
-    diagonal, reach = builder.parameter(node, 1, default=0), sum(source.shape[-2:])
-    diagonal = min(max(diagonal, -reach), reach)
+    diagonal, reach = builder.parameter(node, 1, default=0), highest(sum(source.shape[-2:]))
+    diagonal = lesser(greater(diagonal, -reach), reach)
     low, high = (diagonal, reach) if node.attr("upper", 1) else (-reach, diagonal + 1)
     zero = literal(0, source.dtype)
     return builder.result(
         node, lambda point: branch([Within(point[-1] - point[-2], low, high)], source.at(*point), zero)
     )
+
+
+def _range(builder: ProgramBuilder, node: Node) -> LazyTensor:
+    start, _, step = (builder.parameter(node, position) for position in range(3))
+    dtype = builder.region.types[node.outputs[0]].element
+    if dtype.kind != "i":
+        raise UnsupportedError("no generated kernel for a Range of floats")
+    return builder.result(node, lambda point: index_value(point[0] * step + start).to(dtype))
+
+
+def _constant_of_shape(builder: ProgramBuilder, node: Node) -> LazyTensor:
+    value = dense_value(node.attr("value")).reshape(()) if "value" in node.attributes else 0
+    return builder.result(node, lambda _: literal(value, builder.region.types[node.outputs[0]].element))
 
 
 LOWERERS: dict[str, Lowerer] = {
@@ -243,4 +274,6 @@ LOWERERS: dict[str, Lowerer] = {
     "DepthToSpace": _depth_to_space,
     "SpaceToDepth": _space_to_depth,
     "Trilu": _triangle,
+    "Range": _range,
+    "ConstantOfShape": _constant_of_shape,
 }

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
-
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node, is_float
+from intarsia.graph.shapes import broadcast
+from intarsia.graph.sizes import volume
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, ProgramBuilder
 from intarsia.kernels.lowering.movement import reshape, transpose
@@ -21,7 +19,7 @@ def _matmul(builder: ProgramBuilder, node: Node) -> LazyTensor:
         left = reshape(left, (1, *left.shape))
     if len(right.shape) == 1:
         right = reshape(right, (*right.shape, 1))
-    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    batch = broadcast([left.shape[:-2], right.shape[:-2]])
     left, right = (LazyTensor((*batch, *side.shape[-2:]), side.dtype, side.broadcast) for side in (left, right))
     return reshape(builder.matrix_product(left, right), builder.result_shape(node))
 
@@ -36,8 +34,10 @@ def _gemm(builder: ProgramBuilder, node: Node) -> LazyTensor:
         right = transpose(right, (1, 0))
     if not is_float(left.dtype):
         raise UnsupportedError("no generated kernel for Gemm on integers")
+    if left.shape[-1] != right.shape[0]:
+        raise UnsupportedError("the depths of Gemm's operands are not known to agree")
     # The newest opset lets the left operand have any rank.
-    rows = reshape(left, (math.prod(left.shape[:-1]), left.shape[-1]))
+    rows = reshape(left, (volume(left.shape[:-1]), left.shape[-1]))
     product = reshape(builder.matrix_product(rows, right), builder.result_shape(node))
     product = product.map(lambda x: x * node.attr("alpha", 1.0))
     addend, beta = builder.optional(node, 2), node.attr("beta", 1.0)

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Node, is_float
+from intarsia.graph.sizes import lowest, volume
 from intarsia.kernels.expr import Expr, Fold, apply, where
 from intarsia.kernels.index import constant
-from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, Point, ProgramBuilder
+from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, Point, ProgramBuilder, require_broadcast
 from intarsia.kernels.lowering.elementwise import absolute
 from intarsia.kernels.lowering.movement import reshape
 
@@ -22,16 +23,17 @@ _NEARLY_EQUAL = 2**-8  # as a share of the values' size
 
 def combine(function: Callable[..., Expr], first: LazyTensor, *others: LazyTensor) -> LazyTensor:
     """A pointwise function of a tensor and of others that broadcast to it."""
+    require_broadcast(first.shape, *others)
     return LazyTensor(
         first.shape, first.dtype, lambda point: function(first.at(*point), *(item.broadcast(point) for item in others))
     )
 
 
 def mean(builder: ProgramBuilder, source: LazyTensor, axes: Sequence[int]) -> LazyTensor:
-    count = math.prod(source.shape[axis] for axis in axes)
-    if count == 0:
+    count = volume(source.shape[axis] for axis in axes)
+    if lowest(count) == 0:
         raise UnsupportedError("the mean of nothing is not defined")
-    return builder.fold("add", source, axes).map(lambda total: total / count)
+    return builder.fold("add", source, axes).map(lambda total: total / total.like(count))
 
 
 def centre_of(builder: ProgramBuilder, source: LazyTensor, axes: Sequence[int]) -> LazyTensor:
@@ -44,7 +46,8 @@ def centre_of(builder: ProgramBuilder, source: LazyTensor, axes: Sequence[int]) 
     shares = {axis: number * _GOLDEN_RATIO for number, axis in enumerate(axes, 1)}
 
     def probe(point: Point, shift: float) -> Expr:
-        places = {axis: constant(int((share + shift) % 1 * source.shape[axis])) for axis, share in shares.items()}
+        parts = {axis: int((share + shift) % 1 * 1024) for axis, share in shares.items()}
+        places = {axis: constant(source.shape[axis] * part // 1024) for axis, part in parts.items()}
         return source.at(*(places.get(axis, index) for axis, index in enumerate(point)))
 
     def pivot(point: Point) -> Expr:

@@ -20,6 +20,7 @@ from intarsia.graph.types import Array, ValueType
 from intarsia.runtime.cpu.native import Library, load_library
 from intarsia.runtime.engine import aligned
 from intarsia.runtime.forks import ProcessLocal
+from intarsia.runtime.formulas import Sizes, size_function
 
 _REFERENCE_STEPS = 1 << 20  # a millisecond or two
 _HUGE_PAGE = 1 << 21
@@ -31,7 +32,7 @@ _EVICTION_BYTES_PER_THREAD = 1 << 22  # several times any core's private cache
 class CpuLaunch:
     function: int  # its address
     arguments: Sequence[int]
-    tasks: int
+    tasks: int | str  # or a formula in the run-time sizes
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,16 @@ class CpuSegment:
         self._arguments = np.array([word for launch in launches for word in launch.arguments], np.uintp)
         sizes = (len(launch.arguments) * self._arguments.itemsize for launch in launches)
         rows = zip(launches, itertools.accumulate(sizes, initial=self._arguments.ctypes.data), strict=False)
-        self._table = np.array([(item.function, address, item.tasks) for item, address in rows], np.uintp)
+        self._table = np.array([(item.function, address, 0) for item, address in rows], np.uintp).reshape(-1, 3)
+        counts = {tasks: number for number, tasks in enumerate(dict.fromkeys(item.tasks for item in launches))}
+        self._count_tasks = size_function(counts)
+        self._which_count = np.array([counts[item.tasks] for item in launches], np.intp)
+        if not any(isinstance(tasks, str) for tasks in counts):
+            self.resize(())
         self._address, self._count = ctypes.c_void_p(self._table.ctypes.data), ctypes.c_long(len(launches))
+
+    def resize(self, sizes: Sizes) -> None:
+        self._table[:, 2] = np.array(self._count_tasks(sizes), np.uintp)[self._which_count]
 
     def run(self) -> None:
         self._team.get().run(self._address, self._count, None)
@@ -124,6 +133,10 @@ class CpuEngine:
                 self._slab = _huge_pages(_SLAB_BYTES)
             block, self._slab = self._slab[:size], self._slab[size:]
         return CpuMemory(block)
+
+    def allocate_apart(self, nbytes: int) -> CpuMemory:
+        """For a block that may be outgrown. It shares no slab, so its memory is returned with it."""
+        return CpuMemory(_huge_pages(aligned(max(nbytes, 1))))
 
     def upload(self, array: Array) -> CpuMemory:
         return CpuMemory(as_bytes(array if array.flags.aligned else array.copy()))

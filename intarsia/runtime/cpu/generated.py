@@ -67,5 +67,5 @@ class CStep:
         return _launches(self.library, "stage", self.settings["stages"], arguments)
 
 
-def _launches(library: Library, prefix: str, tasks: Sequence[int], arguments: Sequence[int]) -> list[CpuLaunch]:
+def _launches(library: Library, prefix: str, tasks: Sequence[int | str], arguments: Sequence[int]) -> list[CpuLaunch]:
     return [CpuLaunch(library.address(f"{prefix}{number}"), arguments, count) for number, count in enumerate(tasks)]

@@ -1,0 +1,164 @@
+"""Ranged plans from whole jobs: bands, the fallback, shared weights, and sessions."""
+
+import pickle
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+
+import intarsia
+from intarsia.graph.ort_session import OrtSession
+from intarsia.measure.compare import worst_difference
+from intarsia.runtime.cpu import generated
+from intarsia.runtime.file import read_plan
+from tests.ranges.models import OpenGraph, decoder
+from tests.support.jobs import tune_locally
+
+DECODER_DIMS = {"batch": "1..2", "seq": "1..8", "past": "0..20", "total": "past+seq"}
+
+
+def tuned(model, folder, **options):
+    onnx.save(model, folder / "model.onnx")
+    return tune_locally(folder / "model.onnx", folder, backends=["c"], **options)
+
+
+def reference(model):
+    session, names = OrtSession(model.SerializeToString(), {}, 1, optimize=False), [o.name for o in model.graph.output]
+    return lambda feeds: dict(zip(names, session.run(feeds), strict=True))
+
+
+def assert_close(ours, expected):
+    found = worst_difference(ours, {name: expected[name] for name in ours})
+    assert found.error <= 1e-4, found.detail
+
+
+@pytest.fixture(scope="module")
+def decoding(tmp_path_factory):
+    model = decoder()
+    saved = tuned(model, tmp_path_factory.mktemp("decoder"), dims=DECODER_DIMS, state=["past.*=present.*"])
+    return saved, reference(model)
+
+
+def converse(plan, expect, batch, lengths, seed=0):
+    """Runs a session beside the reference, which carries its cache by hand."""
+    session, random = plan.session(), np.random.default_rng(seed)
+    cache = {f"past.0.{part}": np.zeros((batch, 2, 0, 8), np.float32) for part in "kv"}
+    for length in lengths:
+        feeds = {"ids": random.integers(0, 50, (batch, length)), "mask": np.ones((batch, session.length + length), int)}
+        outputs, expected = session.run(feeds), expect(feeds | cache)
+        assert list(outputs) == ["logits"]
+        assert_close(outputs, expected)
+        cache = {name: expected[name.replace("past", "present")] for name in cache}
+    return session
+
+
+def step(session, token=1):
+    return session.run({"ids": np.full((1, 1), token), "mask": np.ones((1, session.length + 1), int)})
+
+
+def test_a_job_reports_each_band(decoding):
+    result = decoding[0].result
+    assert [size.band for size in result.sizes] == [{"batch*seq": (1, 1)}, {"batch*seq": (2, 16)}]
+    for size in result.sizes:
+        ((low, high),) = size.band.values()
+        assert low <= size.dims["batch"] * size.dims["seq"] <= high
+        assert size.dims["total"] == size.dims["past"] + size.dims["seq"]
+
+
+def test_a_plan_tells_its_inputs_and_ranges(decoding):
+    plan = intarsia.load_plan(decoding[0].plan)
+    assert plan.ranges == {"batch": (1, 2), "seq": (1, 8), "past": (0, 20), "total": (1, 28)}
+    assert (plan.inputs["ids"].dtype, plan.inputs["ids"].shape) == (np.int64, ("batch", "seq"))
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_prompts_and_steps_share_one_plan(decoding, batch):
+    plan = pickle.loads(pickle.dumps(intarsia.load_plan(decoding[0].plan)))
+    assert converse(plan, decoding[1], batch, [5, 1, 1, 8, 1, 3]).length == 19
+    assert plan.fallback_runs == {}
+
+
+def test_run_still_takes_and_returns_the_cache(decoding):
+    random = np.random.default_rng(0)
+    feeds = {f"past.0.{part}": random.standard_normal((2, 2, 7, 8), np.float32) for part in "kv"}
+    feeds |= {"ids": random.integers(0, 50, (2, 3)), "mask": np.ones((2, 10), int)}
+    outputs = intarsia.load_plan(decoding[0].plan).run(feeds)
+    assert len(outputs) == 3
+    assert_close(outputs, decoding[1](feeds))
+
+
+def test_the_cache_is_appended_to_where_it_lies(decoding):
+    session = converse(intarsia.load_plan(decoding[0].plan), decoding[1], 1, [4])
+    before = session._state["past.0.k"]
+    step(session)
+    after = session._state["past.0.k"]
+    assert (after.ctypes.data, after.shape[2]) == (before.ctypes.data, 5)
+
+
+def test_a_session_that_is_full_or_given_a_bad_token_keeps_its_state(decoding):
+    plan = intarsia.load_plan(decoding[0].plan)
+    session, twin = (converse(plan, decoding[1], 1, [8, 8, 4]) for _ in range(2))
+    with pytest.raises(intarsia.BadInputError, match="index outside"):
+        step(session, token=50)
+    np.testing.assert_array_equal(step(session)["logits"], step(twin)["logits"])
+    with pytest.raises(intarsia.CapacityError, match="has 21 entries, and the plan takes at most 20"):
+        step(session)
+    assert session.length == 21
+    session.reset()
+    np.testing.assert_array_equal(step(session)["logits"], step(plan.session())["logits"])
+
+
+def test_sessions_run_in_threads(decoding):
+    plan = intarsia.load_plan(decoding[0].plan)
+    with ThreadPoolExecutor(4) as pool:
+        lengths = pool.map(lambda n: converse(plan, decoding[1], 1, [1 + n, *[1] * 12], n).length, range(8))
+    assert list(lengths) == list(range(13, 21))
+
+
+def test_sizes_outside_the_ranges_run_in_the_fallback_with_one_warning(decoding):
+    plan = intarsia.load_plan(decoding[0].plan)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        converse(plan, decoding[1], 1, [9, 1, 10, 1])
+    assert [warning.category for warning in caught] == [intarsia.FallbackWarning]
+    assert "seq=1..8" in str(caught[0].message)
+    assert sum(plan.fallback_runs.values()) == 2
+
+
+def test_bands_share_their_packed_weights(decoding):
+    def packs(manifest):
+        known = set(generated._packed_weights)
+        plan = intarsia.Plan(manifest)
+        return plan, len(set(generated._packed_weights) - known)
+
+    whole, first = read_plan(decoding[0].plan), read_plan(decoding[0].plan)
+    assert len(whole.variants) == 2
+    assert packs(whole)[1] == packs(replace(first, variants=first.variants[:1]))[1] == 5
+
+
+def test_state_of_a_fixed_size_starts_as_zeros(tmp_path):
+    g = OpenGraph(0)
+    memory = g.add("Add", [g.input((1, 4), "sum"), g.input((1, 4), "x")], name="new_sum")
+    saved = tuned(g.model(g.add("Neg", [memory], name="y"), memory), tmp_path, state=["sum=new_sum"])
+    session, x = intarsia.load_plan(saved.plan).session(), np.ones((1, 4), np.float32)
+    assert [session.run({"x": x})["y"][0, 0] for _ in range(3)] == [-1, -2, -3]
+    with pytest.raises(intarsia.BadInputError, match="keeps 'sum' itself"):
+        session.run({"x": x, "sum": x})
+
+
+def test_a_runtime_step_and_an_output_get_the_sizes_of_each_run(tmp_path):
+    g = OpenGraph(0)
+    x = g.input(("n", 6))
+    best = g.add("Neg", [g.add("CumSum", [g.add("Relu", [x]), g.constant(0)])])
+    picked = g.add("OneHot", [g.constant([0]), g.size(x, 0), g.constant(np.array([0, 1], np.float32))])
+    model = g.model(best, picked, g.size(x, 0))
+    model.graph.output[2].type.tensor_type.elem_type = TensorProto.INT64
+    plan = intarsia.load_plan(tuned(model, tmp_path, dims={"n": "1..16"}).plan)
+    for rows in (3, 16, 1, 9):
+        feeds = {x: np.random.default_rng(rows).standard_normal((rows, 6), np.float32)}
+        assert_close(plan.run(feeds), reference(model)(feeds))
+    assert plan.fallback_runs == {}
