@@ -5,16 +5,19 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from intarsia.api.common import Digest, Dims
-from intarsia.devices.device import Device, Precision
+from intarsia.devices.device import Device, Precision, Target
 from intarsia.jobs import Measurement, Size
 from intarsia.limits import MAX_LOOKUP_KEYS, MAX_LOOKUP_REGIONS
 
 CostSource = Literal["measured", "reported"]
 # Near 1e20 the solver takes a cost for infinity, and the database stores nanoseconds in 64 bits.
 CostValue = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
+Features = Annotated[
+    dict[Annotated[str, Field(max_length=100)], Annotated[float, Field(ge=0, le=1e30)]], Field(max_length=500)
+]
 
 
 class Cost(Measurement):
@@ -36,6 +39,19 @@ class CostTarget(BaseModel):
     precision: Precision
     source: CostSource
 
+    @staticmethod
+    def of(backend: str, version: str, target: Target) -> CostTarget:
+        """For what a worker measures."""
+        return CostTarget(
+            device_fingerprint=target.device.fingerprint,
+            device_model=target.device.model,
+            backend=backend,
+            backend_version=version,
+            threads=target.threads,
+            precision=target.precision,
+            source="measured",
+        )
+
 
 class CompilerTarget(BaseModel):
     """What a compiler declares that its costs hold for."""
@@ -55,7 +71,7 @@ class CostLookup(BaseModel):
 
 
 class FoundCost(BaseModel):
-    cost_us: float
+    cost_us: float | None = Field(description="Null if a compiler reported the candidate as unsupported")
     source: CostSource
 
 
@@ -70,11 +86,14 @@ class NodeLookup(CompilerTarget):
     )
     backend: str
     dims: Dims = Field(default={})
-    nearest: bool = Field(default=False, description="On a miss, answer with the same ops at the nearest shapes")
+    folded: bool = Field(default=False, description="Whether reported costs are for candidates on the folded graph")
+    predict: bool = Field(default=False, description="On a miss, answer with the cost model's prediction")
+    nearest: bool = Field(default=False, description="Another name for `predict`")
 
 
 class NodeCost(Cost):
-    exact: bool = Field(description="False if it was measured at other shapes, which `shapes` gives")
+    source: CostSource | Literal["modelled"]  # type: ignore[assignment]
+    exact: bool = Field(description="False if it is modelled")
 
 
 class NodeLookupResults(BaseModel):
@@ -86,11 +105,19 @@ class ReportedCost(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     key: Digest
-    cost_us: CostValue
+    cost_us: CostValue | None = None
+    unsupported: str | None = Field(default=None, min_length=1, max_length=2000, description="Why it has no cost")
     ops: str = Field(default="", description="As the candidate was listed")
     shapes: list[Annotated[list[Size], Field(max_length=64)]] = Field(
-        default=[], max_length=64, description="As listed. With `ops`, they let it serve as a nearest cost."
+        default=[], max_length=64, description="As listed. With `ops`, they stand in for `features`."
     )
+    features: Features = Field(default={}, description="As listed. The cost model learns from them.")
+
+    @model_validator(mode="after")
+    def _cost_or_reason(self) -> ReportedCost:
+        if (self.cost_us is None) == (self.unsupported is None):
+            raise ValueError("give either `cost_us`, or the reason in `unsupported`")
+        return self
 
 
 class CostReport(CompilerTarget):
@@ -100,6 +127,19 @@ class CostReport(CompilerTarget):
 
 class CostReceipt(BaseModel):
     stored: int
+
+
+class PredictedCost(BaseModel):
+    key: str
+    ops: str
+    family: str
+    cost_us: float
+    predicted_us: float = Field(description="By a model that had not seen this cost, nor its job's if there are others")
+
+
+class CostPredictions(CostTarget):
+    median_error: float = Field(description="As a share of the cost")
+    points: list[PredictedCost]
 
 
 class Withdrawal(BaseModel):

@@ -19,6 +19,7 @@ from intarsia.api.costs import (
     CompilerTarget,
     Cost,
     CostLookupResults,
+    CostPredictions,
     CostReceipt,
     CostReport,
     CostTarget,
@@ -191,6 +192,11 @@ class Client:
     def cost_targets(self) -> list[CostTarget]:
         return self._http.call(Page[CostTarget], "GET", "/v1/costs/targets").items
 
+    def cost_predictions(self, device_fingerprint: str) -> list[CostPredictions]:
+        """What the cost model predicts for costs that it was not shown."""
+        query = {"device": device_fingerprint}
+        return self._http.call(Page[CostPredictions], "GET", "/v1/costs/predictions", params=query).items
+
     def lookup_costs(self, keys: Sequence[str]) -> list[FoundCost | None]:
         """Each key's fastest correct schedule, or None, in the order of the keys."""
         found: dict[str, FoundCost | None] = {}
@@ -207,12 +213,21 @@ class Client:
         target: CompilerTarget,
         dims: Mapping[str, int] | None = None,
         nearest: bool = False,
+        *,
+        predict: bool = False,
+        folded: bool = False,
     ) -> NodeLookupResults:
         """Each partition is a node's name, or a list of them."""
         found = NodeLookupResults(results=[], reasons=[])
         for batch in _batches(partitions, MAX_LOOKUP_REGIONS):
             lookup = NodeLookup(
-                graph_id=graph_id, nodes=batch, backend=backend, dims=dict(dims or {}), nearest=nearest, **dict(target)
+                graph_id=graph_id,
+                nodes=batch,
+                backend=backend,
+                dims=dict(dims or {}),
+                predict=predict or nearest,
+                folded=folded,
+                **dict(target),
             )
             answer = self._http.call(NodeLookupResults, "POST", "/v1/costs/lookup", json=lookup.model_dump(mode="json"))
             found.results += answer.results
@@ -233,14 +248,21 @@ class Client:
     # For a compiler that times its own kernels
 
     def candidates(
-        self, graph_id: str, spec: str | dict[str, Any], target: CompilerTarget, dims: Mapping[str, int] | None = None
+        self,
+        graph_id: str,
+        spec: str | dict[str, Any],
+        target: CompilerTarget,
+        dims: Mapping[str, int] | None = None,
+        folded: bool = False,
     ) -> list[ListedCandidate]:
-        body = CandidateRequest(spec=spec, dims=dict(dims or {}), **dict(target)).model_dump(mode="json")
+        body = CandidateRequest(spec=spec, folded=folded, dims=dict(dims or {}), **dict(target)).model_dump(mode="json")
         return self._http.call(Page[ListedCandidate], "POST", _path("graphs", graph_id, "candidates"), json=body).items
 
-    def region(self, graph_id: str, nodes: Sequence[str], dims: Mapping[str, int] | None = None) -> bytes:
+    def region(
+        self, graph_id: str, nodes: Sequence[str], dims: Mapping[str, int] | None = None, folded: bool = False
+    ) -> bytes:
         """Some nodes as a serialised ONNX model."""
-        body = RegionRequest(nodes=list(nodes), dims=dict(dims or {})).model_dump(mode="json")
+        body = RegionRequest(nodes=list(nodes), folded=folded, dims=dict(dims or {})).model_dump(mode="json")
         return self._http.read("POST", _path("graphs", graph_id, "region"), json=body)
 
     def solve(self, request: SolveRequest) -> CoverSolution:

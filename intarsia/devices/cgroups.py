@@ -36,7 +36,7 @@ def memory_limit(process: Path = _SELF) -> float:
 
 def _groups(process: Path, controller: str) -> Iterator[Path]:
     """The folders of the process's group and of those above it, in each hierarchy that may have the controller."""
-    own = {}
+    own: dict[str, PurePosixPath] = {}
     for line in _text(process / "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         own |= dict.fromkeys(controllers.split(","), PurePosixPath(path))  # version 2 names none

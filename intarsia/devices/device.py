@@ -6,18 +6,19 @@ import hashlib
 import json
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-DeviceKind = Literal["cpu", "cuda"]
+DeviceKind = Literal["cpu", "cuda"]  # those that a worker can use
+KIND_PATTERN = "^[a-z][a-z0-9_-]{0,31}$"
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 
 
 class Device(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
-    kind: DeviceKind
+    kind: str = Field(pattern=KIND_PATTERN)  # a `DeviceKind`, unless a compiler reports on a device of its own
     model: str
-    isa: str  # "avx512", "avx2", "neon" or "baseline"; on a GPU, "sm_90" and the like
+    isa: str = ""  # "avx512", "avx2", "neon" or "baseline"; on a GPU, "sm_90" and the like
     details: dict[str, str] = {}  # whatever else changes costs: multiprocessors, power limit, driver
     index: int = 0  # which of this host's devices; not part of the fingerprint
     cores: int = 1  # CPU cores that this process may use; not part of the fingerprint

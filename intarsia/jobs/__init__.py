@@ -146,7 +146,7 @@ class Measurement(BaseModel):
     backend_version: str
     ops: str  # op types joined by "+"
     signature: str  # the boundary's types and layouts, for people to read
-    family: str = ""  # shared by regions of one kind, whatever their sizes; their winning schedules are much the same
+    family: str = ""  # the kind of kernel, such as "product" or "attention"
     shapes: list[list[int]] = []  # of its static inputs, weights and outputs, in that order; a dozen at most
     flops: int = 0  # of its products and convolutions, done plainly
     traffic_bytes: int = 0  # read and written at its boundary, weights included

@@ -9,6 +9,7 @@ from intarsia.graph.structure import digest
 from intarsia.layout.order import Order
 
 KEY_RECIPE_VERSION = 1
+REPORTED = "reported:"  # before the name of a compiler's backend, so that no installed one can have the same key
 
 
 def cost_key(

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, StrictBool
+from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from intarsia.errors import BadInputError
 from intarsia.graph.ir import Graph
 from intarsia.rules.bits import members
 from intarsia.rules.candidate import Candidate
 from intarsia.rules.dataflow import Dataflow
-from intarsia.rules.documents import StrictDocument, check_size, parse_document, read_document
+from intarsia.rules.documents import DocumentFieldError, StrictDocument, check_size, parse_document, read_document
 from intarsia.rules.language import Limit, Rule, RuleScope, Unmatched
 from intarsia.rules.limits import default_limit
 from intarsia.rules.names import check_dtype, dtype_name
@@ -52,10 +52,18 @@ class Spec(StrictDocument):
     external: StrictBool = False
     validation: Validation | None = Field(default=None, alias="validate")
     backend: str | None = Field(default=None, description="The backend that runs the candidates; by default, the name")
-    device: Literal["cpu", "cuda"] | None = None
+    device: str | None = Field(default=None, description="`cpu` or `cuda`; with reported costs, any kind")
     costs: Literal["measured", "reported"] | None = Field(
         default=None, description="`reported` if the client times the candidates itself, and no installed backend does"
     )
+
+    @model_validator(mode="after")
+    def _check_device(self) -> Spec:
+        if self.device not in (None, "cpu", "cuda") and self.costs != "reported":
+            raise DocumentFieldError(
+                f"{self.device!r} is not 'cpu' or 'cuda'; other kinds need `costs: reported`", "device"
+            )
+        return self
 
     @property
     def backend_name(self) -> str:

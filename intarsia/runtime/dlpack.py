@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from intarsia.devices.cuda import import_cupy
-from intarsia.devices.device import DeviceKind
 from intarsia.errors import BadInputError
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 
-def adopted(name: str, array: Any, kind: DeviceKind) -> Any:
+def adopted(name: str, array: Any, kind: str) -> Any:
     """A NumPy or CuPy array over the same memory. Its maker orders CuPy's current stream behind its own work."""
     if not hasattr(array, "__dlpack_device__") or array.__dlpack_device__()[0] not in _DLPACK_CUDA_DEVICES:
         return np.asarray(array)

@@ -55,12 +55,27 @@ def fitted(times: Mapping[Exchange, float], mesh: Mesh) -> LinkReport:
     return LinkReport(latency_us=max(latency, 0), gigabytes_per_second=1e-3 / max(per_byte, 1e-9), origin="fitted")
 
 
+def _check_axes(mesh: Mesh, given: Mapping[str, Link]) -> None:
+    for name in given.keys() - set(mesh.names):
+        raise BadInputError(f"--link names the axis {name!r}, but the mesh {mesh} has only {', '.join(mesh.names)}")
+
+
+def unmeasured_collectives(target: Target, mesh: Mesh, given: Mapping[str, Link]) -> CollectiveCosts:
+    """For a mesh whose devices are not here."""
+    _check_axes(mesh, given)
+    links = {name: LinkReport(**dict(link), origin="given") for name, link in given.items()}
+    for name in (name for name, count in zip(mesh.names, mesh.shape, strict=True) if count > 1 and name not in given):
+        if target.device.kind not in _ASSUMED:
+            raise BadInputError(f"nothing is known of what joins these devices; give it, as in --link {name}=5,300")
+        links[name] = _ASSUMED[target.device.kind]
+    return CollectiveCosts(mesh, links, {})
+
+
 class CollectiveBench:
     """A link that the user gives is believed, even where it could be measured."""
 
     def __init__(self, target: Target, mesh: Mesh, given: Mapping[str, Link], exchanges: Sequence[Exchange]) -> None:
-        for name in given.keys() - set(mesh.names):
-            raise BadInputError(f"--link names the axis {name!r}, but the mesh {mesh} has only {', '.join(mesh.names)}")
+        _check_axes(mesh, given)
         self._target, self._mesh, self._given = target, mesh, given
         open_axes = [axis for axis, name in enumerate(mesh.names) if name not in given and mesh.shape[axis] > 1]
         self._direct = bool(open_axes) and not missing_resources(target, mesh.size)

@@ -18,14 +18,11 @@ from intarsia.rules import Candidate, Spec, bits_of, enumerate_candidates, membe
 from intarsia.search import Choice
 from intarsia.tuning.boundary import Boundary
 from intarsia.tuning.constraints import BackendConstraints
+from intarsia.tuning.cost_model import roofline_us
 from intarsia.tuning.packing import Packings, required_packing
 from intarsia.tuning.records import Implementation
 
-# A rough machine, used only to choose what to measure first and in place of a cost that the budget left out.
-_LAUNCH_US = 2.0
 _EPILOGUE_BONUS_US = 0.05
-_BYTES_PER_US = 10_000
-_MULTIPLIES_PER_US = 50_000
 
 
 def is_runtime(backend: str) -> bool:
@@ -39,7 +36,7 @@ def spec_refusal(specs: Sequence[Spec], graph: Graph, backend: str, bits: int) -
 
 
 def copy_estimate(nbytes: int) -> float:
-    return _LAUNCH_US + nbytes / _BYTES_PER_US
+    return roofline_us({"input_bytes": nbytes})
 
 
 class Catalog:
@@ -163,6 +160,7 @@ def _inseparable(graph: Graph) -> list[int]:
 
 
 def estimate_us(region: Graph, layouts: Layouts, images: Layouts) -> float:
+    """By the cost model before it has learnt anything, so that every job on a model starts from the same covers."""
     sizes = {name: region.types[name].nbytes for name in region.inputs + region.outputs if region.types[name].static}
     traffic = sum(sizes.values())
     if any(node.kind == "Conv" for node in region.nodes):
@@ -172,4 +170,4 @@ def estimate_us(region: Graph, layouts: Layouts, images: Layouts) -> float:
     multiplies = [multiplies_of(region, node) for node in region.nodes]
     # Between covers that move as many bytes, prefer light ops done on a product's tiles, which hides their cost.
     epilogue = next((len(multiplies) - position for position, count in enumerate(multiplies) if count), 0)
-    return copy_estimate(traffic) + sum(multiplies) / _MULTIPLIES_PER_US - _EPILOGUE_BONUS_US * epilogue
+    return roofline_us({"input_bytes": traffic, "flops": 2 * sum(multiplies)}) - _EPILOGUE_BONUS_US * epilogue

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from intarsia.devices.device import Target
 from intarsia.jobs import Measurement, Outcome
-from intarsia.tuning.records import Cost, Costs, Json
+from intarsia.tuning.records import Cost, Costs, CostSample, Json
 
 
 class CostStore(Protocol):
@@ -21,8 +22,8 @@ class CostStore(Protocol):
     def costs(self, keys: Sequence[str]) -> dict[str, list[Measurement]]:
         """The rows that hold for this graph and have not expired. A key without rows has no entry."""
 
-    def winners(self, family: str) -> Sequence[Measurement]:
-        """The fastest row of each recent key of the family on this device."""
+    def samples(self, backend: str, version: str, target: Target) -> Sequence[CostSample]:
+        """The timings that a cost model may learn from, newest first."""
 
     def reserve(self, key: str) -> None:
         """Call before measuring a key. If another worker is measuring it, the task ends here and runs again later."""
@@ -61,6 +62,7 @@ class MemoryStore:
     graph_id: str = ""
     rows: dict[str, list[Measurement]] = field(default_factory=lambda: defaultdict(list))
     verdicts: dict[str, Json] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)  # the graph for which each key was measured
     recorded: set[str] = field(default_factory=set)
 
     def for_job(self, graph_id: str) -> MemoryStore:
@@ -69,9 +71,17 @@ class MemoryStore:
     def costs(self, keys: Sequence[str]) -> dict[str, list[Measurement]]:
         return {key: self.rows[key] for key in keys if self.rows.get(key)}
 
-    def winners(self, family: str) -> Sequence[Measurement]:
-        timed = ([row for row in rows if row.family == family and row.cost_us] for rows in self.rows.values())
-        return [min(rows, key=lambda row: row.cost_us or 0) for rows in timed if rows]
+    def samples(self, backend: str, version: str, target: Target) -> Sequence[CostSample]:
+        wanted = Outcome.OK, backend, version, target.device.fingerprint, target.threads, target.precision
+        return [
+            CostSample(
+                row.key, row.schedule, self.origins[row.key], row.ops, row.shapes, row.features, row.cost_us or 0
+            )
+            for rows in reversed(self.rows.values())
+            for row in rows
+            if (row.outcome, row.backend, row.backend_version, row.device_fingerprint, row.threads, row.precision)
+            == wanted
+        ]
 
     def reserve(self, key: str) -> None:
         """Nobody else measures into this store."""
@@ -80,6 +90,7 @@ class MemoryStore:
         for row in measurements:
             self.rows[row.key].append(row)
             self.recorded.add(row.key)
+            self.origins[row.key] = self.graph_id
 
     def revalidate(self, kept: Sequence[Measurement], dropped: Sequence[Measurement], generator_digest: str) -> None:
         for row in (*kept, *dropped):

@@ -19,16 +19,16 @@ from intarsia.errors import BadInputError, IntarsiaError, UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.graph.mapped import release_pages
 from intarsia.graph.ort_session import RuntimeRefusalError
-from intarsia.graph.structure import digest
 from intarsia.graph.types import ValueType
 from intarsia.jobs import Measurement, Outcome
 from intarsia.kernels.version import generator_digest
 from intarsia.layout.order import Layouts, inverse, order_name
 from intarsia.measure.compare import NOT_COMPARED, Difference, worst_difference
+from intarsia.measure.features import VERSION, family_of, features_of
 from intarsia.measure.quantised import QuantisationNoise, noisy_outputs
 from intarsia.measure.timing import Timing, time_kernels
 from intarsia.measure.values import ReferenceValues
-from intarsia.measure.work import boundary_types, flops_of, multiplies_of, shapes_of
+from intarsia.measure.work import boundary_types, flops_of, shapes_of
 from intarsia.runtime.engine import Engine
 from intarsia.runtime.executor import Executor, load_steps
 from intarsia.runtime.kernel import DeviceStep, Kernel
@@ -76,14 +76,6 @@ class KernelBench:
     def schedule_families(self, items: Sequence[Implementation]) -> list[str]:
         """Only the generator is asked, since a library may crash while it answers."""
         return [self.schedule_space(item).family if item.backend == self._workload.generator else "" for item in items]
-
-    def family_and_shapes(self, item: Implementation) -> tuple[str, list[list[int]]]:
-        """Regions of a family do the same main work in the same way, whatever their sizes and epilogues."""
-        region, target = self._workload.region(item)[0], self._workload.target
-        nodes = [node for node in region.nodes if multiplies_of(region, node)] or region.nodes
-        work = [[n.kind, n.attr("kernel_shape"), n.attr("strides"), n.attr("group", 1) > 1] for n in nodes]
-        backend = [item.backend, self._workload.versions[item.backend], target.threads, target.precision]
-        return digest([work, item.layouts[:1], item.layouts[-1:], backend])[:16], shapes_of(region)
 
     def compile_ahead(self, work: Sequence[tuple[Implementation, Schedule]]) -> None:
         """Compile on all cores now, so that no compiler runs while anything is timed."""
@@ -139,7 +131,10 @@ class KernelBench:
         emitted: str = "",
     ) -> Measurement:
         work, target = self._workload, self._workload.target
-        (region, layouts), (family, shapes) = work.region(item), self.family_and_shapes(item)
+        region, layouts = work.region(item)
+        features = {"version": VERSION, "baseline": 1.0} if item.kind == "baseline" else features_of(region, layouts)
+        if timing and schedule in (offered := self.schedule_space(item).schedules):
+            features["place"] = offered.index(schedule)  # a backend lists the most promising first
         ops = [node.op for node in region.nodes]
         generated = item.backend == work.generator
         lasting = outcome in (Outcome.OK, Outcome.UNSUPPORTED, Outcome.WRONG)  # else emitting may be what failed
@@ -160,8 +155,9 @@ class KernelBench:
             backend_version=work.versions[item.backend],
             ops="+".join(ops) if len(ops) <= _LONGEST_LABEL else f"{'+'.join(ops[:3])}+...({len(ops)} nodes)",
             signature=f"{types(region.inputs)} -> {types(region.outputs)}",
-            family=family,
-            shapes=shapes,
+            family=family_of(features),
+            features=features,
+            shapes=shapes_of(region),
             flops=flops_of(region),
             traffic_bytes=sum(each.nbytes for each in boundary_types(region)),
             generator_digest=generator_digest() if generated else "",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -12,11 +12,11 @@ from intarsia.backends.protocol import Schedule, ScheduleSpace
 from intarsia.errors import IntarsiaError
 from intarsia.isolation.child import ChildFailedError
 from intarsia.jobs import Measurement, Outcome, StageName
+from intarsia.tuning.advice import advisor
 from intarsia.tuning.cost_store import CostStore, usable_costs
 from intarsia.tuning.kernel_bench import KernelBench, outcome_of
 from intarsia.tuning.records import Batch, Implementation, Round
 from intarsia.tuning.scheduler import Scheduler
-from intarsia.tuning.warm_start import shortlist
 from intarsia.tuning.workload import WorkloadHost
 
 _BATCH_SIZE = 8
@@ -61,7 +61,8 @@ class Measurer:
         has_values = bench.prepare(tensors)
         wanted = [item for item in batch.implementations if has_values or item.kind == "baseline"]
         most = _RIVAL_SCHEDULES if batch.round is Round.RIVALS else None
-        spaces = {item: space for item in wanted if item.key not in settled and (space := self._space(item, most))}
+        spaces = {item: space for item in wanted if item.key not in settled and (space := self._space(item))}
+        spaces |= self._shortened(spaces, most)
         if self.budget is None:  # under a budget, this might spend it all before anything is timed
             leaders = {space.family or item.key: item for item, space in reversed(spaces.items())}.values()
             work = [(item, schedule) for item in leaders for schedule in spaces[item].schedules]
@@ -85,16 +86,19 @@ class Measurer:
         """An implementation that takes longer than the limit to compile, check and time counts as hung."""
         return self.workload.open(KernelBench, patience * float(os.environ.get("INTARSIA_KERNEL_TIMEOUT", 120)))
 
-    def _space(self, item: Implementation, most: int | None) -> ScheduleSpace | None:
+    def _space(self, item: Implementation) -> ScheduleSpace | None:
         try:
-            space = self._bench().schedule_space(item)
+            return self._bench().schedule_space(item)
         except IntarsiaError as error:
             self.store.record([self._failure(item, {}, error)])
             return None
-        if space.opaque or len(space.schedules) <= _INHERITED_SCHEDULES:
-            return space
-        family, shapes = self.workload.open(KernelBench).family_and_shapes(item)
-        return replace(space, schedules=tuple(shortlist(space.schedules, shapes, self.store.winners(family)))[:most])
+
+    def _shortened(
+        self, spaces: Mapping[Implementation, ScheduleSpace], most: int | None
+    ) -> dict[Implementation, ScheduleSpace]:
+        long = {item: s for item, s in spaces.items() if not s.opaque and len(s.schedules) > _INHERITED_SCHEDULES}
+        shortlist = advisor(self.workload, self.store, (item.backend for item in long)).shortlist
+        return {item: replace(s, schedules=tuple(shortlist(item, s.schedules))[:most]) for item, s in long.items()}
 
     def _measure(self, item: Implementation, schedules: Sequence[Schedule], tensors: list[str]) -> list[Measurement]:
         self.workload.open(KernelBench).prepare(tensors)

@@ -138,7 +138,7 @@ class Planner:
             covers = self.cheapest_covers(merged, costs, {})
             spans = list(dict.fromkeys(span for cover in covers for span in self._merged_spans(cover)))
             wanted = [*(step.implementation for cover in covers for step in cover.steps), *spans]
-        plans = [[item.key] for item in self._baselines] + [[s.key for s in each.steps] for each in self._first_covers]
+        plans = [[item.key] for item in self._baselines] + [[s.key for s in each.steps] for each in self.first_covers]
         timed = [plan for plan in plans if all(key in costs and costs[key].outcome == Outcome.OK for key in plan)]
         return RoundPlan(
             missing=[item for item in _distinct(wanted) if item.key not in costs],
@@ -246,7 +246,7 @@ class Planner:
         return {item.key: item for item in itertools.starmap(self._conversion, pairs)} if self._converts else {}
 
     @cached_property
-    def _first_covers(self) -> list[Partitioning]:
+    def first_covers(self) -> list[Partitioning]:
         def aversions(backend: str, favourite: str) -> list[Aversion]:
             if backend in (favourite, *self._kernel_backends):
                 return [Aversion.OTHER_KERNELS] * (backend != favourite)
@@ -261,7 +261,7 @@ class Planner:
 
     @property
     def _first_steps(self) -> list[Partition]:
-        return [step for cover in self._first_covers for step in cover.steps]
+        return [step for cover in self.first_covers for step in cover.steps]
 
     def _rivals(self, costs: Costs) -> list[Implementation]:
         """Other layouts and backends for the same nodes come first, then a fusion's pieces, then its single nodes."""

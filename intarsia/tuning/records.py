@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from intarsia.devices.device import Target
+from intarsia.devices.device import Precision, Target
 from intarsia.frontend.dimensions import Dimension
 from intarsia.jobs import JobResult, Measurement, Outcome, TensorLayout
 from intarsia.measure.timing import Timing
@@ -111,6 +111,18 @@ class Cost:
 Costs = Mapping[str, Cost]
 
 
+class CostSample(NamedTuple):
+    """As much of a timed row as a cost model learns from."""
+
+    key: str
+    schedule: str
+    job_id: str | None
+    ops: str
+    shapes: list[list[int]]
+    features: Mapping[str, float]
+    cost_us: float
+
+
 def at_best_schedule(implementation: Implementation, costs: Costs, estimate_us: float = 0) -> Partition | None:
     """None if it is known to fail."""
     cost = costs.get(implementation.key)
@@ -172,6 +184,13 @@ class Summary(Record):
     notes: list[str]
 
 
+class FirstCoverCost(Record):
+    identity: str
+    threads: int
+    precision: Precision
+    total_us: float
+
+
 class Verdict(Record):
     """What a race decided. Only its notes hold names, so the rest is good for any copy of the model."""
 
@@ -185,6 +204,7 @@ class Verdict(Record):
     merged: list[Implementation]
     graph_id: str
     notes: list[str]
+    first_cover: FirstCoverCost | None = None
 
 
 class Tuned(Record):

@@ -13,8 +13,10 @@ from intarsia.errors import IntarsiaError
 from intarsia.graph.structure import digest
 from intarsia.jobs import Outcome, Progress, StageName
 from intarsia.measure.retakes import waits_for_quiet
+from intarsia.tuning.advice import advisor
 from intarsia.tuning.building import PlanBuilder
 from intarsia.tuning.cost_store import CostStore, usable_costs
+from intarsia.tuning.first_covers import FirstCovers
 from intarsia.tuning.judge import Judge
 from intarsia.tuning.measuring import Measurer
 from intarsia.tuning.plan_bench import PlanBench
@@ -169,6 +171,7 @@ class Tuner:
             outcomes=Counter(cost.outcome for cost in costs.values()),
             merged=state.merged,
             graph_id=store.graph_id,
+            first_cover=self._workload.open(FirstCovers).cost(self.costs()),
             notes=[*self._judge.notes, *_remarks(race.winner, race.timing.disturbed, costs)],
         )
         doubtful = race.timing.disturbed and waits_for_quiet()
@@ -193,12 +196,16 @@ class Tuner:
             elif wanted.new_spans:  # their costs were not among those looked up, so the round is planned again
                 state.merged += wanted.new_spans
                 state.rounds_left.insert(0, kind)
-            elif wanted.missing:
-                state.awaited_keys = [item.key for item in wanted.missing]
-                return measurer.batches(kind, wanted.missing)
+            elif missing := self._promising(wanted.missing, costs) if kind is Round.RIVALS else wanted.missing:
+                state.awaited_keys = [item.key for item in missing]
+                return measurer.batches(kind, missing)
             elif kind is Round.GAPS:
                 state.rounds_left = []
         return []
+
+    def _promising(self, rivals: list[Implementation], costs: Costs) -> list[Implementation]:
+        informed = advisor(self._workload, self._store, (item.backend for item in rivals))
+        return informed.promising(rivals, costs, not self._state.awaited_keys)
 
     def _cheapest_covers(self, corrections: Mapping[str, float]) -> list[Partitioning]:
         baselines = [plan.partitions[0] for plan in self._judge.eligible_baselines]

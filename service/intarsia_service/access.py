@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from intarsia.api.tokens import Role
 from intarsia.errors import BadInputError
-from intarsia_service.bodies import parse_json
+from intarsia_service.bodies import bad_fields, parse_json
 from intarsia_service.state import service_of
 
 TOKEN_COOKIE = "intarsia_token"
@@ -60,6 +60,7 @@ class GuardedRoute(APIRoute):
                 await service.gate.admit(_secret(request), request.scope["state"].get("peer_uid"), self.role)
             if service.out_of_space.is_set():
                 raise HTTPException(507, "the service's disk is full")
+            self._refuse_unknown_parameters(request)
             return await handle(_BoundedRequest(request.scope, request.receive) if self.body_field else request)
 
         return guarded
@@ -69,6 +70,14 @@ class GuardedRoute(APIRoute):
             await super().handle(scope, receive, send)
         except* BrokenResourceError:
             pass  # FastAPI raises this when a client leaves an event stream while an event is on its way
+
+    def _refuse_unknown_parameters(self, request: Request) -> None:
+        """A misspelt one would be ignored without a word. A query that is a model refuses them itself."""
+        declared = self.dependant.query_params
+        if self.role is None or any(hasattr(each.field_info.annotation, "model_fields") for each in declared):
+            return
+        if unknown := sorted(request.query_params.keys() - {each.alias for each in declared}):
+            raise bad_fields({"loc": ("query", name), "msg": "Extra inputs are not permitted"} for name in unknown)
 
 
 Router = partial(APIRouter, route_class=GuardedRoute)

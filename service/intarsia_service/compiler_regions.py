@@ -1,6 +1,7 @@
 """For a compiler that has kernels of its own: its candidates with their cost keys, and each as a small model.
 
-Nothing here runs the graph, so it may lack weights and hold any op whose results have declared shapes.
+Nothing here runs the graph, so it may lack weights. As written, it may hold any op whose results have declared shapes.
+Folded, it is the graph that a job sees.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from intarsia.devices.device import Precision, Target
 from intarsia.errors import BadInputError
 from intarsia.frontend.files import external_range, internalize, read_model
 from intarsia.frontend.sizing import bind_dims
+from intarsia.frontend.weightless import ReadRange, write_without_weights
 from intarsia.graph.as_written import graph_as_written
 from intarsia.graph.export import to_model
 from intarsia.graph.ir import Graph, nested_nodes
@@ -26,17 +28,15 @@ from intarsia.graph.protos import node_to_proto, report_names, type_to_proto
 from intarsia.graph.sizes import typical
 from intarsia.graph.structure import digest, region_digest, structure_digest
 from intarsia.layout.images import ImageTensors
-from intarsia.layout.order import Layouts, Order
-from intarsia.measure.keys import cost_key
-from intarsia.measure.work import boundary_types
+from intarsia.layout.order import Layouts
+from intarsia.measure.features import features_of
+from intarsia.measure.keys import REPORTED, cost_key
+from intarsia.measure.work import shapes_of
 from intarsia.rules import Spec, enumerate_candidates, members, node_names
 from intarsia.rules.names import unknown_name
 
-_REPORTED = "reported:"  # before the backend's name, so that no installed backend can have the same key
-_MOST_SHAPES = 12  # as in a measurement
 
-
-def read_parameters(model: onnx.ModelProto, read: Callable[[str, int, int], bytes | None]) -> None:
+def read_parameters(model: onnx.ModelProto, read: ReadRange) -> None:
     """Bring the external scalars and shape parameters into the model: their values are part of a key."""
     graph = graph_as_written(model)
     needed = {name for node in graph.nodes for name in node.reads if name not in graph.weights(node)}
@@ -66,43 +66,46 @@ def _sized_graph(model: onnx.ModelProto, dims: Mapping[str, int]) -> Graph:
     return graph_as_written(model)
 
 
+def compiler_graph(
+    model: onnx.ModelProto, dims: Mapping[str, int], folded: bool, read: ReadRange, folder: Path
+) -> Graph:
+    """The model is changed. `folder` is for temporary files."""
+    if not folded:
+        read_parameters(model, read)
+        return _sized_graph(model, dims)
+    from intarsia.frontend.importer import import_model  # it loads ONNX Runtime, which nothing else here needs
+
+    return import_model(write_without_weights(model, read, folder), dims)
+
+
 @dataclass(frozen=True)
 class Region:
-    """What a cost is keyed by, and what a nearest cost is found by."""
+    """Some nodes, with what their cost is keyed by."""
 
+    graph: Graph
     structure: str
-    layouts: list[list[Order | None]]  # each choice that it may have been measured at
+    offered: Sequence[Layouts]  # each choice that it may have been measured at
     prefix: str  # of the backend's name in its keys
-    ops: str
-    signature: str
-    shapes: list[list[int]]
     whole: str = ""  # the graph's structure, if this is all of it, and so may have been timed as a baseline
 
-    @staticmethod
-    def of(region: Graph, structure: str, offered: Sequence[Layouts], prefix: str) -> Region:
-        boundary = region.inputs + region.outputs
-        return Region(
-            structure,
-            [[layouts.get(name) for name in boundary] for layouts in offered],
-            prefix,
-            "+".join(node.op for node in region.nodes),
-            " ".join(str(region.types[name]) for name in boundary),
-            [list(each.dims) for each in boundary_types(region)[:_MOST_SHAPES]],
-        )
+    @property
+    def ops(self) -> str:
+        return "+".join(node.op for node in self.graph.nodes)
 
     def keys(self, backend: str, version: str, target: Target) -> list[str]:
-        keys = [cost_key(self.structure, layouts, self.prefix + backend, version, target) for layouts in self.layouts]
+        orders = ([layouts.get(name) for name in self.graph.inputs + self.graph.outputs] for layouts in self.offered)
+        keys = [cost_key(self.structure, each, self.prefix + backend, version, target) for each in orders]
         return [*keys, cost_key(self.whole, (), backend, version, target, whole=True)] if self.whole else keys
 
 
-class _Written:
-    """The graph as written, whose regions a compiler reports on."""
+class CompilerView:
+    """The graph whose regions a compiler reports on."""
 
-    def __init__(self, graph_id: str, model: onnx.ModelProto, dims: Mapping[str, int]) -> None:
-        self.graph = _sized_graph(model, dims)
+    def __init__(self, graph_id: str, model: onnx.ModelProto, graph: Graph, folded: bool) -> None:
+        self.model, self.graph = model, graph
         self._functions = {(each.domain, each.name): each.SerializeToString().hex() for each in model.functions}
-        # Not the structure alone, which is blind to the constants that lost shapes may be computed from.
-        self._whole = digest([graph_id, structure_digest(self.graph)])
+        # As written, the structure is blind to the constants that lost shapes may be computed from.
+        self._whole = structure_digest(graph) if folded else digest([graph_id, structure_digest(graph)])
 
     def region(self, nodes: Sequence[int]) -> Region:
         region = self.graph.extract(nodes)
@@ -110,21 +113,17 @@ class _Written:
         if any((inner.domain, inner.op_type) in self._functions for inner in _all_nodes(region)):
             shapes = [value.tolist() for value in region.constants.values() if value.dtype.name == "int64"]
             structure = digest([structure, list(self._functions.values()), shapes])
-        return Region.of(region, structure, [{}], _REPORTED)
+        return Region(region, structure, [{}], REPORTED)
 
-
-def written_regions(
-    graph_id: str, model: onnx.ModelProto, dims: Mapping[str, int], partitions: Sequence[Sequence[str]]
-) -> list[Region | str]:
-    written = _Written(graph_id, model, dims)
-    return _regions(model, written.graph, partitions, written.region)
+    def regions(self, partitions: Sequence[Sequence[str]]) -> list[Region | str]:
+        return _regions(self.model, self.graph, partitions, self.region)
 
 
 def imported_regions(
     model: Path, dims: Mapping[str, int], precision: Precision, partitions: Sequence[Sequence[str]]
 ) -> list[Region | str]:
     """As a job sees them, with constants folded."""
-    from intarsia.frontend.importer import import_model  # it loads ONNX Runtime, which nothing else here needs
+    from intarsia.frontend.importer import import_model
     from intarsia.frontend.precision import with_precision
 
     graph = with_precision(import_model(model, dims), precision)
@@ -132,7 +131,7 @@ def imported_regions(
 
     def keyed(indices: list[int]) -> Region:
         part = graph.extract(indices)
-        region = Region.of(part, region_digest(part, whole, indices), images.offers(part), "")
+        region = Region(part, region_digest(part, whole, indices), images.offers(part), "")
         return replace(region, whole=whole) if len(part.nodes) == len(graph.nodes) else region
 
     return _regions(read_model(model), graph, partitions, keyed)
@@ -151,25 +150,25 @@ def _regions(
     ]
 
 
-def list_candidates(
-    graph_id: str, model: onnx.ModelProto, dims: Mapping[str, int], spec: Spec, declared: CompilerTarget
-) -> list[ListedCandidate]:
+def list_candidates(view: CompilerView, spec: Spec, declared: CompilerTarget) -> list[ListedCandidate]:
     if spec.device not in (None, declared.device.kind):
         raise BadInputError(f"device: the spec {spec.name!r} is for {spec.device}; declare a device of that kind")
     target = Target(device=declared.device, threads=declared.threads, precision=declared.precision)
-    written = _Written(graph_id, model, dims)
     listed = []
-    for number, candidate in enumerate(enumerate_candidates(written.graph, spec)):
-        region = written.region(members(candidate.nodes))
+    for number, candidate in enumerate(enumerate_candidates(view.graph, spec)):
+        region = view.region(members(candidate.nodes))
         (key,) = region.keys(spec.backend_name, declared.backend_version, target)
         listed.append(
             ListedCandidate(
                 id=f"{spec.name}:{number}",
                 spec=spec.name,
                 rule_name=candidate.rule_name,
-                nodes=node_names(written.graph, candidate.nodes),
+                nodes=node_names(view.graph, candidate.nodes),
                 ops=region.ops,
-                shapes=region.shapes,
+                shapes=shapes_of(region.graph),
+                inputs=list(region.graph.inputs),
+                outputs=list(region.graph.outputs),
+                features=features_of(region.graph, {}),
                 cost_key=key,
                 refused=candidate.refused,
             )
@@ -188,9 +187,9 @@ def _all_nodes(region: Graph) -> list[onnx.NodeProto]:
     return nested_nodes([onnx.GraphProto(node=map(node_to_proto, region.nodes))])
 
 
-def region_model(source: onnx.ModelProto, dims: Mapping[str, int], nodes: Sequence[str]) -> onnx.ModelProto:
+def region_model(view: CompilerView, nodes: Sequence[str]) -> onnx.ModelProto:
     """Weights become inputs, which keeps the model small. Its metadata says which inputs they are."""
-    graph = _sized_graph(source, dims)
+    source, graph = view.model, view.graph
     region = graph.extract(_indices(graph, nodes))
     weights = tuple(dict.fromkeys(name for node in region.nodes for name in region.weights(node)))
     parameters = {name: value for name, value in region.constants.items() if name not in weights}

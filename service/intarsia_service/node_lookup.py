@@ -8,15 +8,21 @@ partition has on every other device and backend version, and looking for those.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from pydantic_core import to_json
 
-from intarsia.api.costs import Cost, CostSource, CostTarget, NodeCost, NodeLookup, NodeLookupResults
+from intarsia.api.costs import CostSource, CostTarget, NodeCost, NodeLookup, NodeLookupResults
 from intarsia.devices.device import Device, Target
+from intarsia.frontend.files import weight_files
 from intarsia.jobs import Outcome
-from intarsia_service.compiler_regions import Region, imported_regions, written_regions
-from intarsia_service.graph_work import model_with_parameters
+from intarsia.measure.features import family_of
+from intarsia.measure.work import flops_of, shapes_of
+from intarsia.tuning.cost_model import CostModel
+from intarsia_service.compiler_regions import Region, imported_regions
+from intarsia_service.graph_work import compiler_view, structure_file
 from intarsia_service.store_location import StoreLocation
 from intarsia_store.store import Store
 
@@ -38,13 +44,14 @@ def _regions(store: Store, folder: Path, lookup: NodeLookup, source: CostSource)
     partitions = [[nodes] if isinstance(nodes, str) else nodes for nodes in lookup.nodes]
     if source == "measured":
         return imported_regions(_copy_graph(store, folder, lookup.graph_id), lookup.dims, lookup.precision, partitions)
-    model = model_with_parameters(store, folder, lookup.graph_id)
-    return written_regions(lookup.graph_id, model, lookup.dims, partitions)
+    return compiler_view(store, folder, lookup.graph_id, lookup.dims, lookup.folded).regions(partitions)
 
 
 def _copy_graph(store: Store, folder: Path, graph_id: str) -> Path:
     graph = store.graphs.get(graph_id)
     store.blobs.copy_to(graph.model, folder / graph.model)
+    if graph.weights.keys() < set(weight_files(folder / graph.model)):  # some were omitted
+        return structure_file(store, folder, graph_id)
     for location, digest in graph.weights.items():
         (folder / location).parent.mkdir(parents=True, exist_ok=True)
         store.blobs.copy_to(digest, folder / location)
@@ -55,6 +62,7 @@ class _Finder:
     def __init__(self, store: Store, lookup: NodeLookup, known: Sequence[CostTarget]) -> None:
         self._costs, self._lookup = store.costs, lookup
         self._devices = store.costs.devices() | {lookup.device.fingerprint: lookup.device}
+        self._model = cache(lambda place: CostModel(store.costs.samples(self._ours[place])))
         self._ours = [target for target in known if not self._differences(target)]
         others = [target for target in known if target not in self._ours and target.device_fingerprint in self._devices]
         self._others = sorted(others, key=lambda target: len(self._differences(target)))
@@ -68,14 +76,37 @@ class _Finder:
             return NodeCost(**dict(min(correct, key=lambda row: (row.source, row.cost_us))), exact=True), None
         if rows:
             return None, f"its outcome is {rows[0].outcome}: {rows[0].detail}"
-        nearest = self._nearest(regions) if self._lookup.nearest else None
-        return NodeCost(**dict(nearest), exact=False) if nearest else None, self._why_missing(regions)
+        wanted = self._lookup.predict or self._lookup.nearest
+        return self._predicted(regions) if wanted else None, self._why_missing(regions)
 
-    def _nearest(self, regions: dict[CostSource, Region]) -> Cost | None:
-        for target in self._ours:
-            region = regions.get(target.source)
-            if region and (found := self._costs.nearest(target, region.ops, region.signature, region.shapes)):
-                return found
+    def _predicted(self, regions: dict[CostSource, Region]) -> NodeCost | None:
+        """At its best layout. None unless the backend has costs of the same family of kernels."""
+        for place, target in enumerate(self._ours):
+            if not (region := regions.get(target.source)):
+                continue
+            model, graph = self._model(place), region.graph
+            features = [model.describe(graph, layouts) for layouts in region.offered]
+            if model.support(features[0]):
+                return NodeCost(
+                    **target.model_dump(exclude={"source", "device_model"}),
+                    key=self._keys(regions, [target])[0],
+                    schedule="null",
+                    outcome=Outcome.OK,
+                    cost_us=min(model.predict(features)),
+                    ops=region.ops,
+                    signature=" -> ".join(
+                        ", ".join(str(graph.types[n]) for n in s) for s in (graph.inputs, graph.outputs)
+                    ),
+                    family=family_of(features[0]),
+                    shapes=shapes_of(graph),
+                    flops=flops_of(graph),
+                    source="modelled",
+                    exact=False,
+                    graph_id=None,
+                    job_id=None,
+                    created_at=datetime.now(UTC),
+                    expires_at=None,
+                )
         return None
 
     def _why_missing(self, regions: dict[CostSource, Region]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from typing import Any
+from typing import Any, cast
 
 from intarsia.api.jobs import Job, JobRequest
 from intarsia.devices.device import DeviceKind
@@ -60,4 +60,4 @@ def _placement(service: ServiceState, options: JobOptions) -> tuple[DeviceKind |
     if not workers and options.device != "cuda":
         return options.device, None  # the workers may be restarting, and every machine has a CPU
     device = choose_offer(workers, options.device, options.required_backends, options.device_model).device
-    return device.kind, device.model
+    return cast(DeviceKind, device.kind), device.model

@@ -6,12 +6,17 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from intarsia.devices.device import Device
 from intarsia_store.database import upsert
+from intarsia_store.paging import AnyRow
 from intarsia_store.tables.fleet import devices
 
 
 def store_device(connection: Connection, device: Device) -> None:
     row = {"fingerprint": device.fingerprint, **device.model_dump(include={"kind", "model", "isa", "details"})}
     connection.execute(upsert(connection, devices).values(row).on_conflict_do_nothing())
+
+
+def device_of(row: AnyRow) -> Device:
+    return Device(kind=row.kind, model=row.model, isa=row.isa, details=row.details)
 
 
 def on_device(fingerprint: ColumnElement[str], device: str) -> ColumnElement[bool]:

@@ -25,6 +25,11 @@ class Verdicts:
             verdict: Json | None = connection.scalar(select(verdicts.c.verdict).where(verdicts.c.key == key))
         return verdict
 
+    def newest(self, device_fingerprint: str, limit: int = 60) -> list[Json]:
+        on_device = select(verdicts.c.verdict).where(verdicts.c.device_fingerprint == device_fingerprint)
+        with self._database.read() as connection:
+            return list(connection.scalars(on_device.order_by(verdicts.c.created_ms.desc()).limit(limit)))
+
     def forget(self, key: str) -> None:
         with self._database.write() as connection:
             made_ms = connection.scalar(delete(verdicts).where(verdicts.c.key == key).returning(verdicts.c.created_ms))

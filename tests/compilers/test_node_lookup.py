@@ -42,7 +42,7 @@ def test_what_a_job_measured_is_found_only_for_its_device_and_version(api, servi
     assert look_up(api, **asked | whole)[0][0]["ops"] == "MatMul+Relu"
 
     ((near, _),) = look_up(api, **asked | {"dims": {"n": 4}, "nearest": True})
-    assert (near["exact"], near["shapes"]) == (False, [[3, 13], [13, 17], [3, 17]])
+    assert (near["exact"], near["source"], near["shapes"]) == (False, "modelled", [[4, 13], [13, 17], [4, 17]])
 
     for change, named in (
         ({"backend_version": "0.1"}, f"only for backend version {versions['c']!r}"),
@@ -52,23 +52,23 @@ def test_what_a_job_measured_is_found_only_for_its_device_and_version(api, servi
         assert (missing, named in reason) == (None, True), reason
 
 
-def test_a_compilers_own_costs_and_their_nearest_shapes(api):
-    graph = upload(api, model_of("g (float[n,m] x) => (float[n,m] y) { [neg] a = Neg(x)  [abs] y = Abs(a) }"))
-    for n, m in ((8, 8), (64, 64), (4, 1024)):
-        (item,) = candidates(api, graph, spec("Abs(Neg(_))", name="shaped"), dims={"n": n, "m": m})
-        cost = {"key": item["cost_key"], "ops": item["ops"], "shapes": item["shapes"], "cost_us": n}
-        api.post("/costs", json={"backend": "shaped", **TARGET, "costs": [cost]}).raise_for_status()
+@pytest.mark.parametrize("described_by", [["features"], ["ops", "shapes"]])
+def test_a_miss_is_modelled_from_a_compilers_own_costs(api, described_by):
+    backend = f"by-{described_by[0]}"
+    text = "g (float[n,256] x) => (float[n,256] y) { [dense] a = MatMul(x, w)  [soft] y = Softmax(a) }"
+    graph = upload(api, model_of(text, w=weights(256, 256)))
+    for n in (4, 16, 48, 128):
+        (item,) = candidates(api, graph, spec("MatMul(_, _)", name=backend), dims={"n": n})
+        cost = {"key": item["cost_key"], "cost_us": 10 + 3 * n, **{name: item[name] for name in described_by}}
+        api.post("/costs", json={"backend": backend, **TARGET, "costs": [cost]}).raise_for_status()
 
-    def answers(n, m, **fields):
-        asked = {"graph_id": graph, "backend": "shaped", "nodes": [["abs", "neg"], "neg"], "dims": {"n": n, "m": m}}
-        return [found and (found["cost_us"], found["exact"]) for found, _ in look_up(api, **asked, **TARGET, **fields)]
+    def answers(n, **fields):
+        asked = {"graph_id": graph, "backend": backend, "nodes": ["dense", "soft"], "dims": {"n": n}}
+        return [found and (found["cost_us"], found["source"]) for found, _ in look_up(api, **asked, **TARGET, **fields)]
 
-    assert answers(64, 64, nearest=True) == [(64, True), None]
-    assert answers(5, 819) == [None, None]
-    assert [answers(*sizes, nearest=True)[0] for sizes in ((5, 819), (63, 65), (1, 1))] == [
-        (4, False),
-        (64, False),
-        (8, False),
-    ]
-    asked = {"graph_id": graph, "backend": "shaped", "nodes": ["nag"], "dims": {"n": 1, "m": 1}, **TARGET}
-    assert "nearest valid name is 'neg'" in api.post("/costs/lookup", json=asked).json()["detail"]
+    assert answers(16, predict=True) == [(58, "reported"), None]
+    assert answers(32) == [None, None]
+    for n in (32, 64, 512):
+        assert answers(n, predict=True) == [(pytest.approx(10 + 3 * n, rel=0.1), "modelled"), None]
+    asked = {"graph_id": graph, "backend": backend, "nodes": ["sofr"], "dims": {"n": 1}, **TARGET}
+    assert "nearest valid name is 'soft'" in api.post("/costs/lookup", json=asked).json()["detail"]

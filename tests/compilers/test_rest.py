@@ -52,9 +52,11 @@ def candidates(api, graph, given, **fields):
 def test_the_example_times_each_key_once(service, tmp_path):
     command = [sys.executable, ROOT / "examples/compiler_round_trip.py", service.url, saved(small_cnn(), tmp_path)]
     first, second = (json.loads(subprocess.run(command, capture_output=True, check=True).stdout) for _ in range(2))
-    assert (first["timed"], second["timed"]) == (11, 0)
-    assert first["partitions"] == second["partitions"]
-    assert sum(map(len, first["partitions"])) == 9
+    assert (first.pop("reported"), second.pop("reported")) == (20, 0)
+    assert first == second
+    places = {node: part["spec"] for part in first["partitions"] for node in part["nodes"]}
+    assert (len(places), set(places.values())) == (9, {"host", "npu"})
+    assert {(each["source"], each["target"]) for each in first["transfers"]} == {("host", "npu"), ("npu", "host")}
 
 
 def test_the_published_vectors(api):
@@ -127,6 +129,74 @@ def test_work_on_shapes_that_inference_loses_shares_no_key(api):
     models = [model_of(products), *(model_of(joined, rows=[rows], rest=[-1]) for rows in (1, 64))]
     mine = spec("MatMul(_, _)", "Softmax(_)")
     assert len({item["cost_key"] for model in models for item in candidates(api, upload(api, model), mine)}) == 4
+
+
+def test_the_folded_graph_has_every_shape_and_needs_no_weights(api, service, tmp_path):
+    text = """<ir_version: 7, opset_import: ["" : 11]> g (float[n,16] x) => (float[] y) {
+        s = Shape(x)  r = Reshape(x, s)  t = Transpose(w)  [dense] y = MatMul(r, t) }"""
+    file = tmp_path / "model.onnx"
+    onnx.save(model_of(text, w=weights(24, 16)), file, save_as_external_data=True)
+    with Client(service.url) as client:
+        graph = api.post("/graphs", json={"model": client.upload_blob(file), "weights_omitted": True}).json()["id"]
+    view = {"dims": {"n": 5}, "folded": True}
+    found = candidates(api, graph, spec("*(...)"), **view)
+    assert [(item["ops"], item["inputs"]) for item in found] == [("Reshape", ["x"]), ("MatMul", ["r"])]
+    assert (found[1]["shapes"], found[1]["features"]["flops"]) == ([[5, 16], [16, 24], [5, 24]], 2 * 5 * 16 * 24)
+    region = api.post(f"/graphs/{graph}/region", json={"nodes": ["dense"], **view}).content
+    assert [value.shape for value in onnxruntime.InferenceSession(region).get_inputs()] == [[5, 16], [16, 24]]
+
+    offers = [item | {"cost": 1} for item in found] + [found[1] | {"id": "far", "cost": 0, "layout": "npu"}]
+    moves = [{"source": a, "target": b, "cost_per_byte": 0.001} for a, b in (("default", "npu"), ("npu", "default"))]
+    solved = api.post("/solve", json={"graph_id": graph, "candidates": offers, "conversions": moves, **view}).json()
+    assert (solved["total_cost"], [each["tensor"] for each in solved["conversions"]]) == (
+        pytest.approx(1.8),
+        ["r", "y"],
+    )
+
+
+def test_a_compiler_names_its_device_and_reports_what_it_cannot_run(api):
+    graph = upload(api, model_of("g (float[7] x) => (float[7] y) { [erf] y = Erf(x) }"))
+    npu = {"device": {"kind": "npu", "model": "Refusing"}, "backend_version": "1"}
+    (item,) = candidates(api, graph, spec("Erf(_)", device="npu"), **npu)
+
+    def report(**cost):
+        return api.post("/costs", json={"backend": "mine", **npu, "costs": [{"key": item["cost_key"], **cost}]})
+
+    assert [report(**cost).status_code for cost in ({}, {"cost_us": 1, "unsupported": "no"})] == [422, 422]
+    report(cost_us=3).raise_for_status()
+    report(unsupported='no "erf" | yet').raise_for_status()
+    keys = {"keys": [item["cost_key"]]}
+    assert api.post("/costs/lookup", json=keys).json()["results"] == [{"cost_us": None, "source": "reported"}]
+    (row,) = api.get("/costs", params={"device": "npu", "key": item["cost_key"]}).json()["items"]
+    assert (row["outcome"], row["detail"]) == ("unsupported", 'no "erf" | yet')
+    assert api.post("/solve", json={"graph_id": graph, "candidates": [item]}).json()["uncovered"] == ["erf"]
+
+
+def test_no_route_ignores_a_field_that_it_does_not_know(api, service):
+    document = httpx2.get(f"{service.url}/openapi.json").json()
+    schemas = document["components"]["schemas"]
+    pending = [each.get("requestBody") for path in document["paths"].values() for each in path.values()]
+    seen, lenient = set(), []
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            names = {value.get("$ref", "").rpartition("/")[2]} - seen - {""}
+            seen |= names
+            lenient += (
+                [value["title"]]
+                if "title" in value and value.get("type") == "object" and "additionalProperties" not in value
+                else []
+            )
+            pending += [*value.values(), *(schemas[name] for name in names)]
+        elif isinstance(value, list):
+            pending += value
+    assert ("Device" in seen, lenient) == (True, [])
+    stray = {"graph_id": "g", "candidates": [{"id": "a", "spec": "s", "nodes": ["n"], "layuots": {}}]}
+    for response, field in (
+        (api.post("/solve", json=stray), "candidates.0.layuots"),
+        (api.get("/workers", params={"pool": "x"}), "pool"),
+    ):
+        assert (response.status_code, [each["field"] for each in response.json()["errors"]]) == (422, [field])
 
 
 def test_a_region_runs(api):

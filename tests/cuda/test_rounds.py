@@ -1,7 +1,5 @@
 """What a GPU job chooses to measure. Nothing is timed."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from intarsia.jobs import Outcome
@@ -34,9 +32,8 @@ def test_a_librarys_algorithms_are_all_tried_whatever_won_at_a_similar_shape(tmp
     workload, first, _ = first_rounds(model, tmp_path)
     item, bench = next(item for item in first if item.backend == "cudnn"), workload.open(KernelBench)
     offered = bench.schedule_space(item).schedules
-    store = SimpleNamespace(winners=lambda family: [bench.describe(item, {"plan": "eng7"}, Outcome.OK)])
     assert len(offered) == 16
-    assert Measurer(workload, store, None, 1e-2, None, print)._space(item, 2).schedules == offered
+    assert Measurer(workload, None, None, 1e-2, None, print)._shortened({item: bench.schedule_space(item)}, 2) == {}
 
 
 def test_no_rival_is_on_the_host_or_convolves_without_tensor_cores_or_channels_first(tmp_path):

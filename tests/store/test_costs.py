@@ -113,12 +113,14 @@ def test_a_row_whose_many_shapes_fill_its_filter_is_not_taken_for_a_match(store)
     assert [cost.key for cost in store.costs.find(CostQuery(shape="7,7", limit=1)).items] == ["a"]
 
 
-def test_a_familys_best_schedules_on_a_device(store):
-    rows = [measurement(key, name, cost_us=cost, family="f") for key in "ab" for name, cost in (("1", 5), ("2", 3))]
-    rows += [measurement("c", family="g"), measurement("d", family="f", device_fingerprint=GPU.fingerprint)]
-    store.costs.record([*rows, measurement("e", outcome=Outcome.WRONG, family="f")], "job", "graph")
-    assert store.costs.best_of_family("f", CPU.fingerprint) == [rows[3], rows[1]]
-    assert store.costs.best_of_family("f", CPU.fingerprint, limit=1) == [rows[3]]
+def test_a_cost_model_gets_the_timings_of_its_own_target_newest_first(store):
+    store.workers.announce("worker", "pool", CPU_OFFER)
+    store.costs.record([measurement("a", features={"flops": 8}), measurement("b", outcome=Outcome.WRONG)], "job", "g")
+    store.costs.record([measurement("c", cost_us=2.5)], "later", "g")
+    store.costs.record([measurement("d", threads=2)], "later", "g")
+    newest, target = store.costs.targets(newest_first=True)
+    found = [(each.key, each.job_id, each.cost_us, each.features) for each in store.costs.samples(target)]
+    assert (newest.threads, found) == (2, [("c", "later", 2.5, {}), ("a", "job", 10, {"flops": 8})])
 
 
 def test_revalidation_spares_a_row_that_was_replaced_meanwhile(store):

@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from intarsia.api.costs import CostTarget
+from intarsia.devices.device import Target
 from intarsia.jobs import Measurement, Outcome, Progress
 from intarsia.tasks.contract import KeyedVerdict
-from intarsia.tuning.records import JobFiles, Json
+from intarsia.tuning.records import CostSample, JobFiles, Json
 from intarsia_store.errors import StoreUnavailableError
 from intarsia_store.queue.tasks import Claim, LeaseLost
 from intarsia_worker.interruptions import HandBack, WorkerFault
@@ -56,10 +58,10 @@ class TaskContext:
     def costs(self, keys: Sequence[str]) -> dict[str, list[Measurement]]:
         return self._retrying(self._store.costs.for_graph, keys, self.graph_id, since_ms=self._since_ms)
 
-    def winners(self, family: str) -> Sequence[Measurement]:
+    def samples(self, backend: str, version: str, target: Target) -> Sequence[CostSample]:
         if self.options.fresh:
             return []
-        return self._retrying(self._store.costs.best_of_family, family, self.device.fingerprint)
+        return self._retrying(self._store.costs.samples, CostTarget.of(backend, version, target))
 
     def reserve(self, key: str) -> None:
         resources = self._resources

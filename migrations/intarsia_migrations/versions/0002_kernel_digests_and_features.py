@@ -12,6 +12,7 @@ def upgrade() -> None:
     op.add_column("costs", sa.Column("generator_digest", sa.Text, nullable=False, server_default=""))
     op.add_column("costs", sa.Column("code_digest", sa.Text, nullable=False, server_default=""))
     op.add_column("costs", sa.Column("features", sa.Text, nullable=False, server_default="{}"))
+    op.drop_index("ix_costs_family_device_fingerprint_id", "costs")
 
     op.add_column("jobs", sa.Column("graph_name", sa.Text, nullable=False, server_default=""))
     op.execute("UPDATE jobs SET graph_name = (SELECT name FROM graphs WHERE graphs.id = jobs.graph_id)")

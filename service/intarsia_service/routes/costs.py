@@ -12,6 +12,7 @@ from intarsia.api.costs import (
     Cost,
     CostLookup,
     CostLookupResults,
+    CostPredictions,
     CostReceipt,
     CostReport,
     CostTarget,
@@ -24,6 +25,7 @@ from intarsia.limits import MAX_JSON_BYTES
 from intarsia_service.access import Router, needs
 from intarsia_service.bodies import json_content, parse_json, request_body, validated
 from intarsia_service.node_lookup import look_up_nodes
+from intarsia_service.predictions import predictions
 from intarsia_service.state import Service, service_of
 from intarsia_store.costs import CostQuery
 
@@ -65,6 +67,16 @@ def list_costs(query: Annotated[CostQuery, Query()], service: Service) -> Page[C
 def list_cost_targets(service: Service) -> Page[CostTarget]:
     """The devices and backend versions that costs are stored for."""
     return Page(items=service.store.costs.targets())
+
+
+@router.get("/predictions", response_model=Page[CostPredictions])
+@needs(Role.READ)
+async def list_cost_predictions(
+    device: Annotated[str, Query(description="A fingerprint")], service: Service
+) -> Response:
+    """Predicted against stored costs, for each backend and setting that has enough on the device."""
+    page = await service.offload.run(predictions, service.location, device, timeout=_IMPORT_SECONDS)
+    return Response(page, media_type="application/json")
 
 
 @router.post("", status_code=201, max_body_size=MAX_JSON_BYTES)

@@ -15,11 +15,13 @@ from intarsia_store.database import Database
 
 MISS = b"null"
 
-# "measured" sorts before "reported".
+# "measured" sorts before "reported". A report has one row for a key, with no cost if the candidate is unsupported.
 _ANSWER = """coalesce((
-    SELECT '{"cost_us": ' || (cost_ns / 1000) || '.' || substr(CAST(1000 + cost_ns % 1000 AS TEXT), 2)
+    SELECT '{"cost_us": '
+        || coalesce((cost_ns / 1000) || '.' || substr(CAST(1000 + cost_ns % 1000 AS TEXT), 2), 'null')
         || ', "source": "' || source || '"}'
-    FROM costs WHERE costs.key = wanted.value AND outcome = 'ok' ORDER BY source, cost_ns LIMIT 1
+    FROM costs WHERE costs.key = wanted.value AND (outcome = 'ok' OR source = 'reported')
+    ORDER BY source, cost_ns LIMIT 1
 ), 'null')"""
 _SQLITE = text(f"SELECT group_concat({_ANSWER}, '|') FROM json_each(:keys) AS wanted")
 _POSTGRESQL = text(

@@ -1,19 +1,19 @@
-"""Finds costs by what they describe: filtered pages, and the nearest shapes."""
+"""Finds costs by what they describe: filtered pages, and what a cost model learns from."""
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 
 from pydantic import ConfigDict, Field
-from sqlalchemy import ColumnElement, Connection, Select, exists, select
+from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from intarsia.api.common import Page
 from intarsia.api.costs import Cost, CostSource, CostTarget
 from intarsia.jobs import Outcome
-from intarsia_store.costs.rows import CURRENT, cost_of, dtypes_of, elements_of, shape_bits
+from intarsia.tuning.records import CostSample
+from intarsia_store.costs.rows import CURRENT, cost_of, shape_bits
 from intarsia_store.devices import on_device
 from intarsia_store.paging import AnyRow, PageQuery, equal_where_given
 from intarsia_store.tables.fleet import devices
@@ -21,7 +21,7 @@ from intarsia_store.tables.records import cost_kinds, costs
 
 _JOB_ID_LENGTH = 32
 _MOST_OPS = 64  # each is a term of the query, and SQLite limits those
-_NEIGHBOURS = 100  # rows considered on each side of a region's size
+_MOST_SAMPLES = 10_000
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 
 
@@ -49,36 +49,26 @@ def find(connection: Connection, query: CostQuery) -> Page[Cost]:
     return Page(items=list(map(cost_of, shown)), next_cursor=str(shown[-1].id) if len(rows) > len(shown) else None)
 
 
-def targets(connection: Connection) -> list[CostTarget]:
+def targets(connection: Connection, newest_first: bool) -> list[CostTarget]:
     names = [name for name in CostTarget.model_fields if name in cost_kinds.c]
     columns = [*(cost_kinds.c[name] for name in names), devices.c.model.label("device_model")]
     joined = cost_kinds.outerjoin(devices, devices.c.fingerprint == cost_kinds.c.device_fingerprint)
-    in_use = exists().where(costs.c.kind == cost_kinds.c.id)  # a kind stays when its costs are withdrawn
-    rows = connection.execute(select(*columns).select_from(joined).where(in_use).distinct().order_by(*columns))
+    # Any one row dates a kind well enough. A kind stays when its costs are withdrawn, and then has none.
+    some_row = select(costs.c.id).where(costs.c.kind == cost_kinds.c.id).limit(1).scalar_subquery()
+    kinds = select(*columns, some_row.label("some_row")).select_from(joined).subquery()
+    *fields, row_id = kinds.c
+    in_use = select(*fields).where(row_id.is_not(None)).group_by(*fields)
+    rows = connection.execute(in_use.order_by(func.max(row_id).desc()) if newest_first else in_use.order_by(*fields))
     return [CostTarget(**row._asdict()) for row in rows]
 
 
-def nearest(
-    connection: Connection, target: CostTarget, ops: str, signature: str, shapes: Sequence[Sequence[int]]
-) -> Cost | None:
-    """Among the rows of about this size, the one whose axes differ by the least factors; then the fastest."""
+def samples(connection: Connection, target: CostTarget) -> list[CostSample]:
     same = [cost_kinds.c[name] == value for name, value in target if name in cost_kinds.c]
-    same += [cost_kinds.c.ops == ops, cost_kinds.c.outcome == Outcome.OK]
-    same.append(cost_kinds.c.dtypes.in_((dtypes_of(signature), "")))  # a reported cost has no signature
-    size, rows = elements_of(shapes), list[AnyRow]()
-    for kind in connection.scalars(select(cost_kinds.c.id).where(*same)).all():
-        of_kind = select(costs).where(costs.c.kind == kind).limit(_NEIGHBOURS)
-        rows += connection.execute(of_kind.where(costs.c.elements >= size).order_by(costs.c.elements))
-        rows += connection.execute(of_kind.where(costs.c.elements < size).order_by(costs.c.elements.desc()))
-    ranks = list(map(len, shapes))
-    comparable = [row for row in rows if row.shapes and list(map(len, row.shapes)) == ranks]
-    best = min(comparable, key=lambda row: (_distance(row.shapes, shapes), row.cost_ns), default=None)
-    return None if best is None else cost_of(best)
-
-
-def _distance(first: Sequence[Sequence[int]], second: Sequence[Sequence[int]]) -> float:
-    pairs = (pair for one, other in zip(first, second, strict=True) for pair in zip(one, other, strict=True))
-    return sum(abs(math.log(max(size, 1) / max(other, 1))) for size, other in pairs)
+    kinds = select(cost_kinds.c.id).where(*same, cost_kinds.c.outcome == Outcome.OK)
+    newest = select(costs.c.id).where(costs.c.kind.in_(kinds)).order_by(costs.c.id.desc()).limit(_MOST_SAMPLES)
+    columns = (costs.c[name] for name in ("key", "schedule", "job_id", "ops", "shapes", "features", "cost_ns"))
+    rows = connection.execute(select(*columns).where(costs.c.id.in_(newest)).order_by(costs.c.id.desc()))
+    return [CostSample._make([*described, cost_ns / 1000]) for *described, cost_ns in rows]
 
 
 def _matches(connection: Connection, query: CostQuery) -> Iterator[AnyRow]:

@@ -14,12 +14,11 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from intarsia.devices.device import Device
 from intarsia_store.costs.export_file import ExportedCost, ExportedVerdict, Line, read_export, write_export
 from intarsia_store.costs.rows import EVERY_GRAPH, IDENTITY, cost_of, row_of, store_kinds
 from intarsia_store.costs.stamps import restamp
 from intarsia_store.database import Database, Now, as_datetime, upsert
-from intarsia_store.devices import store_device
+from intarsia_store.devices import device_of, store_device
 from intarsia_store.tables.fleet import devices
 from intarsia_store.tables.records import costs, verdicts, withdrawals
 
@@ -65,7 +64,7 @@ def _stored_lines(connection: Connection, fingerprints: Sequence[str] | None) ->
         return connection.execute(chosen.order_by(order).execution_options(yield_per=_BATCH))
 
     for row in rows(devices, devices.c.fingerprint, devices.c.fingerprint):
-        yield Line(device=Device(**row._asdict()))
+        yield Line(device=device_of(row))
     for row in rows(costs, costs.c.device_fingerprint, costs.c.id, costs.c.expires_ms.is_(None)):
         yield Line(cost=ExportedCost(**dict(cost_of(row))))
     for row in rows(verdicts, verdicts.c.device_fingerprint, verdicts.c.key):

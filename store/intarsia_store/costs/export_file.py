@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from intarsia.api.costs import CostSource, CostValue
+from intarsia.api.costs import CostSource, CostValue, Features
 from intarsia.devices.device import Device
 from intarsia.errors import BadInputError
 from intarsia.jobs import Measurement, Outcome
@@ -45,6 +45,7 @@ class ExportedCost(Measurement):
     shapes: list[list[_Amount]] = Field(default=[])
     flops: _Amount = 0
     traffic_bytes: _Amount = 0
+    features: Features = Field(default={})
     threads: _Count
     device_fingerprint: _Word
     source: CostSource

@@ -13,9 +13,11 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, select, update
 
 from intarsia.api.common import Page
-from intarsia.api.costs import Cost, CostReport, CostTarget, FoundCost, Withdrawal
+from intarsia.api.costs import Cost, CostReport, CostTarget, FoundCost, ReportedCost, Withdrawal
 from intarsia.devices.device import Device
 from intarsia.jobs import Measurement, Outcome
+from intarsia.measure.features import family_of
+from intarsia.tuning.records import CostSample
 from intarsia_store.costs import browsing
 from intarsia_store.costs.answers import MISS, read_answers
 from intarsia_store.costs.rows import (
@@ -30,7 +32,7 @@ from intarsia_store.costs.rows import (
 from intarsia_store.costs.stamps import STALE_SECONDS, restamp
 from intarsia_store.costs.withdrawal import withdraw_device, withdraw_older
 from intarsia_store.database import Database, Now, upsert
-from intarsia_store.devices import store_device
+from intarsia_store.devices import device_of, store_device
 from intarsia_store.paging import AnyRow
 from intarsia_store.tables.fleet import devices
 from intarsia_store.tables.records import costs
@@ -39,7 +41,6 @@ _REPORTED_SCHEDULE = "null"  # no backend's schedule is written so
 _EXPIRING = (Outcome.CRASHED, Outcome.HUNG, Outcome.OUT_OF_MEMORY)
 _LIFETIME_MS = 24 * 3600 * 1000
 _KEYS_PER_STATEMENT = 5000  # both databases limit a statement's parameters
-_FAMILY_ROWS = 3000
 _MEASURED = costs.c.source == "measured"
 
 
@@ -83,7 +84,7 @@ class Costs:
         """A client's own costs. Each replaces its earlier report, and never a row that a worker measured."""
         declared = report.model_dump(include={"backend", "backend_version", "threads", "precision"})
         declared |= {"device_fingerprint": report.device.fingerprint, "signature": "", "schedule": _REPORTED_SCHEDULE}
-        latest = {cost.key: Measurement(outcome=Outcome.OK, **declared, **dict(cost)) for cost in report.costs}
+        latest = {cost.key: Measurement(**declared, **_reported(cost)) for cost in report.costs}
         if not latest:
             return
         rows = [row_of(each, "reported", EVERY_GRAPH, None) for each in latest.values()]
@@ -115,16 +116,10 @@ class Costs:
         answers = read_answers(self._database, keys)
         return [None if answer == MISS else FoundCost.model_validate_json(answer) for answer in answers]
 
-    def best_of_family(self, family: str, device_fingerprint: str, limit: int = 300) -> list[Measurement]:
-        """The fastest schedule of each of the family's newest keys, newest first."""
-        wanted = (costs.c.family == family) & (costs.c.device_fingerprint == device_fingerprint) & _MEASURED
-        newest = select(costs).where(wanted, costs.c.outcome == Outcome.OK).order_by(costs.c.id.desc())
-        fastest: dict[str, AnyRow] = {}
+    def samples(self, target: CostTarget) -> list[CostSample]:
+        """The newest timings, newest first, for a cost model."""
         with self._database.read() as connection:
-            for row in connection.execute(newest.limit(_FAMILY_ROWS)):
-                if row.key not in fastest or row.cost_ns <= fastest[row.key].cost_ns:
-                    fastest[row.key] = row
-        return [measurement_of(row) for row in list(fastest.values())[:limit]]
+            return browsing.samples(connection, target)
 
     def keys_recorded_by(self, job_id: str) -> set[str]:
         with self._database.read() as connection:
@@ -134,20 +129,16 @@ class Costs:
         with self._database.read() as connection:
             return browsing.find(connection, query)
 
-    def nearest(self, target: CostTarget, ops: str, signature: str, shapes: Sequence[Sequence[int]]) -> Cost | None:
-        with self._database.read() as connection:
-            return browsing.nearest(connection, target, ops, signature, shapes)
-
-    def targets(self) -> list[CostTarget]:
+    def targets(self, newest_first: bool = False) -> list[CostTarget]:
         """Everything that has costs."""
         with self._database.read() as connection:
-            return browsing.targets(connection)
+            return browsing.targets(connection, newest_first)
 
     def devices(self) -> dict[str, Device]:
         """By fingerprint."""
         with self._database.read() as connection:
             rows = connection.execute(select(devices).order_by(devices.c.model, devices.c.fingerprint))
-            return {row.fingerprint: Device(**row._asdict()) for row in rows}
+            return {row.fingerprint: device_of(row) for row in rows}
 
     def _rows(self, keys: Sequence[str], graph_id: str, *conditions: ColumnElement[bool]) -> Iterator[AnyRow]:
         distinct = list(dict.fromkeys(keys))
@@ -156,6 +147,11 @@ class Costs:
             for start in range(0, len(distinct), _KEYS_PER_STATEMENT):
                 wanted = costs.c.key.in_(distinct[start : start + _KEYS_PER_STATEMENT])
                 yield from connection.execute(rows.where(wanted).order_by(costs.c.id))
+
+
+def _reported(cost: ReportedCost) -> dict[str, Any]:
+    outcome = Outcome.UNSUPPORTED if cost.unsupported else Outcome.OK
+    return {**dict(cost), "outcome": outcome, "detail": cost.unsupported or "", "family": family_of(cost.features)}
 
 
 def _insert(connection: Connection, rows: Sequence[dict[str, Any]], replace_if: ColumnElement[bool] | None) -> None:

@@ -59,7 +59,6 @@ costs = Table(
     Index(None, "key", "source", "cost_ns", "outcome"),  # look-ups read nothing else
     Index(None, "id", "kind", "shape_bits"),
     Index(None, "kind", "elements"),
-    Index(None, "family", "device_fingerprint", "id"),
     Index(None, "job_id"),
 )
 
