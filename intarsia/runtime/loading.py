@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -50,16 +51,20 @@ class LoadedProgram:
     ) -> None:
         self._parts, self._loader = (program, steps, constants), loader
         self._gpu_process = os.getpid() if loader.on_accelerator else None
-        self._executors: list[Executor] = []
+        # On a GPU, `synchronize` must not spoil another thread's capture, or take the fault that its run waits for.
+        self._locks: dict[Executor, threading.Lock] = {}
         self._idle = [self._new_executor()]  # a list needs no lock, which a fork could leave held
 
     def _new_executor(self) -> Executor:
-        self._executors.append(executor := Executor(*self._parts, self._loader.engine(), defers_faults=True))
+        executor = Executor(*self._parts, self._loader.engine(), defers_faults=True)
+        if self._gpu_process:
+            self._locks[executor] = threading.Lock()
         return executor
 
     def synchronize(self) -> None:
-        for executor in self._executors:
-            executor.synchronize()
+        for executor, lock in list(self._locks.items()):
+            with lock:
+                executor.synchronize()
 
     def bind(self, inputs: Mapping[str, Any], names: Sequence[str], outputs: Mapping[str, Any]) -> BoundPlan:
         from intarsia.runtime.cuda.binding import BoundPlan
@@ -80,6 +85,9 @@ class LoadedProgram:
         except IndexError:
             executor = self._new_executor()
         try:
-            return executor.run(inputs, times, sizes, room)
+            if not self._gpu_process:
+                return executor.run(inputs, times, sizes, room)
+            with self._locks[executor]:
+                return executor.run(inputs, times, sizes, room)
         finally:
             self._idle.append(executor)

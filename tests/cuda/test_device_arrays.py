@@ -1,5 +1,7 @@
 """Runs that are only queued, arrays that are bound, and bad inputs that the device finds, on a simulated card."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import cupy
 import numpy as np
 import pytest
@@ -94,6 +96,21 @@ def test_a_run_with_an_embedding_is_only_queued_and_its_fault_comes_later(simula
     with pytest.raises(BadInputError, match="earlier run"):
         plan.run(good)
     assert_matches(plan.run(good), evaluate(graph, good))
+
+
+def test_waiting_for_a_plan_does_not_disturb_another_threads_capture(tmp_path, monkeypatch):
+    plan, graph, _ = loaded(DENSE, tmp_path)
+    begin, waiting = card.Stream.begin_capture, []
+    with ThreadPoolExecutor(1) as other:
+
+        def begin_and_wait(stream):
+            begin(stream)
+            waiting.append(other.submit(plan.synchronize))
+            wait(waiting, timeout=0.2)
+
+        monkeypatch.setattr(card.Stream, "begin_capture", begin_and_wait)
+        assert_matches(plan.run(feeds_for(graph)), evaluate(graph, feeds_for(graph)))
+    assert [each.exception() for each in waiting] == [None]
 
 
 @pytest.mark.parametrize("offset", [0, 8], ids=["aligned", "copied"])

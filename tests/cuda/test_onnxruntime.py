@@ -1,4 +1,4 @@
-"""ONNX Runtime as a GPU backend. Its CPU provider stands in for the CUDA one, on the simulated card's memory."""
+"""ONNX Runtime as a GPU backend. Its CPU provider takes the CUDA one's place, on the simulated card's memory."""
 
 from types import SimpleNamespace
 from unittest.mock import Mock
