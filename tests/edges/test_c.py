@@ -47,7 +47,8 @@ def scheduled_cases():
 
 
 def test_the_suites_hold_every_op():
-    assert {node.kind for name in GENERATED for node in suite(name).graph.nodes} == set(LOWERERS)
+    from_sizes = {"Range", "ConstantOfShape"}  # they read no values, and the import folds them at fixed sizes
+    assert {node.kind for name in GENERATED for node in suite(name).graph.nodes} == set(LOWERERS) - from_sizes
 
 
 @pytest.mark.parametrize("name", GENERATED)

@@ -25,7 +25,9 @@ DECLINED = {
     r"gemm_high_rank_transpose": "no matrix",
     r"mod_float.*_fmod_0.*": "Mod on floats",
     r"negative_pad_(axes|reflect|wrap)": "negative or wider",
+    r"range_b?float.*": "Range of floats",
 }
+FIRST_PARAMETER = {"Trilu": 1, "Dropout": 1, "Range": 0}
 OTHER_TYPES = r"cast(like)?_.*(FLOAT[468]|INT[24]|STRING).*|equal_string.*|identity_(sequence|opt)"
 
 
@@ -58,7 +60,7 @@ def region_and_arrays(case):
     fixed = {
         name: given[name]
         for position, name in enumerate(node.inputs)
-        if name and (node.is_shape_parameter(position) or (position and node.op in ("Trilu", "Dropout")))
+        if name and (node.is_shape_parameter(position) or position >= FIRST_PARAMETER.get(node.op, len(node.inputs)))
     }
     types = {name: ValueType.of(np.asarray(array)) for name, array in arrays.items()}
     fed = tuple(name for name in given if name not in fixed)
