@@ -10,6 +10,7 @@ from intarsia.backends.cuda.support import library_anchor, operand_of
 from intarsia.devices.device import Precision
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph, Node, Shape
+from intarsia.graph.sizes import fixed
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.lowering.movement import PLACE
 from intarsia.layout.order import Layouts, channels_last, moves_data, order_of
@@ -74,8 +75,8 @@ def match_convolution(region: Graph, layouts: Layouts, precision: Precision, lib
         image=stored(image, image_last),
         filters=stored(filters, image_last if filters_last is None else filters_last),
         result=_placed(region, stored(result, result_last), "residual" in names),
-        before=(0,) * missing + window.before,
-        after=(0,) * missing + window.after,
+        before=(0,) * missing + tuple(map(fixed, window.before)),
+        after=(0,) * missing + tuple(map(fixed, window.after)),
         strides=(1,) * missing + window.strides,
         dilations=(1,) * missing + window.dilations,
         residual="residual" in names,

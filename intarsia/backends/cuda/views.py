@@ -11,6 +11,7 @@ import numpy as np
 from intarsia.backends.cuda.support import operand_of
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import VIEW_OPS, Graph, Node, Shape
+from intarsia.graph.sizes import fixed
 from intarsia.kernels.expr import Buffer, Load
 from intarsia.kernels.index import indices_of, new_axes
 from intarsia.kernels.lowering import movement
@@ -99,6 +100,10 @@ class ViewTracer:
         return tensor
 
 
+def shape_of(tensor: LazyTensor) -> Shape:
+    return tuple(map(fixed, tensor.shape))
+
+
 def broadcast(tensor: LazyTensor, shape: Shape) -> LazyTensor:
     return LazyTensor(shape, tensor.dtype, tensor.broadcast)
 
@@ -110,4 +115,4 @@ def addressing(view: LazyTensor, refusal: str) -> tuple[Shape, int]:
     assert isinstance(element, Load)
     if not element.offset.linear:
         raise UnsupportedError(f"{refusal}: its axes have no constant strides")
-    return tuple(map(element.offset.factor, axes)), element.offset.offset
+    return tuple(fixed(element.offset.factor(axis)) for axis in axes), fixed(element.offset.offset)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from intarsia.graph.sizes import fixed
 from intarsia.kernels.cuda.prelude import MAX_ACCESS_BYTES
 from intarsia.kernels.cuda.sweep import Sweep, size_of
 from intarsia.kernels.index import Axis
@@ -55,7 +56,7 @@ class ThreadMapping:
 
 
 def _width(vector: int, axes: Sequence[Axis]) -> int:
-    return math.gcd(vector, axes[-1].extent) if axes else 1
+    return math.gcd(vector, fixed(axes[-1].extent)) if axes else 1
 
 
 def tiling(sweep: Sweep, schedule: CudaSchedule) -> ThreadMapping:
@@ -92,7 +93,7 @@ def schedule_space(sweeps: Sequence[Sweep]) -> list[CudaSchedule]:
 
 def _work(sweep: Sweep) -> int:
     return size_of(sweep.axes) + sum(
-        item.size * size_of(axis for axis in sweep.axes if axis in item.free) for item in sweep.reductions
+        fixed(item.size) * size_of(axis for axis in sweep.axes if axis in item.free) for item in sweep.reductions
     )
 
 

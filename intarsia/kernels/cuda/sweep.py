@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
+from intarsia.graph.sizes import fixed
 from intarsia.kernels.expr import Branch, Buffer, Expr, Load, Reduce, apply, branch, identity
 from intarsia.kernels.expr import reduce as reduction_of
 from intarsia.kernels.index import Axis, Index, constant, flatten, indices_of, new_axis, unflatten
@@ -25,7 +26,7 @@ _LEAST_TILE_EDGE = 8
 
 
 def size_of(axes: Iterable[Axis]) -> int:
-    return math.prod(axis.extent for axis in axes)
+    return math.prod(fixed(axis.extent) for axis in axes)
 
 
 def exposed(kind: type[T], roots: Iterable[Term]) -> list[T]:
@@ -135,7 +136,7 @@ def _spell_out_taps(term: Term) -> Term:
         return term
     *outer, last = term.axes
     tap = branch([test for test in term.tests if last in test.free], term.body, identity(term.fold, term.dtype))
-    taps = (substitute(tap, {last: constant(step)}) for step in range(last.extent))
+    taps = (substitute(tap, {last: constant(step)}) for step in range(fixed(last.extent)))
     total = reduce(lambda left, right: apply(term.fold, left, right), taps)
     return reduction_of(term.fold, outer, total, [test for test in term.tests if last not in test.free])
 

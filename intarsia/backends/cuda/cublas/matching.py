@@ -14,7 +14,7 @@ import numpy as np
 from intarsia.backends.cuda.cublas.activation import activation_of
 from intarsia.backends.cuda.cublas.strides import StridedMatrices
 from intarsia.backends.cuda.support import library_anchor, operand_of
-from intarsia.backends.cuda.views import ViewTracer, broadcast
+from intarsia.backends.cuda.views import ViewTracer, broadcast, shape_of
 from intarsia.devices.device import Precision
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import DType, Graph, Node, Shape
@@ -52,8 +52,8 @@ class _ProductMatcher:
     def read(self, precision: Precision) -> CublasCall:
         region, anchor = self._region, self._anchor
         (left_operand, left), (right_operand, right) = self._factor(0), self._factor(1)
-        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-        self._shape = (*batch, left.shape[-2], right.shape[-1])
+        batch = np.broadcast_shapes(shape_of(left)[:-2], shape_of(right)[:-2])
+        self._shape = (*batch, shape_of(left)[-2], shape_of(right)[-1])
         if anchor.operand(2) and anchor.attr("beta", 1.0):
             self._add(anchor.inputs[2], self._shape, anchor.attr("beta", 1.0))
         total = self._follow(anchor.outputs[0])
@@ -63,11 +63,11 @@ class _ProductMatcher:
         bias, residual = self._bias_and_residual()
 
         by_row = {
-            "left": StridedMatrices.of(broadcast(left, (*batch, *left.shape[-2:])), "left operand"),
+            "left": StridedMatrices.of(broadcast(left, (*batch, *shape_of(left)[-2:])), "left operand"),
             "result": StridedMatrices.of(self._as_product(self._views.stored(region.outputs[0])), "result"),
             **({"residual": residual.strided} if residual else {}),
         }
-        weights = StridedMatrices.of(broadcast(right, (*batch, *right.shape[-2:])), "right operand")
+        weights = StridedMatrices.of(broadcast(right, (*batch, *shape_of(right)[-2:])), "right operand")
         stacked = {role: tall for role, item in by_row.items() if (tall := item.stacked()) and tall.rows[1]}
         if weights.is_shared and stacked.keys() == by_row.keys():
             # One tall product runs faster than a batch of short ones.

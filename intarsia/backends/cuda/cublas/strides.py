@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from intarsia.backends.cuda.views import addressing
+from intarsia.backends.cuda.views import addressing, shape_of
 from intarsia.errors import UnsupportedError
 from intarsia.kernels.lowering.builder import LazyTensor
 from intarsia.runtime.cuda.cublas.product import MatrixLayout
@@ -26,7 +26,7 @@ class StridedMatrices:
     @staticmethod
     def of(view: LazyTensor, role: str) -> StridedMatrices:
         strides, _ = addressing(view, f"cuBLASLt cannot address the {role}")
-        *batch, rows, columns = zip(view.shape, strides, strict=True)
+        *batch, rows, columns = zip(shape_of(view), strides, strict=True)
         return StridedMatrices(tuple(batch), rows, columns)
 
     @property

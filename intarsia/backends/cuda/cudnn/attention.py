@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from intarsia.backends.cuda.support import library_anchor
-from intarsia.backends.cuda.views import PARTS, ScaledView, ViewTracer, addressing, broadcast
+from intarsia.backends.cuda.views import PARTS, ScaledView, ViewTracer, addressing, broadcast, shape_of
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import HALF_TYPES, VIEW_OPS, Graph, Node, is_float
 from intarsia.kernels.lowering.builder import LazyTensor
@@ -166,9 +166,9 @@ def _addressed(view: LazyTensor, role: str) -> HeadLayout:
     if (strides[-1] != 1 and view.shape[-1] > 1) or min(strides) < 0 or start % _ALIGNED_ELEMENTS:
         raise UnsupportedError(f"{refusal}: its rows are not dense and aligned")
     # cuDNN checks even the strides that nothing steps along.
-    span = max(1, *map(math.prod, zip(view.shape, strides, strict=True)))
+    span = max(1, *map(math.prod, zip(shape_of(view), strides, strict=True)))
     outer = (stride if extent > 1 else span for extent, stride in zip(view.shape[:-1], strides, strict=False))
-    return HeadLayout(shape=view.shape, strides=(*outer, 1), start=start)
+    return HeadLayout(shape=shape_of(view), strides=(*outer, 1), start=start)
 
 
 def _heads(view: LazyTensor, role: str) -> HeadLayout:
