@@ -7,7 +7,7 @@ import io
 import itertools
 from collections.abc import Iterable, Iterator
 
-from intarsia.api.costs import Cost
+from intarsia.api.costs import StoredCost
 
 _COLUMNS = (
     *("key", "ops", "signature", "backend", "backend_version", "schedule", "outcome", "cost_us", "spread_us"),
@@ -17,7 +17,7 @@ _COLUMNS = (
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def cost_lines(costs: Iterable[Cost]) -> Iterator[str]:
+def cost_lines(costs: Iterable[StoredCost]) -> Iterator[str]:
     """The heading and then each row, with its line ending."""
     dumped = (cost.model_dump(mode="json") for cost in costs)
     line = io.StringIO()

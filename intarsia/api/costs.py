@@ -20,7 +20,7 @@ Features = Annotated[
 ]
 
 
-class Cost(Measurement):
+class StoredCost(Measurement):
     source: CostSource
     graph_id: str | None = Field(description="Set on a wrong result, which binds that graph alone")
     job_id: str | None = Field(description="The job that recorded it")
@@ -91,7 +91,7 @@ class NodeLookup(CompilerTarget):
     nearest: bool = Field(default=False, description="Another name for `predict`")
 
 
-class NodeCost(Cost):
+class NodeCost(StoredCost):
     source: CostSource | Literal["modelled"]  # type: ignore[assignment]
     exact: bool = Field(description="False if it is modelled")
 

@@ -17,7 +17,6 @@ from intarsia.api.common import MAX_NAME_LENGTH, Page
 from intarsia.api.compilers import CandidateRequest, ListedCandidate, RegionRequest, SolveRequest
 from intarsia.api.costs import (
     CompilerTarget,
-    Cost,
     CostLookupResults,
     CostPredictions,
     CostReceipt,
@@ -27,6 +26,7 @@ from intarsia.api.costs import (
     NodeLookup,
     NodeLookupResults,
     ReportedCost,
+    StoredCost,
     Withdrawal,
 )
 from intarsia.api.graphs import GraphManifest, StoredGraph
@@ -186,8 +186,8 @@ class Client:
 
     # Costs. Look-ups and reports of any length are sent in batches that the service takes.
 
-    def costs(self, **filters: Filter) -> Iterator[Cost]:
-        return self._http.items(Page[Cost], "/v1/costs", filters)
+    def costs(self, **filters: Filter) -> Iterator[StoredCost]:
+        return self._http.items(Page[StoredCost], "/v1/costs", filters)
 
     def cost_targets(self) -> list[CostTarget]:
         return self._http.call(Page[CostTarget], "GET", "/v1/costs/targets").items

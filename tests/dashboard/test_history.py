@@ -2,7 +2,7 @@ import csv
 from datetime import UTC, datetime
 
 from intarsia.api.cost_csv import cost_lines
-from intarsia.api.costs import Cost
+from intarsia.api.costs import StoredCost
 from intarsia.api.graphs import GraphManifest
 from intarsia.api.history import Setup
 from intarsia.jobs import JobOptions
@@ -120,6 +120,6 @@ def test_jobs_are_filtered_and_sorted_across_pages(store):
 def test_csv_cells_stay_text():
     texts = ["=1+1", " @SUM(A1)", "-2", "+3", "\tx", 'a,"b"\r\nc', "Conv+Relu"]
     row = {"source": "reported", "graph_id": None, "job_id": None, "created_at": NOW, "expires_at": None}
-    rows = list(csv.DictReader(cost_lines(Cost(**dict(measurement(ops=text)), **row) for text in texts)))
+    rows = list(csv.DictReader(cost_lines(StoredCost(**dict(measurement(ops=text)), **row) for text in texts)))
     assert [each["ops"] for each in rows] == [*(f"'{text}" for text in texts[:5]), *texts[5:]]
     assert {each["cost_us"] for each in rows} == {"10.0"}

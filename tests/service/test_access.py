@@ -19,6 +19,7 @@ READ = {
     "GET /metrics",
     "GET /v1/costs",
     "GET /v1/costs.csv",
+    "GET /v1/costs/predictions",
     "GET /v1/costs/targets",
     "POST /v1/costs/lookup",
     "GET /v1/graphs/{graph_id}/latencies",

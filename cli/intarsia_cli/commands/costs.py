@@ -13,7 +13,7 @@ from intarsia_cli.listing import LimitOption, ServerOption, listed, print_json
 from intarsia_cli.terminal import console, errors_as_json, printable, say, table
 
 if TYPE_CHECKING:
-    from intarsia.api.costs import Cost
+    from intarsia.api.costs import StoredCost
 
 
 def costs(
@@ -53,7 +53,7 @@ def costs(
             say("No cost matches." if any(filters.values()) else "No costs yet; `intarsia tune MODEL` measures some.")
 
 
-def _print_table(found: list[Cost]) -> None:
+def _print_table(found: list[StoredCost]) -> None:
     from intarsia_cli.report import duration
 
     figures = ("Time", "GFLOP/s")

@@ -9,7 +9,6 @@ from fastapi.concurrency import run_in_threadpool
 
 from intarsia.api.common import Page
 from intarsia.api.costs import (
-    Cost,
     CostLookup,
     CostLookupResults,
     CostPredictions,
@@ -18,6 +17,7 @@ from intarsia.api.costs import (
     CostTarget,
     NodeLookup,
     NodeLookupResults,
+    StoredCost,
     Withdrawal,
 )
 from intarsia.api.tokens import Role
@@ -57,7 +57,7 @@ async def look_up_costs(request: Request) -> Response:
 
 @router.get("")
 @needs(Role.READ)
-def list_costs(query: Annotated[CostQuery, Query()], service: Service) -> Page[Cost]:
+def list_costs(query: Annotated[CostQuery, Query()], service: Service) -> Page[StoredCost]:
     """One row for each key and schedule tried, failures included, newest first."""
     return service.store.costs.find(query)
 

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field
 from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from intarsia.api.common import Page
-from intarsia.api.costs import Cost, CostSource, CostTarget
+from intarsia.api.costs import CostSource, CostTarget, StoredCost
 from intarsia.jobs import Outcome
 from intarsia.tuning.records import CostSample
 from intarsia_store.costs.rows import CURRENT, cost_of, shape_bits
@@ -43,7 +43,7 @@ class CostQuery(PageQuery):
     job_id: str | None = Field(default=None, description="The job that recorded the row, or the start of its id")
 
 
-def find(connection: Connection, query: CostQuery) -> Page[Cost]:
+def find(connection: Connection, query: CostQuery) -> Page[StoredCost]:
     rows = list(islice(_matches(connection, query), query.limit + 1))
     shown = rows[: query.limit]
     return Page(items=list(map(cost_of, shown)), next_cursor=str(shown[-1].id) if len(rows) > len(shown) else None)

@@ -16,7 +16,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from intarsia.api.costs import Cost
+from intarsia.api.costs import StoredCost
 from intarsia.jobs import Measurement
 from intarsia_store.database import Now, as_datetime, upsert
 from intarsia_store.paging import AnyRow
@@ -75,9 +75,9 @@ def measurement_of(row: AnyRow) -> Measurement:
     return Measurement(**_fields(row))
 
 
-def cost_of(row: AnyRow) -> Cost:
+def cost_of(row: AnyRow) -> StoredCost:
     expires_at = row.expires_ms and as_datetime(row.expires_ms)
-    return Cost(**_fields(row), created_at=as_datetime(row.created_ms), expires_at=expires_at)
+    return StoredCost(**_fields(row), created_at=as_datetime(row.created_ms), expires_at=expires_at)
 
 
 def _kind(row: Mapping[str, Any]) -> dict[str, Any]:

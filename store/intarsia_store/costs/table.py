@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, select, update
 
 from intarsia.api.common import Page
-from intarsia.api.costs import Cost, CostReport, CostTarget, FoundCost, ReportedCost, Withdrawal
+from intarsia.api.costs import CostReport, CostTarget, FoundCost, ReportedCost, StoredCost, Withdrawal
 from intarsia.devices.device import Device
 from intarsia.jobs import Measurement, Outcome
 from intarsia.measure.features import family_of
@@ -107,7 +107,7 @@ class Costs:
             found.setdefault(row.key, []).append(measurement_of(row))
         return found
 
-    def under(self, keys: Sequence[str], graph_id: str) -> list[Cost]:
+    def under(self, keys: Sequence[str], graph_id: str) -> list[StoredCost]:
         """Every row of these keys that holds for the graph, measured or reported."""
         return list(map(cost_of, self._rows(keys, graph_id)))
 
@@ -125,7 +125,7 @@ class Costs:
         with self._database.read() as connection:
             return set(connection.scalars(select(costs.c.key).where(costs.c.job_id == job_id)))
 
-    def find(self, query: browsing.CostQuery) -> Page[Cost]:
+    def find(self, query: browsing.CostQuery) -> Page[StoredCost]:
         with self._database.read() as connection:
             return browsing.find(connection, query)
 
