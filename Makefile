@@ -55,9 +55,10 @@ gpu-check: $(CHECK_NEEDS)
 gpu-wheels: $(call installed,dev cuda)
 	$(BIN)/python -m benchmarks.gpu.wheels .wheels $(ARGS)
 
-# make bench [DEVICE=cuda] [ARGS="resnet50 bert-base"]
+# make bench [DEVICE=cuda] [SUITE=traffic] [ARGS="resnet50 bert-base"]
+SUITE ?= compare
 bench: $(BENCH_NEEDS)
-	$(BENCH_PYTHON) -m benchmarks.$(if $(filter cuda,$(DEVICE)),gpu.)compare $(ARGS)
+	$(BENCH_PYTHON) -m benchmarks.$(if $(filter cuda,$(DEVICE)),gpu.)$(SUITE) $(ARGS)
 
 build/site/.installed: $(wildcard .wheels/*.whl)
 	$(PYTHON) -m pip install -q --no-index --no-deps --no-cache-dir --upgrade --target $(@D) $^

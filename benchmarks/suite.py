@@ -18,6 +18,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from benchmarks.decoders import DECODERS, export_decoder
 from benchmarks.networks import NETWORKS, Network
 from benchmarks.skeleton import LIGHT_MODELS, seeded
 
@@ -30,7 +31,7 @@ DEFAULT_FOLDER = Path("build/models")
 class SuiteModel:
     name: str
     write: Callable[[Path], None]
-    dims: dict[str, int] = field(default_factory=dict)
+    dims: dict[str, int | str] = field(default_factory=dict)
 
     def path(self, folder: Path) -> Path:
         return folder / f"{self.name}.onnx"
@@ -45,6 +46,10 @@ class SuiteModel:
 
 def _published(name: str, path: Path) -> None:
     NETWORKS[name].export(NETWORKS[name].published(), 1, path)
+
+
+def _with_open_sizes(name: str, axes: dict[int, str], path: Path) -> None:
+    NETWORKS[name].export(NETWORKS[name].published(), 2, path, axes)
 
 
 def write_seeded(name: str, path: Path, batch: int = 1) -> None:
@@ -129,7 +134,16 @@ OTHER_EXPORTS = (
     SuiteModel("minilm-int8-dynamic", _dynamic_int8, _HUB_DIMS),
     SuiteModel("resnet50-int8-static", _static_int8),
 )
-MODELS = {model.name: model for model in SUITE + OUTSIDE + OTHER_EXPORTS}
+_OPEN_AXES = {
+    "minilm": {0: "batch", 1: "seq"},
+    "bert-base": {0: "batch", 1: "seq"},
+    "resnet50": {0: "batch", 2: "height", 3: "width"},
+}
+OPEN_SIZES = (
+    *(SuiteModel(f"{name}-open", partial(_with_open_sizes, name, axes)) for name, axes in _OPEN_AXES.items()),
+    *(SuiteModel(name, partial(export_decoder, repository)) for name, repository in DECODERS.items()),
+)
+MODELS = {model.name: model for model in SUITE + OUTSIDE + OTHER_EXPORTS + OPEN_SIZES}
 
 
 def main() -> None:
