@@ -210,3 +210,14 @@ def test_a_token_is_asked_for_and_its_role_is_kept_to(browser, local_store):
         assert secret not in page.evaluate("document.cookie + JSON.stringify(localStorage) + location")
         button(page, "Sign out").click()
         expect(page.get_by_role("heading", level=1)).to_have_text("Sign in")
+
+
+def test_costs_are_set_beside_their_predictions(browser, local_store):
+    job = succeeded_job(local_store)
+    rows = [measurement(f"k{n}", cost_us=10.0 * n, ops="Relu", shapes=[[1000 * n]] * 2) for n in range(1, 13)]
+    local_store.costs.record(rows, job.id, job.graph_id)
+    with workerless_page(browser, local_store) as page:
+        page.goto("/#/costs")
+        link(page, "Predictions").click()
+        expect(page.locator(".chart .scatterlayer .point")).to_have_count(12)
+        expect(page.get_by_role("row", name="1 thread, fp32")).to_contain_text("%")

@@ -12,6 +12,7 @@ import { graphView } from "./views/graph.js";
 import { historyView } from "./views/history.js";
 import { jobView } from "./views/job.js";
 import { newJobView } from "./views/new-job.js";
+import { predictionsView } from "./views/predictions.js";
 import { setUpSignOut, signInView } from "./views/sign-in.js";
 import { empty, heading, loading } from "./widgets.js";
 
@@ -21,6 +22,7 @@ const ROUTES = [
   [/^\/jobs\/(\w+)\/graph$/, "history", graphView],
   [/^\/compare$/, "compare", compareView],
   [/^\/costs$/, "costs", costsView],
+  [/^\/costs\/predictions$/, "costs", predictionsView],
   [/^\/fleet$/, "fleet", fleetView],
   [/^\/new$/, "new", newJobView],
   [/^/, "", () => errorView(new ApiError(404, '{"detail": "the dashboard has no page at this address"}'))],

@@ -17,6 +17,15 @@ const gigaflops = (cost) => cost.flops / cost.cost_us / 1e3;
 const intensity = (cost) => cost.flops / cost.traffic_bytes;
 const opsOf = (cost) => format.ops(cost.ops.split("+")) || format.NONE;
 
+const deviceNames = (targets) => new Map(targets.map((each) => [each.device_fingerprint, each.device_model ?? each.device_fingerprint]));
+
+/** Devices of one model are told apart by the start of their fingerprints. */
+export function deviceChoices(targets) {
+  const devices = deviceNames(targets);
+  const namesakes = Map.groupBy(devices.values(), (model) => model);
+  return [...devices].map(([id, model]) => [id, namesakes.get(model).length > 1 ? `${model} (${id.slice(0, 6)})` : model]);
+}
+
 export async function costsView({ query, signal }) {
   const { op, shape, dtype, backend: name, device, outcome, key, job_id } = query;
   const asked = { op, shape, dtype, backend: name, device, outcome, key, job_id };
@@ -25,9 +34,6 @@ export async function costsView({ query, signal }) {
     (outcome ?? "ok") === "ok" && get("/costs", { ...asked, outcome: "ok", limit: MOST_POINTS }, signal).catch(keepRefusal),
     get("/costs/targets", {}, signal),
   ]);
-  const devices = new Map(targets.items.map((each) => [each.device_fingerprint, each.device_model ?? each.device_fingerprint]));
-  const namesakes = Map.groupBy(devices.values(), (model) => model);
-  const deviceChoices = [...devices].map(([id, model]) => [id, namesakes.get(model).length > 1 ? `${model} (${id.slice(0, 6)})` : model]);
   const filtered = Object.values(asked).some(Boolean);
   const narrowed = key ? "Every schedule tried for one cost key. " : job_id && page.items.length > 0 && ["What job ", jobLink(encodeURIComponent(page.items[0].job_id)), " measured. "];
   const outlet = h("div");
@@ -39,6 +45,7 @@ export async function costsView({ query, signal }) {
     heading(
       "Costs",
       narrowed ? [narrowed, h("a", { href: href("/costs") }, "Show all costs")] : "Every measurement, newest first: one row for each schedule tried.",
+      targets.items.length > 0 && h("a.button", { href: href("/costs/predictions", { device }) }, "Predictions"),
       (filtered || page.items.length > 0) && actionButton("button", "Download CSV", outlet, downloadCsv),
     ),
     outlet,
@@ -51,12 +58,12 @@ export async function costsView({ query, signal }) {
         field("Shape", input("shape", shape, { placeholder: "e.g. 1×64×7×7" })),
         field("Type", input("dtype", dtype, { placeholder: "e.g. float32" })),
         field("Backend", select("backend", name, [["", "any"], ...[...new Set(targets.items.map((each) => each.backend))].sort().map((each) => [each, each])])),
-        field("Device", select("device", device, [["", "any"], ...deviceChoices])),
+        field("Device", select("device", device, [["", "any"], ...deviceChoices(targets.items)])),
         field("Outcome", select("outcome", outcome, [["", "any"], ...OUTCOMES])),
         field("Job", input("job_id", job_id, { placeholder: "Its id" })),
       ),
     timed && roofline(timed.items, signal),
-    page.items.length ? pageOfRows(columns(devices), page.items) : nothing(filtered, page.refusal),
+    page.items.length ? pageOfRows(columns(deviceNames(targets.items)), page.items) : nothing(filtered, page.refusal),
     pager(query, page.next_cursor),
   ];
 }
