@@ -12,6 +12,7 @@ from intarsia_cli.commands import db, token
 from intarsia_cli.commands.candidates import candidates
 from intarsia_cli.commands.costs import costs
 from intarsia_cli.commands.doctor import doctor
+from intarsia_cli.commands.estimate import estimate
 from intarsia_cli.commands.explain import explain
 from intarsia_cli.commands.export import export
 from intarsia_cli.commands.jobs import jobs
@@ -31,7 +32,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (tune, run, explain, export, jobs, costs, kernels, candidates, solve, layout, serve, worker, doctor):
+for command in (
+    tune,
+    estimate,
+    run,
+    explain,
+    export,
+    jobs,
+    costs,
+    kernels,
+    candidates,
+    solve,
+    layout,
+    serve,
+    worker,
+    doctor,
+):
     app.command()(command)
 app.add_typer(db.app, name="db")
 app.add_typer(token.app, name="token")

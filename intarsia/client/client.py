@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,6 +30,7 @@ from intarsia.api.costs import (
     StoredCost,
     Withdrawal,
 )
+from intarsia.api.estimates import Estimate
 from intarsia.api.graphs import GraphManifest, StoredGraph
 from intarsia.api.history import Comparison, LatencyPoint
 from intarsia.api.jobs import Job, JobState, SucceededJob
@@ -39,7 +41,8 @@ from intarsia.api.upkeep import PruneResult
 from intarsia.api.workers import Queue, Worker
 from intarsia.client.connection import ServiceConnection, ServiceUnavailableError
 from intarsia.errors import BadInputError
-from intarsia.frontend.files import weight_files
+from intarsia.frontend.files import check_inside_folder, read_model, weight_files
+from intarsia.frontend.weightless import files_beside, write_without_weights
 from intarsia.jobs import JobOptions, Progress
 from intarsia.jobs.explanation import PartitionExplanation, PlanGraph
 from intarsia.limits import MAX_LOOKUP_KEYS, MAX_LOOKUP_REGIONS
@@ -81,8 +84,16 @@ class Client:
         manifest = GraphManifest(
             model=self.upload_blob(model),
             weights={location: self.upload_blob(file) for location, file in weights.items()},
-            name=model.name.encode(errors="replace").decode()[:MAX_NAME_LENGTH],
+            name=_name_of(model),
         )
+        return self._http.call(StoredGraph, "POST", "/v1/graphs", json=manifest.model_dump())
+
+    def upload_structure(self, model: str | os.PathLike[str]) -> StoredGraph:
+        """Send a model without its weights, which need not be at hand. It can be estimated, but not tuned."""
+        model = Path(model)
+        with tempfile.TemporaryDirectory() as folder:
+            digest = self.upload_blob(write_without_weights(read_model(model), files_beside(model), Path(folder)))
+        manifest = GraphManifest(model=digest, name=_name_of(model), weights_omitted=True)
         return self._http.call(StoredGraph, "POST", "/v1/graphs", json=manifest.model_dump())
 
     def upload_blob(self, file: str | os.PathLike[str]) -> str:
@@ -120,6 +131,11 @@ class Client:
         body = {"graph_id": graph_id, **(options.model_dump(mode="json", exclude_defaults=True) if options else {})}
         headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
         return self._http.call(Job, "POST", "/v1/jobs", json=body, headers=headers)
+
+    def estimate(self, graph_id: str, options: JobOptions | None = None) -> Estimate:
+        """How long the model would take once tuned. `EstimateOptions` can also name a device that has no worker."""
+        body = {"graph_id": graph_id, **(options.model_dump(mode="json", exclude_defaults=True) if options else {})}
+        return self._http.call(Estimate, "POST", "/v1/estimate", json=body)
 
     def job(self, job_id: str) -> Job:
         """A `SucceededJob`, with the result's fields, once it has succeeded."""
@@ -291,6 +307,10 @@ class Client:
         return self._http.call(Page[Queue], "GET", "/v1/queues").items
 
 
+def _name_of(model: Path) -> str:
+    return model.name.encode(errors="replace").decode()[:MAX_NAME_LENGTH]
+
+
 def _path(*parts: str) -> str:
     return "/v1/" + "/".join(quote(part, safe="") for part in parts)
 
@@ -303,15 +323,5 @@ def _weight_file(model: Path, location: str) -> Path:
     file = model.parent / location
     if not file.is_file():
         raise BadInputError(f"the weight file {location!r} is missing; put it beside the model, at {file}")
-    # A link could make a downloaded model upload any file of ours. Caches link the model and its weights alike.
-    folders = model.parent.resolve(), model.resolve().parent
-    if not any(map(file.resolve().is_relative_to, folders)) and not _in_hub_cache(model.parent, file):
-        raise BadInputError(f"the weight file {location!r} is a link out of the model's folder; replace it with a copy")
+    check_inside_folder(model, location)
     return file
-
-
-def _in_hub_cache(*paths: Path) -> bool:
-    """That cache keeps large files in folders that all its repositories share."""
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    return all(path.resolve().is_relative_to(Path(HF_HUB_CACHE).resolve()) for path in paths)

@@ -86,6 +86,21 @@ def weight_files(model: Path) -> list[str]:
     return list(dict.fromkeys(found.location for found in ranges if found))
 
 
+def check_inside_folder(model: Path, location: str) -> None:
+    file = model.parent / location
+    # A link could make a downloaded model upload any file of ours. Caches link the model and its weights alike.
+    folders = model.parent.resolve(), model.resolve().parent
+    if not any(map(file.resolve().is_relative_to, folders)) and not _in_hub_cache(model.parent, file):
+        raise BadInputError(f"the weight file {location!r} is a link out of the model's folder; replace it with a copy")
+
+
+def _in_hub_cache(*paths: Path) -> bool:
+    """That cache keeps large files in folders that all its repositories share."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return all(path.resolve().is_relative_to(Path(HF_HUB_CACHE).resolve()) for path in paths)
+
+
 def check_range(weight: str, found: ExternalRange, file_size: int | None) -> None:
     if file_size is None:
         raise BadInputError(

@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from intarsia.errors import BadInputError
-from intarsia.frontend.files import all_tensors, external_range, internalize
+from intarsia.frontend.files import all_tensors, check_inside_folder, external_range, internalize
 from intarsia.graph.ir import nested_nodes
 from intarsia.limits import MAX_TENSOR_BYTES
 
@@ -26,6 +26,7 @@ def files_beside(model: Path) -> ReadRange:
     def read(location: str, offset: int, length: int) -> bytes | None:
         if not (file := model.parent / location).is_file():
             return None
+        check_inside_folder(model, location)
         with file.open("rb") as stream:
             stream.seek(min(offset, file.stat().st_size))
             return stream.read(length)

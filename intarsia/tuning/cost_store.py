@@ -75,7 +75,7 @@ class MemoryStore:
         wanted = Outcome.OK, backend, version, target.device.fingerprint, target.threads, target.precision
         return [
             CostSample(
-                row.key, row.schedule, self.origins[row.key], row.ops, row.shapes, row.features, row.cost_us or 0
+                row.key, row.schedule, self.origins.get(row.key), row.ops, row.shapes, row.features, row.cost_us or 0
             )
             for rows in reversed(self.rows.values())
             for row in rows

@@ -64,8 +64,12 @@ class Workload:
         scratch: Path | None = None,
         band: Band | None = None,
         packings: Packings | None = None,
+        versions: Mapping[str, str] | None = None,
     ) -> None:
-        """Plans are saved in `scratch`, or else in a folder that lasts as long as this object."""
+        """Plans are saved in `scratch`, or else in a folder that lasts as long as this object.
+
+        `versions` are those of the backends, if the device is not on this machine.
+        """
         self.model, self.target, self.band, self.packings = model, target, band, packings or {}
         self.options = options = options or JobOptions()
         self._temporary = TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True)
@@ -77,7 +81,7 @@ class Workload:
         self.specs = [spec for spec in given if spec.device in (None, target.device.kind)]
         self.ignored_specs = [spec for spec in given if spec not in self.specs]
         self.generator = GENERATORS[target.device.kind]
-        self.versions = self._versions()
+        self.versions = self._versions() if versions is None else dict(versions)
         self.competitors = sorted({*(options.backends or self.versions), *(s.backend_name for s in self.specs)})
         excludes = with_unfused_relus(options.excludes, self.graph, model.samples.values(), target)
         self.constraints = BackendConstraints(self.graph, options.pins, excludes, {*self.competitors, FALLBACK})

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from intarsia.api.common import Page
 from intarsia.api.compilers import CandidateRequest, RegionRequest, SolveRequest
+from intarsia.api.estimates import EstimateOptions
 from intarsia.frontend.files import read_model
 from intarsia.frontend.weightless import ReadRange, write_without_weights
 from intarsia.graph.as_written import graph_as_written
@@ -54,6 +55,17 @@ def solution(location: StoreLocation, body: Path) -> bytes:
     return to_json(
         solve_problem(graph, CoverProblem(candidates=priced, **settings), request.time_limit), inf_nan_mode="null"
     )
+
+
+def estimated(location: StoreLocation, graph_id: str, options: EstimateOptions) -> bytes:
+    from intarsia.estimating.estimator import estimate  # it loads the tuner, which nothing else here needs
+
+    with location.opened() as (store, folder):
+        inputs = {folder / f"inputs-{number}.npz": blob for number, blob in enumerate(options.sample_blobs, 1)}
+        for file, blob in inputs.items():
+            store.blobs.copy_to(blob, file)
+        model = structure_file(store, folder, graph_id)
+        return to_json(estimate(model, list(inputs), options, store.costs, store.verdicts.newest))
 
 
 def compiler_view(store: Store, folder: Path, graph_id: str, dims: Mapping[str, int], folded: bool) -> CompilerView:
