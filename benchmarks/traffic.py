@@ -18,7 +18,7 @@ import numpy as np
 import intarsia
 from benchmarks.compare import in_fresh_process, tune
 from benchmarks.peers import interleave
-from benchmarks.streams import STATE, TRAFFIC, Traffic
+from benchmarks.request_mixes import STATE, TRAFFIC, Traffic
 from benchmarks.suite import DEFAULT_FOLDER, MODELS
 from benchmarks.tables import table
 from intarsia.devices.cpu import INSTRUCTION_SETS, cpu_device
@@ -83,8 +83,8 @@ def measure(name: str, arguments: argparse.Namespace, missed: list[str]) -> list
     if not model.exists():  # in another process, so that PyTorch's threads are gone before anything is timed
         subprocess.run([sys.executable, "-m", "benchmarks.suite", traffic.model], check=True, stdout=sys.stderr)
     tuning = _cold_tune(traffic, traffic.dims, plan, threads)
-    raced = in_fresh_process("streams", name, threads, model, plan, f"--rounds={arguments.rounds}")
-    ours, theirs = (in_fresh_process("streams", name, threads, file) for file in (plan, model))
+    raced = in_fresh_process("request_mixes", name, threads, model, plan, f"--rounds={arguments.rounds}")
+    ours, theirs = (in_fresh_process("request_mixes", name, threads, file) for file in (plan, model))
     singles = _beside_single_sizes(name, plan, threads, arguments.single_sizes)
     faults = {
         "gives other results than ONNX Runtime": not raced["agrees"],

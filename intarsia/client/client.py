@@ -184,15 +184,20 @@ class Client:
 
     # Why a plan is as it is
 
-    def explain(self, job_id: str, node: str | None = None) -> list[PartitionExplanation]:
-        """Each partition of a job's plan with its rivals, or only the one that holds `node`."""
-        return list(self._http.items(Page[PartitionExplanation], _path("jobs", job_id, "candidates"), {"node": node}))
+    def explain(self, job_id: str, node: str | None = None, size: int = 0) -> list[PartitionExplanation]:
+        """Each partition of a job's plan with its rivals, or only the one that holds `node`.
 
-    def plan_graph(self, job_id: str) -> PlanGraph:
-        return self._http.call(PlanGraph, "GET", _path("jobs", job_id, "graph"))
+        `size` is a place in the job's `sizes`, here and in the next two methods.
+        """
+        query = {"node": node, "size": size}
+        return list(self._http.items(Page[PartitionExplanation], _path("jobs", job_id, "candidates"), query))
 
-    def kernel_source(self, job_id: str, partition: int) -> str:
-        return self._http.read("GET", _path("jobs", job_id, "partitions", str(partition), "source")).decode()
+    def plan_graph(self, job_id: str, size: int = 0) -> PlanGraph:
+        return self._http.call(PlanGraph, "GET", _path("jobs", job_id, "graph"), params={"size": size})
+
+    def kernel_source(self, job_id: str, partition: int, size: int = 0) -> str:
+        path = _path("jobs", job_id, "partitions", str(partition), "source")
+        return self._http.read("GET", path, params={"size": size}).decode()
 
     def compare(self, job_id: str, other_id: str) -> Comparison:
         return self._http.call(Comparison, "GET", _path("jobs", job_id, "comparison", other_id))

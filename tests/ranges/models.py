@@ -144,8 +144,8 @@ def random_open_model(seed, steps=4):
 def decoder(width=32, heads=4, shared=2, vocabulary=50, layers=1):
     """A cache, rotary positions and grouped-query attention, spelt as PyTorch's exporter spells them."""
     g, depth = OpenGraph(0), width // heads
-    ids = g.input(("batch", "seq"), "ids", TensorProto.INT64)
-    mask = g.input(("batch", "total"), "mask", TensorProto.INT64)
+    ids = g.input(("batch", "seq"), "input_ids", TensorProto.INT64)
+    mask = g.input(("batch", "total"), "attention_mask", TensorProto.INT64)
     pasts = [g.input(("batch", shared, "past", depth), f"past.{n}.{part}") for n in range(layers) for part in "kv"]
     batch, seq, past, total = g.size(ids, 0), g.size(ids, 1), g.size(pasts[0], 2), g.size(mask, 1)
     zero, one = g.constant(0), g.constant(1)

@@ -1,6 +1,8 @@
 """Ranged plans from whole jobs: bands, the fallback, shared weights, and sessions."""
 
 import pickle
+import subprocess
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -9,12 +11,16 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
 
 import intarsia
 from intarsia.graph.ort_session import OrtSession
 from intarsia.measure.compare import worst_difference
 from intarsia.runtime.cpu import generated
 from intarsia.runtime.file import read_plan
+from tests.packaging.checkout import ROOT
 from tests.ranges.models import OpenGraph, decoder
 from tests.support.jobs import tune_locally
 
@@ -48,7 +54,10 @@ def converse(plan, expect, batch, lengths, seed=0):
     session, random = plan.session(), np.random.default_rng(seed)
     cache = {f"past.0.{part}": np.zeros((batch, 2, 0, 8), np.float32) for part in "kv"}
     for length in lengths:
-        feeds = {"ids": random.integers(0, 50, (batch, length)), "mask": np.ones((batch, session.length + length), int)}
+        feeds = {
+            "input_ids": random.integers(0, 50, (batch, length)),
+            "attention_mask": np.ones((batch, session.length + length), int),
+        }
         outputs, expected = session.run(feeds), expect(feeds | cache)
         assert list(outputs) == ["logits"]
         assert_close(outputs, expected)
@@ -57,7 +66,7 @@ def converse(plan, expect, batch, lengths, seed=0):
 
 
 def step(session, token=1):
-    return session.run({"ids": np.full((1, 1), token), "mask": np.ones((1, session.length + 1), int)})
+    return session.run({"input_ids": np.full((1, 1), token), "attention_mask": np.ones((1, session.length + 1), int)})
 
 
 def test_a_job_reports_each_band(decoding):
@@ -72,7 +81,7 @@ def test_a_job_reports_each_band(decoding):
 def test_a_plan_tells_its_inputs_and_ranges(decoding):
     plan = intarsia.load_plan(decoding[0].plan)
     assert plan.ranges == {"batch": (1, 2), "seq": (1, 8), "past": (0, 20), "total": (1, 28)}
-    assert (plan.inputs["ids"].dtype, plan.inputs["ids"].shape) == (np.int64, ("batch", "seq"))
+    assert (plan.inputs["input_ids"].dtype, plan.inputs["input_ids"].shape) == (np.int64, ("batch", "seq"))
 
 
 @pytest.mark.parametrize("batch", [1, 2])
@@ -85,7 +94,7 @@ def test_prompts_and_steps_share_one_plan(decoding, batch):
 def test_run_still_takes_and_returns_the_cache(decoding):
     random = np.random.default_rng(0)
     feeds = {f"past.0.{part}": random.standard_normal((2, 2, 7, 8), np.float32) for part in "kv"}
-    feeds |= {"ids": random.integers(0, 50, (2, 3)), "mask": np.ones((2, 10), int)}
+    feeds |= {"input_ids": random.integers(0, 50, (2, 3)), "attention_mask": np.ones((2, 10), int)}
     outputs = intarsia.load_plan(decoding[0].plan).run(feeds)
     assert len(outputs) == 3
     assert_close(outputs, decoding[1](feeds))
@@ -162,3 +171,33 @@ def test_a_runtime_step_and_an_output_get_the_sizes_of_each_run(tmp_path):
         feeds = {x: np.random.default_rng(rows).standard_normal((rows, 6), np.float32)}
         assert_close(plan.run(feeds), reference(model)(feeds))
     assert plan.fallback_runs == {}
+
+
+def example(name, folder, plan, *arguments):
+    """With a tokenizer whose words are the numbers up to 50."""
+    tokenizer = Tokenizer(WordLevel({str(number): number for number in range(50)}, "0"))
+    tokenizer.pre_tokenizer = Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    command = [sys.executable, ROOT / "examples" / name, plan, folder / "tokenizer.json", *arguments]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def test_the_example_generates_the_tokens_that_the_model_would(decoding, tmp_path):
+    tokens, empty = [7, 3, 21], {f"past.0.{part}": np.zeros((1, 2, 0, 8), np.float32) for part in "kv"}
+    for _ in range(5):
+        feeds = {"input_ids": np.array([tokens]), "attention_mask": np.ones((1, len(tokens)), int)}
+        tokens.append(int(decoding[1](feeds | empty)["logits"][0, -1].argmax()))
+    assert example("generate_text.py", tmp_path, decoding[0].plan, "7 3 21", "5").split() == list(map(str, tokens))
+
+
+def test_the_example_embeds_a_file_of_sentences(tmp_path):
+    g, table = OpenGraph(0), np.random.default_rng(0).standard_normal((50, 8), np.float32)
+    ids = g.input(("batch_size", "sequence_length"), "input_ids", TensorProto.INT64)
+    model = g.model(g.add("Gather", [g.constant(table), ids], name="last_hidden_state"))
+    plan = tuned(model, tmp_path, dims={"batch_size": "1..2", "sequence_length": "1..8"}).plan
+    sentences = [[4, 9, 2], [11], [5, 5, 30, 1, 8]]
+    (tmp_path / "text").write_text("".join(f"{' '.join(map(str, words))}\r\n" for words in sentences), "utf-8-sig")
+    said = example("embed_sentences.py", tmp_path, plan, tmp_path / "text", tmp_path / "out.npy")
+    assert "3 sentences, with 0 runs in the fallback" in said
+    totals = np.array([table[words].sum(0) for words in sentences])
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), totals / np.linalg.norm(totals, axis=1)[:, None], 1e-5)

@@ -24,6 +24,7 @@ def explain(
     node: Annotated[
         str | None, typer.Argument(metavar="NODE", help="Show only its partition, with every rival.")
     ] = None,
+    size: Annotated[int, typer.Option(metavar="N", min=0, help="Which of the job's sizes or bands, from 0.")] = 0,
     server: ServerOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -31,11 +32,16 @@ def explain(
     from intarsia.api.jobs import SucceededJob
 
     with errors_as_json(as_json):
-        result, graph, partitions = _fetch(job, node, server)
+        result, graph, partitions = _fetch(job, node, size, server)
     if as_json:
         print(json.dumps([partition.model_dump(mode="json") for partition in partitions]))
         return
     sharding = result.sharding if isinstance(result, SucceededJob) else None
+    if isinstance(result, SucceededJob) and result.sizes:
+        shown = result.sizes[size]
+        band = "".join(f"the band {name}={low}..{high}, timed at " for name, (low, high) in shown.band.items())
+        dims = ", ".join(f"{name}={value}" for name, value in shown.dims.items())
+        print(printable(f"For {band}{dims}; --size takes 0 to {len(result.sizes) - 1}:\n"))
     if sharding:
         print(printable(f"One device's partitions, of the mesh {sharding.mesh}:\n"))
     tensors = {each.name: each.inputs + each.outputs for each in graph.nodes}
@@ -46,17 +52,19 @@ def explain(
             print(printable(line))
 
 
-def _fetch(job: str, node: str | None, server: str | None) -> tuple[Job, PlanGraph, list[PartitionExplanation]]:
+def _fetch(
+    job: str, node: str | None, size: int, server: str | None
+) -> tuple[Job, PlanGraph, list[PartitionExplanation]]:
     if server is not None:
         from intarsia.client.client import Client
 
         with Client(server) as client:
-            return client.job(job), client.plan_graph(job), client.explain(job, node)
+            return client.job(job), client.plan_graph(job, size), client.explain(job, node, size)
     from intarsia_store.settings import Settings
     from intarsia_store.store import open_store
 
     with open_store(Settings.from_environment()) as store:
-        explanation = store.explanation(job)
+        explanation = store.explanation(job, size)
         return store.jobs.get(job), explanation, explanation.about(node)
 
 

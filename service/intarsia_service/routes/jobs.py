@@ -20,6 +20,7 @@ from intarsia.jobs.explanation import PartitionExplanation
 from intarsia.limits import MAX_JSON_BYTES
 from intarsia_service.access import Router, needs
 from intarsia_service.bodies import RAW_BYTES
+from intarsia_service.plan_graphs import SizePlace
 from intarsia_service.state import Service
 from intarsia_service.submission import submit
 from intarsia_store.errors import StoreUnavailableError
@@ -105,6 +106,8 @@ def download_plan(job: ExistingJob, service: Service) -> StreamingResponse:
 
 @router.get("/{job_id}/candidates")
 @needs(Role.READ)
-def explain_job(job_id: str, service: Service, node: str | None = None) -> Page[PartitionExplanation]:
+def explain_job(
+    job_id: str, service: Service, node: str | None = None, size: SizePlace = 0
+) -> Page[PartitionExplanation]:
     """Each partition with its rivals and the conversions that it causes, or only the one that holds `node`."""
-    return Page(items=service.store.explanation(job_id).about(node))
+    return Page(items=service.store.explanation(job_id, size).about(node))
