@@ -56,8 +56,12 @@ class CBackend:
         source = emit(_cpu_region(region, layouts, target), schedule)
         program, launch = source.program, _launch(source)
         settings = {**launch, "packs": packs(source), "code": code_digest(source.text, launch)}
+        read = {buffer for stage in program.stages for buffer in stage.buffers}
+        settings["stage_constants"] = [n for n, buffer in enumerate(program.buffers("constant")) if buffer in read]
         return Kernel(
             binary=build_library(source.text, _flags(target.device)),
+            source=source.text.encode(),
+            flags=_flags(target.device),
             settings=settings,
             constants=tuple(buffer.tensor for buffer in program.buffers("constant")),
             workspace_bytes=offsets(program.buffers("scratch"))[-1],

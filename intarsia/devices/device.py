@@ -1,25 +1,27 @@
-"""What a cost was measured on."""
+"""What a cost was measured on. These are plain dataclasses, so that loading a plan need not import pydantic."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from typing import Literal
-
-from pydantic import BaseModel, ConfigDict, Field
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
 
 DeviceKind = Literal["cpu", "cuda"]  # those that a worker can use
 KIND_PATTERN = "^[a-z][a-z0-9_-]{0,31}$"
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 
 
-class Device(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    __pydantic_config__: ClassVar = {"extra": "forbid"}  # in the API's bodies, which also read the fields' metadata
 
-    kind: str = Field(pattern=KIND_PATTERN)  # a `DeviceKind`, unless a compiler reports on a device of its own
+    # A `DeviceKind`, unless a compiler reports on a device of its own.
+    kind: str = field(metadata={"pattern": KIND_PATTERN})
     model: str
     isa: str = ""  # "avx512", "avx2", "neon" or "baseline"; on a GPU, "sm_90" and the like
-    details: dict[str, str] = {}  # whatever else changes costs: multiprocessors, power limit, driver
+    # Whatever else changes costs: multiprocessors, power limit, driver.
+    details: dict[str, str] = field(default_factory=dict, metadata={"json_schema_extra": {"default": {}}})
     index: int = 0  # which of this host's devices; not part of the fingerprint
     cores: int = 1  # CPU cores that this process may use; not part of the fingerprint
 
@@ -29,10 +31,9 @@ class Device(BaseModel):
         return hashlib.sha256(json.dumps(facts, separators=(",", ":")).encode()).hexdigest()[:16]
 
 
-class Target(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class Target:
     """A device, and how a job may use it."""
-
-    model_config = ConfigDict(frozen=True)
 
     device: Device
     threads: int = 1

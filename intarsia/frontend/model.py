@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from intarsia.frontend.annotations import gather_constraints
+from intarsia.frontend.declarations import read_declarations
 from intarsia.frontend.dimensions import Dimension
 from intarsia.frontend.files import read_model
 from intarsia.frontend.importer import specialize_at
@@ -14,6 +15,7 @@ from intarsia.frontend.sizing import Sample, bind_dims, resized, sizes_at, sizes
 from intarsia.frontend.source import take_source
 from intarsia.frontend.stablehlo.files import module_of
 from intarsia.frontend.state import pair_state
+from intarsia.graph.declarations import ModelDeclarations
 from intarsia.graph.ir import Array, Graph
 from intarsia.graph.sizes import Extent
 from intarsia.layout.constraints import LayoutConstraints
@@ -32,6 +34,7 @@ class Model:
     module: bytes = b""  # the file, if it was StableHLO
     requests: Sequence[Sample] = ()  # all the user's samples, at their own sizes
     state: Mapping[str, str] = field(default_factory=dict)  # the output that feeds each of these inputs
+    declared: ModelDeclarations = field(default_factory=ModelDeclarations)
 
     @property
     def dims(self) -> dict[str, int]:
@@ -56,6 +59,7 @@ def read_sized_model(
     proto = read_model(path)
     annotations = gather_constraints(proto, mesh)
     source = take_source(proto, path.parent)
+    declared = read_declarations(proto)
     del proto  # it holds a second copy of the weights
     written, defaults = source.graph, source.defaults
     pairs, requests = pair_state(written, state), [{**defaults, **sample} for sample in samples]
@@ -63,4 +67,6 @@ def read_sized_model(
     sizes = sizes_at(extents, {})
     nearest = min(samples, key=lambda sample: len(sizes_in(written, sample).items() - sizes.items()), default={})
     graph, given = specialize_at(sized, extents), resized(written, nearest, sizes)
-    return Model(written, sized, graph, given, defaults, extents, annotations, module_of(path), requests, pairs)
+    return Model(
+        written, sized, graph, given, defaults, extents, annotations, module_of(path), requests, pairs, declared
+    )

@@ -1,17 +1,27 @@
-"""How the manifest's binaries, arrays and types are written as JSON. Large values become the names of blobs."""
+"""How the manifest's dataclasses are written as JSON. Binaries and arrays become the names of blobs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
+from functools import cache
 from itertools import starmap
-from typing import Annotated, Any
+from types import NoneType, UnionType
+from typing import Any, Protocol, get_args, get_origin, get_type_hints
 
-from pydantic import GetPydanticSchema
-from pydantic_core import core_schema
+import numpy as np
 
 from intarsia.graph.sizes import Size, Symbol, symbols_of
 from intarsia.graph.types import Array, ValueType, dtype_named
 from intarsia.runtime.formulas import parse_size
+
+
+class BlobCodec(Protocol):
+    """A plan file's writer turns values into what the JSON holds, and its reader turns those back."""
+
+    def binary(self, value: Any, /) -> Any: ...
+
+    def array(self, value: Any, /) -> Any: ...
 
 
 def _axis_to_json(axis: object) -> object:
@@ -36,19 +46,48 @@ def type_from_json(item: dict[str, Any]) -> ValueType:
     return ValueType(dtype, shape, contents=tuple(map(_axis_from_json, item.get("contents", ()))))
 
 
-def _coded(encode: Callable[[Any, Any], Any], decode: Callable[[Any, Any], Any]) -> GetPydanticSchema:
-    """Both functions get the value and pydantic's `info`, whose context is the file's blob writer or reader."""
-    encoder = core_schema.plain_serializer_function_ser_schema(encode, info_arg=True)
-    return GetPydanticSchema(lambda *_: core_schema.with_info_plain_validator_function(decode, serialization=encoder))
+def to_json(value: Any, blobs: BlobCodec) -> Any:
+    match value:
+        case bytes():
+            return blobs.binary(value)
+        case np.ndarray():
+            return blobs.array(value)
+        case ValueType():
+            return type_to_json(value)
+        case Size():
+            return _axis_to_json(value)
+        case Mapping():
+            return {key: to_json(item, blobs) for key, item in value.items()}
+        case list() | tuple():
+            return [to_json(item, blobs) for item in value]
+    if is_dataclass(value):
+        return {each.name: to_json(getattr(value, each.name), blobs) for each in fields(value)}
+    return value
 
 
-StoredBytes = Annotated[
-    bytes, _coded(lambda value, info: info.context.binary(value), lambda name, info: info.context.binary(name))
-]
-StoredArray = Annotated[
-    Array, _coded(lambda value, info: info.context.array(value), lambda item, info: info.context.array(item))
-]
-StoredType = Annotated[ValueType, _coded(lambda value, _: type_to_json(value), lambda item, _: type_from_json(item))]
-StoredExtent = Annotated[
-    int | Size, _coded(lambda value, _: _axis_to_json(value), lambda item, _: _axis_from_json(item))
-]
+@cache
+def decoder(hint: Any) -> Callable[[Any, BlobCodec], Any]:
+    """The inverse of `to_json` for one type. Importing a library for this would double a plan's start-up time."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if hint is bytes:
+        return lambda item, blobs: blobs.binary(item)
+    if hint == Array:
+        return lambda item, blobs: blobs.array(item)
+    if hint is ValueType:
+        return lambda item, _: type_from_json(item)
+    if hint == int | Size:
+        return lambda item, _: _axis_from_json(item)
+    if origin is dict:
+        read = decoder(arguments[1])
+        return lambda item, blobs: {arguments[0](key): read(each, blobs) for key, each in item.items()}
+    if origin in (list, tuple):  # whose elements are all of one type
+        read = decoder(arguments[0])
+        return lambda item, blobs: origin([read(each, blobs) for each in item])
+    if origin is UnionType and NoneType not in arguments:
+        kinds = {each.kind: each for each in arguments}
+        return lambda item, blobs: decoder(kinds[item["kind"]])(item, blobs)
+    if isinstance(hint, type) and is_dataclass(hint):
+        hints = get_type_hints(hint)
+        readers = {each.name: decoder(hints[each.name]) for each in fields(hint)}
+        return lambda item, blobs: hint(**{key: read(item[key], blobs) for key, read in readers.items() if key in item})
+    return lambda item, _: item

@@ -14,18 +14,16 @@ import tempfile
 import zipfile
 import zlib
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from intarsia.errors import BadInputError
 from intarsia.graph.mapped import as_bytes, map_file, release_pages
 from intarsia.graph.types import Array, ValueType
 from intarsia.runtime import format_1
-from intarsia.runtime.encoding import type_from_json, type_to_json
+from intarsia.runtime.encoding import decoder, to_json, type_from_json, type_to_json
 from intarsia.runtime.manifest import Manifest
 
 PlanSource = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -39,11 +37,6 @@ _PADDING_FIELD = struct.Struct("<HH")
 _PADDING_ID = 0xD935  # the one that Android's zipalign uses
 _ZIP64_FIELD_BYTES = 20
 _COPY_BYTES = 1 << 20
-
-
-@cache
-def _schema() -> TypeAdapter[Manifest]:
-    return TypeAdapter(Manifest)
 
 
 def write_plan(manifest: Manifest, path: Path) -> None:
@@ -67,8 +60,7 @@ def plan_bytes(manifest: Manifest) -> bytes:
 
 def _write(manifest: Manifest, file: IO[bytes]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
-        # A plug-in may have given a list for a tuple, which is the same in JSON.
-        content = _schema().dump_python(manifest, mode="json", context=_BlobWriter(archive, file), warnings=False)
+        content = to_json(manifest, _BlobWriter(archive, file))
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps({"format": FORMAT_VERSION, **content}))
 
 
@@ -121,7 +113,7 @@ def read_plan(source: PlanSource) -> Manifest:
                 if (version := stored["format"]) > FORMAT_VERSION:
                     raise BadInputError(f"{name!s} has plan format {version}; upgrade Intarsia to read it")
                 current = format_1.migrate(stored, blobs.binary) if version == 1 else stored
-                return _schema().validate_python(current, context=blobs)
+                return cast(Manifest, decoder(Manifest)(current, blobs))
         except (BadInputError, ImportError, MemoryError):
             raise
         except Exception as error:  # `zipfile` alone has half a dozen kinds for a damaged directory

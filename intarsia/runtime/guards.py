@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from intarsia.graph.sizes import symbols_of
+from intarsia.graph.sizes import Size, symbols_of
 from intarsia.graph.types import Shape
-from intarsia.runtime.encoding import StoredExtent
 from intarsia.runtime.formulas import Sizes, size_function, typical_sizes
 
 Shapes = tuple[Shape, ...]
@@ -17,8 +16,8 @@ Shapes = tuple[Shape, ...]
 class SizeGuard:
     """The sizes of the inputs that a variant takes. Each of their symbols has a range, and is some axis by itself."""
 
-    shapes: tuple[tuple[StoredExtent, ...], ...]
-    headroom: StoredExtent = 0  # must not be negative; it bounds a band's product of sizes
+    shapes: tuple[tuple[int | Size, ...], ...]
+    headroom: int | Size = 0  # must not be negative; it bounds a band's product of sizes
 
 
 class SizeMatcher:

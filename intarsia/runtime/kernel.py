@@ -21,6 +21,7 @@ The kernel's settings give the tasks of each function (`setup` and `stages`), an
 the size of them all (`prepared`, and `scratch` within the workspace). `packs` divides the setup into independent parts.
 Each lists its `setup` functions, the `constants` that they read and the `prepared` buffers that they fill, and has a
 `digest` of what they do. Packs that agree in digest, sizes and constants share their buffers, whatever their kernels.
+`stage_constants` lists the constants that are still read after the setup.
 
 A kernel with run-time sizes has one more input, an array of int64 that holds each symbol at its number. Its tasks may
 be formulas in the symbols (`formulas.py`), and it adds to a scratch buffer's address whatever offset depends on them.
@@ -35,7 +36,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
-from intarsia.runtime.encoding import StoredBytes, StoredExtent
+from intarsia.graph.sizes import Size
 from intarsia.runtime.engine import Launch
 
 
@@ -43,14 +44,16 @@ from intarsia.runtime.engine import Launch
 class Kernel:
     """A compiled region, as a plan stores it. It holds no weight values, so it suits any copy of the model."""
 
-    binary: StoredBytes = b""
+    binary: bytes = b""
     settings: Mapping[str, Any] = field(default_factory=dict)  # JSON
     constants: tuple[str, ...] = ()  # the region's constants that `load` needs, in order
-    workspace_bytes: StoredExtent = 0  # scratch memory that other kernels may overwrite between runs
+    workspace_bytes: int | Size = 0  # scratch memory that other kernels may overwrite between runs
     faults: tuple[str, ...] = ()  # the error for each non-zero status, from 1
     adjacent_outputs: bool = False  # whether each output must start at the first aligned byte after the one before
-    sizes: tuple[StoredExtent, ...] = ()  # the symbols that it reads from the table of run-time sizes
+    sizes: tuple[int | Size, ...] = ()  # the symbols that it reads from the table of run-time sizes
     appends: tuple[tuple[int, int], ...] = ()  # an input and an output that begins with it, which may share an address
+    source: bytes = b""  # of generated C, for an export
+    flags: tuple[str, ...] = ()  # with which that is compiled
 
 
 @runtime_checkable

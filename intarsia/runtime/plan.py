@@ -51,10 +51,9 @@ class Plan:
         """Without `fall_back`, whatever would send a run to the fallback is raised."""
         self._manifest, self._asked_threads, self._fall_back = manifest, threads, fall_back
         target = manifest.target
-        self._target = target.model_copy(update={"threads": threads or min(target.threads, usable_cores())})
+        self._target = replace(target, threads=threads or min(target.threads, usable_cores()))
         self._defaults = {name: manifest.constants[name] for name in manifest.optional}
-        # StableHLO's results have positions, and no names.
-        self._result_names = tuple(map(str, range(len(manifest.outputs)))) if manifest.module else manifest.outputs
+        self._result_names = manifest.result_names
         self._fallback: LoadedProgram | None = None
         self._fallback_runs = Counter[Shapes]()
         self._lock = ProcessLocal(threading.Lock)
@@ -67,8 +66,8 @@ class Plan:
         except (UnavailableError, UnsupportedError) as error:
             if not fall_back:
                 raise
-            host = target.device.model_copy(update={"kind": "cpu"})  # the device may be missing altogether
-            self._loader = ProgramLoader(self._target.model_copy(update={"device": host}), b"")
+            host = replace(target.device, kind="cpu")  # the device may be missing altogether
+            self._loader = ProgramLoader(replace(self._target, device=host), b"")
             message = f"the plan was tuned on {target.device.model} and does not suit this machine: {error}"
             warnings.warn(f"{message}. It will run in ONNX Runtime; tune it again here", FallbackWarning, stacklevel=3)
 

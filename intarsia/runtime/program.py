@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from intarsia.graph.sizes import Symbol, symbols_of
+from intarsia.graph.types import ValueType
 from intarsia.layout.order import Order
-from intarsia.runtime.encoding import StoredType
 from intarsia.runtime.kernel import Kernel
 
 
@@ -21,7 +21,7 @@ class Step:
 
 @dataclass(frozen=True)
 class DeviceProgram:
-    values: tuple[StoredType, ...]  # with the axes in memory order
+    values: tuple[ValueType, ...]  # with the axes in memory order
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     steps: tuple[Step, ...]

@@ -147,6 +147,7 @@ class PlanBuilder:
             orders=work.boundary.resolved(partitioning.orders),
             ranges=self._ranges({}),
             state=self._state(()),
+            declared=model.declared,
         )
 
     def _ranges(self, earlier: Mapping[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:

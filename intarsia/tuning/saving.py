@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from intarsia.backends.protocol import Schedule, WeightPacker
 from intarsia.backends.registry import get_backend
-from intarsia.jobs import ConversionReport, PartitionReport
+from intarsia.jobs import ConversionReport, JobResult, PartitionReport, SizeReport
 from intarsia.jobs.explanation import Explanation
 from intarsia.layout.modes import LayoutMode
 from intarsia.runtime.file import write_plan
-from intarsia.runtime.manifest import Manifest
+from intarsia.runtime.manifest import Manifest, MeasuredLatency
 from intarsia.tuning import reporting
 from intarsia.tuning.building import BuiltProgram, PlanBuilder
 from intarsia.tuning.explaining import baseline_rival, explain
@@ -77,6 +78,8 @@ class PlanWriter:
 
 
 def write_files(saved: SavedPlan, plan: Manifest, explanation: Explanation) -> SavedPlan:
-    write_plan(plan, saved.plan)
+    sizes: Sequence[JobResult | SizeReport] = saved.result.sizes or [saved.result]
+    latencies = tuple(MeasuredLatency(each.dims, each.latency_us, each.baselines) for each in sizes if each.latency_us)
+    write_plan(replace(plan, latencies=latencies), saved.plan)
     saved.explanation.write_text(explanation.model_dump_json(), encoding="utf-8")
     return saved

@@ -11,7 +11,7 @@ from intarsia_store.tables.fleet import devices
 
 
 def store_device(connection: Connection, device: Device) -> None:
-    row = {"fingerprint": device.fingerprint, **device.model_dump(include={"kind", "model", "isa", "details"})}
+    row = {name: getattr(device, name) for name in ("fingerprint", "kind", "model", "isa", "details")}
     connection.execute(upsert(connection, devices).values(row).on_conflict_do_nothing())
 
 

@@ -19,7 +19,7 @@ from tests.cuda.support import TARGET, check_backend, images_last, retyped
 from tests.support.graphs import weights
 
 BACKEND = CublasBackend()
-TF32 = TARGET.model_copy(update={"precision": "tf32"})
+TF32 = replace(TARGET, precision="tf32")
 
 
 def candidates(graph):
@@ -132,7 +132,7 @@ def test_an_algorithm_with_a_known_fault_is_neither_tried_nor_loaded(
     engine, cublas_log, monkeypatch, version, architecture, splits, sound
 ):
     region = case("float[5,7] x, float[7,3] z", "y = MatMul(x, z)")()
-    target = TARGET.model_copy(update={"device": TARGET.device.model_copy(update={"isa": architecture})})
+    target = replace(TARGET, device=replace(TARGET.device, isa=architecture))
     engine.architecture, cublas_log.settings = architecture, {"ID": 66, "SPLITK_NUM": splits}
     monkeypatch.setattr(library(), "cublasLtGetVersion", lambda: 130801)
     doubtful, other = BACKEND.schedules(region, {}, target).schedules

@@ -24,7 +24,7 @@ from tests.support.graphs import weights
 
 CONVOLUTIONS = {**cases.CONVOLUTIONS, **FOLDED}
 BACKEND = CudnnBackend()
-TF32 = TARGET.model_copy(update={"precision": "tf32"})
+TF32 = replace(TARGET, precision="tf32")
 
 
 def candidate_sets(graph):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -198,4 +199,4 @@ def test_refusals_give_their_reasons():
     with pytest.raises(UnsupportedError, match='identifier "missing" is undefined'):
         compile_cuda("__global__ void broken() { missing(); }", "sm_90")
     with pytest.raises(UnavailableError, match="cannot compile for sm_60"):
-        BACKEND.version(TARGET.device.model_copy(update={"isa": "sm_60"}))
+        BACKEND.version(replace(TARGET.device, isa="sm_60"))

@@ -1,6 +1,7 @@
 """Each kind of kernel and library call on a real GPU, direct and captured, and the engine under them."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import cupy
 import numpy as np
@@ -82,7 +83,7 @@ def test_a_tensor_beyond_32_bit_indices(engine, target):
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_cublas_calls_in_every_algorithm(engine, target, name, precision):
-    (dtype, tolerance), target = PRECISIONS[precision], target.model_copy(update={"precision": precision})
+    (dtype, tolerance), target = PRECISIONS[precision], replace(target, precision=precision)
     region = retyped(PRODUCTS[name](), dtype)
     layouts = images_last(region) if name in POINTWISE else {}
     check_backend(engine, get_backend("cublas"), region, layouts, target, tolerance)
@@ -96,7 +97,7 @@ def test_the_gelu_epilogue_is_the_tanh_form(engine, target):
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_cudnn_graphs_in_their_best_plans(engine, target, name, precision):
-    (dtype, tolerance), target = PRECISIONS[precision], target.model_copy(update={"precision": precision})
+    (dtype, tolerance), target = PRECISIONS[precision], replace(target, precision=precision)
     region = retyped(CONVOLUTIONS[name](), dtype)
     for layouts in ({}, images_last(region, region.inputs + region.outputs)):
         check_backend(engine, get_backend("cudnn"), region, layouts, target, tolerance, schedules=3)
@@ -105,7 +106,7 @@ def test_cudnn_graphs_in_their_best_plans(engine, target, name, precision):
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 @pytest.mark.parametrize("name", ATTENTIONS)
 def test_cudnn_attention_in_its_best_plans(engine, target, name, precision):
-    (dtype, tolerance), target = PRECISIONS[precision], target.model_copy(update={"precision": precision})
+    (dtype, tolerance), target = PRECISIONS[precision], replace(target, precision=precision)
     check_backend(engine, get_backend("cudnn"), retyped(ATTENTIONS[name](), dtype), {}, target, tolerance, schedules=2)
 
 

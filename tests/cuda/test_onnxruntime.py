@@ -1,5 +1,6 @@
 """ONNX Runtime as a GPU backend. Its CPU provider takes the CUDA one's place, on the simulated card's memory."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -63,7 +64,7 @@ def test_a_partition_works_in_the_plans_own_memory(engine, provider, dtype):
 
 @pytest.mark.parametrize(("precision", "tf32"), [("fp32", 0), ("tf32", 1)])
 def test_a_baseline_uses_the_provider_and_tf32_only_when_asked(engine, provider, precision, tf32):
-    region, target = LAYER(), TARGET.model_copy(update={"precision": precision})
+    region, target = LAYER(), replace(TARGET, precision=precision)
     load(BACKEND.compile_model(region, region, {}, target), region, engine, target)
     assert provider.asked[-1] == [(CUDA, {"device_id": 0, "use_tf32": tf32}), CPU]
     assert BACKEND.version(target.device).endswith("CUDA provider")

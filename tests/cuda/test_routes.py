@@ -111,7 +111,7 @@ SUITE_STEPS = {
 
 @pytest.mark.parametrize("name", [model.name for model in SUITE])
 def test_the_libraries_take_every_product_of_the_suite_and_cudnn_plans_each_convolution(name):
-    graph, target = with_precision(weightless(name), "fp16"), TARGET.model_copy(update={"precision": "fp16"})
+    graph, target = with_precision(weightless(name), "fp16"), replace(TARGET, precision="fp16")
     backends = ["cublas", "cudnn", "cupy"]
     catalog = Catalog(graph, target, dict.fromkeys([*backends, "onnxruntime"], ""), backends)
     entries = list(catalog)

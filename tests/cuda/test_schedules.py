@@ -153,7 +153,7 @@ def test_an_early_kernel_touches_no_memory_before_it_has_waited():
     source = BACKEND.source(GENERATED["layer norm"](), {}, {"early": True}, TARGET)
     before, wait, after = nvrtc.run_nvrtc(source, "sm_90", "PTX")[0].decode().partition("griddepcontrol.wait")
     assert wait and not re.search(r"(ld|st)\.global", before) and "ld.global" in after and ".nc" not in after
-    ampere = TARGET.model_copy(update={"device": TARGET.device.model_copy(update={"isa": "sm_80"})})
+    ampere = replace(TARGET, device=replace(TARGET.device, isa="sm_80"))
     with pytest.raises(UnsupportedError, match="compute capability 9"):
         BACKEND.compile(GENERATED["layer norm"](), {}, {"early": True}, ampere)
 

@@ -1,4 +1,5 @@
 import csv
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from intarsia.api.cost_csv import cost_lines
@@ -22,7 +23,7 @@ NOW = datetime.now(UTC)
 
 
 def finished(latency_us, driver="580", version="1", unused="1", spread_us=1, **options):
-    device = GPU.model_copy(update={"details": {"driver": driver}})
+    device = replace(GPU, details={"driver": driver})
     setup = Setup(device=device, threads=1, precision="fp32", backend_versions={"cupy": version, "cudnn": unused})
     return Finished("id", NOW, latency_us, spread_us, JobOptions(**options), setup)
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from prometheus_client.parser import text_string_to_metric_families
 
 from intarsia_store.errors import StoreUnavailableError
@@ -13,7 +15,7 @@ def scrape(http):
 
 def test_mixed_cards_need_a_model(http, store):
     graph_id = store.jobs.cancel(submit(store).id).graph_id
-    small, large = (GPU.model_copy(update={"model": name}) for name in ("NVIDIA A10", "NVIDIA A100"))
+    small, large = (replace(GPU, model=name) for name in ("NVIDIA A10", "NVIDIA A100"))
     for card in (small, large):
         store.workers.announce(card.model, SHARED_POOL, offer_of(card))
     ambiguous = http.post("/v1/jobs", json={"graph_id": graph_id})
@@ -37,7 +39,7 @@ def test_a_full_queue_takes_no_new_job_but_answers_a_retry(http, store, monkeypa
 
 
 def test_workers_queues_and_metrics_agree(http, store):
-    odd = GPU.model_copy(update={"model": 'a "card"}\n1'})
+    odd = replace(GPU, model='a "card"}\n1')
     store.workers.announce("worker", SHARED_POOL, CPU_OFFER)
     store.workers.announce("broken", SHARED_POOL, offer_of(odd), fault="it is on fire")
     running, _ = submit(store), submit(store)

@@ -1,5 +1,7 @@
 """Why a look-up by nodes finds no cost."""
 
+from dataclasses import replace
+
 import pytest
 
 from intarsia.api.costs import CompilerTarget
@@ -37,6 +39,6 @@ def test_a_node_that_the_import_drops_is_a_miss_and_spares_its_batch(client, gra
 
 
 def test_a_device_of_the_same_model_is_told_apart(client, graph_id):
-    other = TARGET.model_copy(update={"device": CPU.model_copy(update={"details": {"driver": "new"}})})
+    other = TARGET.model_copy(update={"device": replace(CPU, details={"driver": "new"})})
     (reason,) = client.lookup_nodes(graph_id, ["relu"], "c", other).reasons
     assert reason.endswith(f"({CPU.fingerprint}), which has details {CPU.details!r}")

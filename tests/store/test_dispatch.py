@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from sqlalchemy import update
@@ -29,7 +30,7 @@ from tests.store.samples import (
 )
 
 UPGRADED = CPU_OFFER.model_copy(update={"backends": [WorkerBackend(name="c", version="2"), *CPU_OFFER.backends[1:]]})
-MORE_CORES = offer_of(CPU.model_copy(update={"cores": 8}))
+MORE_CORES = offer_of(replace(CPU, cores=8))
 
 
 def notice(store, job):

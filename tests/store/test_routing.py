@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from intarsia.errors import BadInputError
@@ -27,7 +29,7 @@ def test_a_refusal_gives_the_cause_and_the_remedy(offer, kind, backends, message
         choose_offer([offer], kind, backends)
 
 
-CARDS = [offer_of(GPU.model_copy(update={"model": name})) for name in ("NVIDIA A10", "NVIDIA A100", "NVIDIA H100")]
+CARDS = [offer_of(replace(GPU, model=name)) for name in ("NVIDIA A10", "NVIDIA A100", "NVIDIA H100")]
 
 
 @pytest.mark.parametrize(("model", "chosen"), [("h100", CARDS[2]), ("nvidia a10", CARDS[0]), ("test cpu", CPU_OFFER)])

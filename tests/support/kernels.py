@@ -1,5 +1,7 @@
 """Runs one region through one backend, with no job around it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from intarsia.backends.engines import open_tuning_engine
@@ -14,7 +16,7 @@ from intarsia.tuning.assembly import single_step
 
 def cpu_target(threads=2, isa=None):
     device = cpu_device()
-    return Target(device=device.model_copy(update={"isa": isa or device.isa}), threads=threads)
+    return Target(device=replace(device, isa=isa or device.isa), threads=threads)
 
 
 def whole_region(graph):

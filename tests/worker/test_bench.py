@@ -1,6 +1,7 @@
 """The choice of a card. No GPU is needed, since only the discovery is replaced."""
 
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -11,7 +12,7 @@ from tests.store.samples import CPU_OFFER, GPU, GPU_OFFER
 
 @pytest.fixture(autouse=True)
 def _two_cards(monkeypatch):
-    second = GPU_OFFER.model_copy(update={"device": GPU.model_copy(update={"index": 1, "model": "Second GPU"})})
+    second = GPU_OFFER.model_copy(update={"device": replace(GPU, index=1, model="Second GPU")})
     monkeypatch.setattr(bench, "_discover", lambda child: [CPU_OFFER, GPU_OFFER, second])
     monkeypatch.setattr(bench, "_bus_id", lambda child, index: f"0000:0{index}:00.0")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from intarsia.api.workers import DeviceOffer
@@ -58,7 +58,7 @@ def open_bench(
             # This child has started CUDA on every card. The next sees only its own, as device 0.
             child.close()
             child = new_child(CUDA_VISIBLE_DEVICES=card, INTARSIA_PEER_GPUS=",".join(_peers(offers, offer.device)))
-            offer = offer.model_copy(update={"device": offer.device.model_copy(update={"index": 0})})
+            offer = offer.model_copy(update={"device": replace(offer.device, index=0)})
         yield Bench(offer, child, lock)
 
 
