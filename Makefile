@@ -82,7 +82,7 @@ $(VENV)/.installed-%: pyproject.toml requirements.txt | $(BIN)/pip
 	@$(BIN)/python -m compileall -q intarsia cli migrations service store worker
 	@touch $@
 
-# For the PyTorch example's test. It lies apart, since PyTorch may want other versions of NVIDIA's libraries.
+# For the tests that need PyTorch. It lies apart, since PyTorch may want other versions of NVIDIA's libraries.
 $(VENV)/torch: | $(BIN)/pip
 	@echo "Installing PyTorch into $@"
 	@grep -v '^nvidia-' requirements.txt > $@.pins

@@ -46,7 +46,7 @@ def tune(
     """
     from intarsia.runtime.plan import load_plan
 
-    job_options = _job_options(options)
+    job_options = checked_options(options)
     with tempfile.TemporaryDirectory(prefix="intarsia-") as name:
         folder = Path(name)
         model_file = _model_file(model, folder)
@@ -87,7 +87,7 @@ def _embedded_service(options: JobOptions) -> AbstractContextManager[str]:
     return service
 
 
-def _job_options(options: dict[str, Any]) -> JobOptions:
+def checked_options(options: dict[str, Any]) -> JobOptions:
     if isinstance(specs := options.get("specs"), list | tuple):
         options = options | {"specs": list(map(_spec, specs))}
     if isinstance(state := options.get("state"), str):

@@ -1,0 +1,1 @@
+"""The torch.compile backend. PyTorch imports it through an entry point, and nothing else does."""
