@@ -7,13 +7,15 @@ from typing import Any
 
 from intarsia.backends.fusion_rule import cpu_fusion_rule
 from intarsia.backends.protocol import Schedule, ScheduleSpace
-from intarsia.devices.cpu import INSTRUCTION_SETS
+from intarsia.devices.cpu import INSTRUCTION_SETS, instruction_set
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.graph.ir import Graph
 from intarsia.kernels.c.emitter import CSource, emit, offsets
 from intarsia.kernels.c.loops import CpuRegion
 from intarsia.kernels.c.packs import packs
+from intarsia.kernels.c.stage import find_stages
 from intarsia.kernels.c.templates import lower_region, schedule_space
+from intarsia.kernels.c.tiles import TiledProduct
 from intarsia.kernels.toolchain import build_library, toolchain_version
 from intarsia.kernels.version import code_digest
 from intarsia.layout.order import Layouts
@@ -58,6 +60,8 @@ class CBackend:
         settings = {**launch, "packs": packs(source), "code": code_digest(source.text, launch)}
         read = {buffer for stage in program.stages for buffer in stage.buffers}
         settings["stage_constants"] = [n for n, buffer in enumerate(program.buffers("constant")) if buffer in read]
+        if needs := {product.step.needs for product in find_stages(TiledProduct, program.stages)} - {""}:
+            settings["extensions"] = sorted(needs)
         return Kernel(
             binary=build_library(source.text, _flags(target.device)),
             source=source.text.encode(),
@@ -97,4 +101,4 @@ def _launch(source: CSource) -> dict[str, Any]:
 
 
 def _cpu_region(region: Graph, layouts: Layouts, target: Target) -> CpuRegion:
-    return CpuRegion(region, layouts, INSTRUCTION_SETS[target.device.isa], target.threads)
+    return CpuRegion(region, layouts, instruction_set(target.device), target.threads)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from intarsia.graph.ir import VIEW_OPS
-from intarsia.kernels.lowering import LOWERERS, elementwise, movement, normalization, reductions
+from intarsia.kernels.lowering import LOWERERS, elementwise, movement, normalization, quantisation, reductions
 
-_LIGHT = sorted({*elementwise.LOWERERS, *movement.LOWERERS, "BatchNormalization"})
-_EPILOGUE = sorted({*elementwise.LOWERERS, *VIEW_OPS, "BatchNormalization"})  # each reads a result once
+_LIGHT = sorted({*elementwise.LOWERERS, *movement.LOWERERS, *quantisation.POINTWISE, "BatchNormalization"})
+_EPILOGUE = sorted(
+    {*elementwise.LOWERERS, *quantisation.POINTWISE, *VIEW_OPS, "BatchNormalization"}
+)  # each reads a result once
 _PROLOGUE = sorted({*elementwise.LOWERERS, "BatchNormalization"})
-_ROW_WISE = sorted({*reductions.LOWERERS, *normalization.LOWERERS} - set(_LIGHT))
+_ROW_WISE = sorted({*reductions.LOWERERS, *normalization.LOWERERS, *quantisation.REDUCTIONS} - set(_LIGHT))
 _HEAVY = sorted(set(LOWERERS) - {*_LIGHT, *_ROW_WISE})
+_PRODUCTS = ["Gemm", "MatMul", *quantisation.PRODUCTS]
 
 _SCORES = "Add?(Cast?(Div?(Mul?(MatMul(_, _), const), const)), _)"
 # PyTorch's exporter zeroes the rows that a mask has hidden whole.
@@ -33,7 +36,12 @@ def fusion_rule() -> dict[str, Any]:
         "rule": "union",
         "subs": [
             {"rule": "pattern", "pattern": "*(...)"},
-            {"rule": "grow", "through": _EPILOGUE, "anchors": _HEAVY, "feeders": [*VIEW_OPS, "Slice"]},
+            {
+                "rule": "grow",
+                "through": _EPILOGUE,
+                "anchors": _HEAVY,
+                "feeders": [*VIEW_OPS, "Slice", "DequantizeLinear"],
+            },
             _ATTENTION_RULE,
             {"rule": "grow", "through": _LIGHT + _ROW_WISE, "anchors": [], "feeders": []},
         ],
@@ -42,7 +50,7 @@ def fusion_rule() -> dict[str, Any]:
 
 def cpu_fusion_rule() -> dict[str, Any]:
     """Adds convolutions with their prologues, products that read one tensor, and attention with its views."""
-    products = {"rule": "grow", "through": _EPILOGUE, "anchors": ["Gemm", "MatMul"], "feeders": []}
+    products = {"rule": "grow", "through": _EPILOGUE, "anchors": _PRODUCTS, "feeders": ["DequantizeLinear"]}
     prologues = {"rule": "grow", "through": _EPILOGUE, "anchors": ["Conv"], "feeders": _PROLOGUE}
     siblings = {"rule": "siblings", "sub": products}
     attention = {"rule": "widen", "through": [*VIEW_OPS, "Slice", "Expand", "Mul"], "sub": _ATTENTION_RULE}

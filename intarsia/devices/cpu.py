@@ -8,7 +8,7 @@ import platform
 import re
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -20,24 +20,31 @@ from intarsia.devices.device import Device
 
 @dataclass(frozen=True)
 class InstructionSet:
+    name: str
     features: tuple[str, ...]  # as NumPy names them
     flags: tuple[str, ...]
     lanes: int  # float32 values in a vector register
     registers: int
+    extensions: frozenset[str] = frozenset()  # that one device has besides, as Linux names them
 
 
 _AVX2_FLAGS = ("-mavx2", "-mfma")
 INSTRUCTION_SETS = {
     "avx512": InstructionSet(
+        "avx512",
         ("AVX512F", "AVX512DQ", "AVX512BW", "AVX512VL"),
         (*_AVX2_FLAGS, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mprefer-vector-width=512"),
         lanes=16,
         registers=32,
     ),
-    "avx2": InstructionSet(("AVX2", "FMA3"), _AVX2_FLAGS, lanes=8, registers=16),
-    "neon": InstructionSet(("ASIMD",), (), lanes=4, registers=32),
-    "baseline": InstructionSet((), (), lanes=4, registers=16),
+    "avx2": InstructionSet("avx2", ("AVX2", "FMA3"), _AVX2_FLAGS, lanes=8, registers=16),
+    "neon": InstructionSet("neon", ("ASIMD",), (), lanes=4, registers=32),
+    "baseline": InstructionSet("baseline", (), (), lanes=4, registers=16),
 }
+
+
+def instruction_set(device: Device) -> InstructionSet:
+    return replace(INSTRUCTION_SETS[device.isa], extensions=frozenset(device.details.get("extensions", "").split()))
 
 
 def supports(isa: str) -> bool:

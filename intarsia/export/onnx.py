@@ -14,6 +14,7 @@ from intarsia.frontend.source import source_of
 from intarsia.graph.export import to_model
 from intarsia.graph.ir import Graph
 from intarsia.graph.protos import node_to_proto, type_to_proto
+from intarsia.graph.quantised import with_own_dequantisers
 from intarsia.graph.types import ValueType
 from intarsia.layout.annotations import LAYOUT_MODE, set_metadata, write_layouts
 from intarsia.layout.device_specs import write_specs
@@ -34,6 +35,9 @@ def export_onnx(plan: Manifest, path: Path) -> None:
     """The graph is the one that was tuned: its shapes are fixed and its constants folded. Its types are the model's."""
     variant = plan.variants[0]
     graph = _tuned_graph(plan, variant)
+    copied = with_own_dequantisers(graph)
+    if copied.index_of.keys() <= {name for partition in variant.partitions for name in partition.nodes}:
+        graph = copied
     model, _ = to_model(replace(graph, nodes=(), constants={}))
     for number, partition in enumerate(variant.partitions):
         # The casts that a change of precision added are no part of the model.

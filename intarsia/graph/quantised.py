@@ -31,6 +31,20 @@ def rounds_activations(graph: Graph, node: Node) -> bool:
     return rounds and not all(name in graph.constants for name in node.reads)
 
 
+def with_own_dequantisers(graph: Graph) -> Graph:
+    """Each reader of a DequantizeLinear gets a copy of it, so that the integers are what passes between partitions."""
+    nodes, types = list[Node](), dict(graph.types)
+    for index, node in enumerate(graph.nodes):
+        copies = {}
+        for name in dict.fromkeys(name for name in node.inputs if name in graph.producer):
+            source, copy = graph.nodes[graph.producer[name]], f"{name} (for {node.name})"
+            if source.kind == "DequantizeLinear" and graph.consumers[name][0] != index and copy not in types:
+                nodes.append(replace(source, name=f"{source.name} (for {node.name})", outputs=(copy,)))
+                copies[name], types[copy] = copy, types[name]
+        nodes.append(replace(node, inputs=tuple(copies.get(name, name) for name in node.inputs)) if copies else node)
+    return replace(graph, nodes=tuple(nodes), types=types) if len(nodes) > len(graph.nodes) else graph
+
+
 def with_exact_sums(graph: Graph) -> Graph:
     """Signed 8-bit weights become unsigned. Without VNNI, ONNX Runtime's sums of u8 by s8 products saturate."""
     nodes, constants = list(graph.nodes), dict(graph.constants)

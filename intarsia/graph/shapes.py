@@ -113,8 +113,13 @@ def _not_negative(shape: Iterable[Extent], least: int = 0) -> list[Extents]:
     return [shape]
 
 
+def _second_operand(node: Node) -> int:
+    """In a QLinear op, the first operand's scale and zero point come before it."""
+    return 3 if node.op.startswith("QLinear") else 1
+
+
 def _matmul(graph: Graph, node: Node) -> list[Extents]:
-    left, right = _shape(graph, node), _shape(graph, node, 1)
+    left, right = _shape(graph, node), _shape(graph, node, _second_operand(node))
     _same(left[-1], right[-min(len(right), 2)])
     return [(*broadcast([left[:-2], right[:-2]]), *left[-2:-1], *right[1:][-1:])]
 
@@ -198,7 +203,7 @@ def _windows(node: Node, source: Extents, kernel: Sequence[int]) -> Extents:
 
 
 def _conv(graph: Graph, node: Node) -> list[Extents]:
-    image, filters = _shape(graph, node), graph.types[node.inputs[1]]
+    image, filters = _shape(graph, node), graph.types[node.inputs[_second_operand(node)]]
     if filters.ranged:
         raise UnsupportedError("the filters' sizes vary")
     _same(image[1], filters.dims[1] * node.attr("group", 1), "an image of {} channels meets filters for {}")
@@ -234,7 +239,8 @@ RULES: dict[str, Callable[[Graph, Node], list[Extents]]] = {
     "Tile": lambda graph, node: _not_negative(
         extent * times for extent, times in zip(_shape(graph, node), parameter(graph, node, 1), strict=True)
     ),
-    "MatMul": _matmul,
+    **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul"), _matmul),
+    "com.microsoft.MatMulNBits": lambda graph, node: [(*_shape(graph, node)[:-1], node.attr("N"))],
     "Reshape": _reshape,
     "Flatten": _flatten,
     "Squeeze": _squeeze,
@@ -242,7 +248,7 @@ RULES: dict[str, Callable[[Graph, Node], list[Extents]]] = {
     "Slice": _slice,
     "Split": _split,
     "Pad": _pad,
-    "Conv": _conv,
+    **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), _conv),
     **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _pool),
     "Range": _range,
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _regroup),

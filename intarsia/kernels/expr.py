@@ -23,6 +23,9 @@ from intarsia.kernels.terms import Term, walk
 BOOL: DType = np.dtype(np.bool_)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+INT8: DType = np.dtype(np.int8)
+UINT8: DType = np.dtype(np.uint8)
+INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 
 Role = Literal["input", "output", "constant", "scratch", "prepared"]

@@ -75,6 +75,11 @@ _TEMPLATES = {
     "not": "{0} ^ 1",
     "where": "{0} ? {1} : {2}",
     "larger": "{0} > {1} ? {0} : {1}",
+    "smaller": "{0} < {1} ? {0} : {1}",
+    "shift_right": "{0} >> {1}",
+    "centre": "{0} - {1}",  # this and the next two carry what `quantised.py` knows of a value
+    "fitted": "{0}",
+    "narrowable": "{0}",
     "max": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
     "min": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
 }

@@ -8,7 +8,7 @@ from intarsia.graph.ir import Graph, Node
 from intarsia.graph.sizes import highest
 from intarsia.layout.order import Layouts, channels_last, moves_data
 
-_WINDOW_OPS = ("Conv", "MaxPool", "AveragePool", "LRN")
+_WINDOW_OPS = ("Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LRN")
 _AXIS_MOVERS = ("Flatten", "Gather", "MatMul", "Reshape", "Transpose", "Softmax", "LayerNormalization")
 
 

@@ -6,15 +6,26 @@ import math
 
 from intarsia.graph.ir import Graph, Node, ValueType
 
+_PRODUCTS = {
+    "Conv",
+    "ConvInteger",
+    "QLinearConv",
+    "Gemm",
+    "MatMul",
+    "MatMulInteger",
+    "QLinearMatMul",
+    "com.microsoft.MatMulNBits",
+}
 _MOST_SHAPES = 12
 _LARGEST_PARAMETER = 8  # elements; such a constant is a scalar or a shape, not a weight
 
 
 def multiplies_of(region: Graph, node: Node) -> int:
-    if node.kind not in ("Conv", "Gemm", "MatMul") or not region.is_static(node):
+    if node.kind not in _PRODUCTS or not region.is_static(node):
         return 0
-    left, right, result = (region.types[name].dims for name in (*node.inputs[:2], node.outputs[0]))
-    depth = math.prod(right[1:]) if node.op == "Conv" else left[0 if node.attr("transA", 0) else -1]
+    weights = node.inputs[3 if node.op.startswith("QLinear") else 1]
+    left, right, result = (region.types[name].dims for name in (node.inputs[0], weights, node.outputs[0]))
+    depth = math.prod(right[1:]) if "Conv" in node.op else left[0 if node.attr("transA", 0) else -1]
     return math.prod(result) * depth
 
 

@@ -14,6 +14,8 @@ def sibling_sets(graph: Graph, sets: Iterable[int]) -> Iterator[int]:
     families: dict[tuple[str, object], list[int]] = defaultdict(list)
     for nodes in sorted(sets, key=int.bit_count, reverse=True):
         inputs, outputs = graph.boundary(members(nodes))
+        if len(inputs) > 1:  # a quantised tensor comes with its scale and zero point
+            inputs = tuple(name for name in inputs if graph.types[name].shape != ())
         if len(inputs) == len(outputs) == 1:
             result = graph.types[outputs[0]]
             family = families[inputs[0], (result.dtype, result.nbytes) if result.static else result]

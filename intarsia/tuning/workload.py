@@ -24,6 +24,7 @@ from intarsia.frontend.precision import with_precision
 from intarsia.frontend.state import appending_orders, growing_axes
 from intarsia.graph.export import with_sizes_as_inputs
 from intarsia.graph.ir import Array, Graph
+from intarsia.graph.quantised import with_own_dequantisers
 from intarsia.graph.structure import structure_digest
 from intarsia.jobs import JobOptions
 from intarsia.layout.modes import LayoutMode
@@ -75,7 +76,7 @@ class Workload:
         self._temporary = TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True)
         self.folder = Path(self._temporary.name)
         self.scratch = scratch or self.folder
-        self.graph = with_precision(model.graph, target.precision)
+        self.graph = with_own_dequantisers(with_precision(model.graph, target.precision))
         self.constants = {**model.source.constants, **self.graph.constants, **model.defaults}
         given = [parse_spec(data) for data in options.specs if not isinstance(data, str)]
         self.specs = [spec for spec in given if spec.device in (None, target.device.kind)]

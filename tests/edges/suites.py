@@ -93,7 +93,7 @@ def suite_of(feeds, formulas, **constants):
         statements.append(re.sub(rf"\b({own})\b", rf"\1_{number}", text))
         by_output[f"y_{number}"] = formula
     inputs = ", ".join(f"{_type_name(x.dtype)}{list(x.shape)} {name}" for name, x in feeds.items())
-    header = '<ir_version: 11, opset_import: ["" : 23]>'
+    header = '<ir_version: 11, opset_import: ["" : 23, "com.microsoft" : 1]>'
     graph = graph_of(f"{header} g ({inputs}) => ({', '.join(by_output)}) {{ {' '.join(statements)} }}", **constants)
     return Suite(graph, feeds, by_output).only(by_output)
 
@@ -295,6 +295,30 @@ def attention(zeroes_masked_rows, random):
     return suite_of(feeds | {"mask": mask}, of_size_one(text), scale=np.float32(1 / 3.3), zero=np.float32(0))
 
 
+def integer_products(random):
+    feeds = {"rows": random.choice(np.uint8([0, 1, 128, 255]), (5, 32)), "x": np.float32(random.normal(size=(5, 32)))}
+    feeds["image"] = random.choice(np.uint8([0, 1, 128, 255]), (1, 6, 7, 7))
+    rows, image, result = "rows, fine, middle", "image, fine, middle", "coarse, middle"
+    formulas = [
+        "MatMulInteger(rows, table, middle)",
+        "ConvInteger <pads=[1,1,1,1]> (image, filters, middle, zero)",
+        "q,s,z = DynamicQuantizeLinear(x); DequantizeLinear(q, s, z)",
+        *of_size_one(
+            f"QLinearMatMul({rows}, table, step, zero, {result})",
+            f"QLinearConv <pads=[1,1,1,1]> ({image}, filters, step, zero, {result}, bias)",
+            f"com.microsoft.QLinearAdd({rows}, {rows}, {result})",
+            f"com.microsoft.QLinearMul({rows}, {rows}, {result})",
+            f"com.microsoft.QLinearGlobalAveragePool({image}, {result})",
+            "com.microsoft.MatMulNBits <K=32, N=20, bits=4, block_size=32> (x, packed, blocks)",
+        ),
+    ]
+    constants = {"fine": np.float32(0.04), "step": np.float32(0.003), "coarse": np.float32(0.21), "zero": np.int8(0)}
+    for name, shape in {"filters": (8, 6, 3, 3), "table": (32, 20)}.items():
+        constants[name] = random.choice(np.int8([-128, -1, 0, 127]), shape)
+    constants |= {"packed": random.integers(0, 256, (20, 1, 16), np.uint8), "blocks": np.full(20, 0.1, np.float32)}
+    return suite_of(feeds, formulas, middle=np.uint8(128), bias=random.integers(-9999, 9999, 8, np.int32), **constants)
+
+
 def quantized(random):
     """Two right implementations may round to neighbouring steps."""
     x = np.concatenate([values.scalars("float32", random), np.arange(-70, 70, 0.25, np.float32)])
@@ -334,8 +358,8 @@ _MAKERS = {
     "attention": partial(attention, False),
     "zeroing attention": partial(attention, True),
 }
+_MAKERS |= {"quantized": quantized, "integer products": integer_products}
 GENERATED = list(_MAKERS)  # the suites whose every op has a generated kernel
-_MAKERS["quantized"] = quantized
 SUITES = list(_MAKERS)
 
 

@@ -91,7 +91,7 @@ def check(case):
     return True
 
 
-@pytest.mark.parametrize("op", sorted(LOWERERS))
+@pytest.mark.parametrize("op", sorted(op for op in LOWERERS if "." not in op))
 def test_operator_cases(op):
     with ThreadPoolExecutor(2) as pool:
         taken = list(pool.map(check, cases_by_op()[op]))

@@ -32,12 +32,24 @@ int main(void) {{
 """
 
 
-def assert_program_is_right(folder, region, layouts, schedule, isa, compiler, runner=(), portable=False):
+def assert_program_is_right(
+    folder,
+    region,
+    layouts,
+    schedule,
+    isa,
+    compiler,
+    runner=(),
+    portable=False,
+    extensions=None,
+    feeds=None,
+    tolerance=2e-5,
+):
     """Each buffer is an allocation of its exact size, and those that are not given start as NaNs.
 
     A `portable` program keeps the vector width of `isa`, but is built from instructions that any CPU has.
     """
-    target, feeds = cpu_target(isa=isa), random_feeds(region)
+    target, feeds = cpu_target(isa=isa, extensions=extensions), feeds or random_feeds(region)
     source = emit(c._cpu_region(region, layouts, target), schedule)
     buffers = arguments(source.program)
     calls = [
@@ -46,7 +58,7 @@ def assert_program_is_right(folder, region, layouts, schedule, isa, compiler, ru
         for number, tasks in enumerate(counts)
     ]
     text = source.text + DRIVER.format(sizes=", ".join(str(item.nbytes) for item in buffers), calls="\n".join(calls))
-    flags = () if portable else INSTRUCTION_SETS[isa].flags
+    flags = ("-DIX_EMULATED",) if portable else INSTRUCTION_SETS[isa].flags
     command = [*compiler, *c._FLAGS, *flags, "-xc", "-", "-o", folder / "kernel", "-lm"]
     subprocess.run(command, input=text.encode(), check=True)
 
@@ -71,7 +83,8 @@ def assert_program_is_right(folder, region, layouts, schedule, isa, compiler, ru
         if item.role == "output"
     }
     found = worst_difference(results, evaluate(region, feeds))
-    assert found.error <= 2e-5, (found.detail, schedule)
+    assert found.error <= tolerance, (found.detail, schedule)
+    return results, source.text
 
 
 def case_of(name, isa):

@@ -14,8 +14,10 @@ from intarsia.runtime.executor import Executor, load_steps
 from intarsia.tuning.assembly import single_step
 
 
-def cpu_target(threads=2, isa=None):
+def cpu_target(threads=2, isa=None, extensions=None):
     device = cpu_device()
+    if extensions is not None:
+        device = replace(device, details={**device.details, "extensions": extensions})
     return Target(device=replace(device, isa=isa or device.isa), threads=threads)
 
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from intarsia.kernels.c.loops import CpuRegion, LoopNest, LoopSchedule
 from intarsia.kernels.c.pipeline import PLAIN_RIVALS, StripSchedule, StripTemplate
-from intarsia.kernels.c.product import TiledProduct, tile_schedules
 from intarsia.kernels.c.stage import CpuProgram, CpuStage, Link, find_stages
+from intarsia.kernels.c.tiles import TiledProduct, tile_schedules
 from intarsia.kernels.expr import Buffer
 
 

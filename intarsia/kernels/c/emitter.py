@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -16,6 +17,8 @@ from intarsia.kernels.c.templates import read_schedule
 from intarsia.kernels.expr import INT64, Buffer
 from intarsia.kernels.printer import C_TYPES
 from intarsia.runtime.engine import ALIGNMENT
+
+_NARROW_NAMES = re.compile(r"\bix_(ints|words|widen|quantise)")
 
 
 @dataclass(frozen=True)
@@ -76,9 +79,16 @@ def emit(region: CpuRegion, options: Mapping[str, Any]) -> CSource:
     stages = [function(f"stage{number}", stage, tile, symbols) for number, stage in enumerate(program.stages)]
     vector = f"typedef float ix_vector __attribute__((vector_size({lanes * 4}), aligned(4), may_alias));"
     called = [f"static __attribute__((noinline)) void {name}{definition}" for definition, name in helpers.items()]
-    return CSource(program, "\n\n".join([_prelude(), vector, *called, *parts]) + "\n", setup_texts, setup, stages)
+    narrow = [_header("narrow.h")] if any(map(_NARROW_NAMES.search, [*called, *parts])) else []
+    return CSource(
+        program,
+        "\n\n".join([_header("prelude.h"), vector, *narrow, *called, *parts]) + "\n",
+        setup_texts,
+        setup,
+        stages,
+    )
 
 
 @cache
-def _prelude() -> str:
-    return files(__package__).joinpath("prelude.h").read_text()
+def _header(name: str) -> str:
+    return files(__package__).joinpath(name).read_text()

@@ -30,7 +30,7 @@ from intarsia.kernels.printer import C_TYPES, FUNCTIONS
 from intarsia.kernels.terms import Term, find, substitute, walk
 from intarsia.layout.order import Layouts, Order, channels_last, row_major
 
-_MIN_GROUP_OUTPUTS = 4  # with fewer, a product's tile is mostly empty, and a loop across channels is faster
+MIN_GROUP_OUTPUTS = 4  # with fewer, a product's tile is mostly empty, and a loop across channels is faster
 _TASK_POINTS = 4096  # less work than this is not worth handing to another thread
 _LONGEST_RUN = 2048  # a longer plain loop is cut, so that threads can share it
 _LONGEST_CACHED_ROW = 8192  # it lives on the stack
@@ -87,7 +87,7 @@ class LoopTemplate(ProgramBuilder):
     def convolution(self, image: LazyTensor, filters: LazyTensor, window: Window, groups: int) -> LazyTensor:
         rank, result = len(image.shape), None
         if in_float32(image, filters) and 0 not in window.result:
-            if groups == 1 or filters.shape[0] // groups >= _MIN_GROUP_OUTPUTS:
+            if groups == 1 or filters.shape[0] // groups >= MIN_GROUP_OUTPUTS:
                 result = self.dense_convolution(image, filters, window, groups)
             elif image_order(image) != row_major(rank) and self.is_fixed(filters):
                 filters = self.copy(filters, (*range(1, rank), 0))
@@ -107,6 +107,12 @@ class LoopTemplate(ProgramBuilder):
 
     def copy(self, tensor: LazyTensor, order: Order) -> LazyTensor:
         return stored_tensor(self.buffer_for(tensor, order), tensor.shape, order)
+
+    def narrow_buffer(self, tensor: LazyTensor, order: Order) -> Buffer:
+        """As `buffer_for`, but 16-bit floats stay that wide."""
+        buffer = Buffer("prepared" if self.is_fixed(tensor) else "scratch", tensor.dtype, volume(tensor.shape))
+        self.write(tensor, buffer, order)
+        return buffer
 
 
 def in_float32(left: LazyTensor, right: LazyTensor) -> bool:

@@ -19,8 +19,9 @@ from intarsia.graph.sizes import (
     lesser,
     typical,
 )
-from intarsia.kernels.c.product import ProductSchedule, ProductTemplate, TiledProduct, tile_schedules
+from intarsia.kernels.c.product import ProductTemplate
 from intarsia.kernels.c.stage import CpuProgram, CpuStage, Link, TaskPrinter, find_stages
+from intarsia.kernels.c.tiles import ProductSchedule, TiledProduct, tile_schedules
 from intarsia.kernels.expr import Buffer, Load, Within, load
 from intarsia.kernels.index import Axis, Index, invert, new_axis
 from intarsia.kernels.printer import C_TYPES

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
+from intarsia.graph.ir import DType
 from intarsia.graph.sizes import (
     Extent,
     greater,
@@ -15,11 +16,12 @@ from intarsia.graph.sizes import (
     typical,
     volume,
 )
-from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Load, load
+from intarsia.kernels.expr import FLOAT32, INT8, INT32, UINT8, Branch, Buffer, Expr, Load, load
 from intarsia.kernels.index import Axis, Index, constant, new_axis
 from intarsia.kernels.nest import LoopProgram
 from intarsia.kernels.printer import Dialect, Printer
-from intarsia.kernels.terms import find
+from intarsia.kernels.quantised import as_int32
+from intarsia.kernels.terms import find, substitute
 
 S = TypeVar("S", bound="CpuStage")
 
@@ -150,6 +152,37 @@ class Producer(Link):
             printer.bind(self.total, f"({totals})[{place}]")
             printer.store(self.target, self.offset, self.value)
 
+    def emit_vector(self, printer: TaskPrinter, places: Mapping[Axis, Index], lane: Axis, totals: str) -> None:
+        """Store one whole vector of results. `lane` runs through it, in the `places` that replace the stage's axes.
+
+        A compiler fits a loop's vectors to its narrowest type. So bytes are widened before it, and narrowed after.
+        """
+        offset, value = substitute(self.offset, places), substitute(self.value, places)
+        certain = set(find(Load, value)) - {item for part in find(Branch, value) for item in find(Load, part)}
+
+        def first(buffer: Buffer, at: Index) -> str:
+            return f"&{printer.element(buffer, substitute(at, {lane: constant(0)}))}"
+
+        printer.hoist(value, [lane], unready=[self.total])
+        widened = {
+            item: printer.declare("ix_ints", f"ix_widen_{item.dtype.name}({first(item.buffer, item.offset)})")
+            for item in find(Load, value)
+            if item in certain and item.dtype in (INT8, UINT8) and item.offset.stride(lane) == 1
+        }
+        if narrows := self.target.dtype in (INT8, UINT8) and offset.stride(lane) == 1:
+            printer.array("int", "levels", highest(lane.extent))
+        with printer.simd_loop(lane.extent) as slot:
+            printer.bind(lane, slot)
+            printer.bind(self.total, f"({totals})[{slot}]")
+            for item, name in widened.items():
+                printer.bind(item.to(INT32), f"((const int *)&{name})[{slot}]")
+            if narrows:
+                printer.line(f"levels[{slot}] = {printer.value(as_int32(value))};")
+            else:
+                printer.store(self.target, offset, value)
+        if narrows:
+            printer.line(f"ix_store_bytes({first(self.target, offset)}, *(ix_ints *)levels);")
+
 
 @dataclass(frozen=True)
 class CpuProgram(LoopProgram):
@@ -164,10 +197,10 @@ def task_count(*limits: Extent) -> Extent:
     return lesser(greater(binding, 1), most)
 
 
-def plain_store(size: Extent, offset: Index) -> tuple[Buffer, Index, Expr, Load]:
+def plain_store(size: Extent, offset: Index, dtype: DType = FLOAT32) -> tuple[Buffer, Index, Expr, Load]:
     """The fields of a producer with no epilogue yet. No other expression can equal its total."""
-    total = load(Buffer("scratch", FLOAT32, 1), constant(0))
-    return Buffer("scratch", FLOAT32, size), offset, total, total
+    total = load(Buffer("scratch", dtype, 1), constant(0))
+    return Buffer("scratch", dtype, size), offset, total, total
 
 
 def find_stages(kind: type[S], stages: Iterable[CpuStage]) -> list[S]:

@@ -24,18 +24,21 @@ from intarsia.graph.sizes import (
     typical,
     volume,
 )
-from intarsia.kernels.c.loops import CpuRegion, LoopSchedule, LoopTemplate, strided, uses_tile
+from intarsia.kernels.c.loops import CpuRegion, LoopSchedule, LoopTemplate, uses_tile
 from intarsia.kernels.c.stage import CpuProgram, Producer, TaskPrinter, find_stages, plain_store
-from intarsia.kernels.expr import FLOAT32, Fold, Load, Within, identity
+from intarsia.kernels.expr import FLOAT32, Const, Fold, Load, Within, identity
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.index import Axis, Index, constant, dot, indices_of, new_axes, new_axis
 from intarsia.kernels.lowering.builder import LazyTensor, stored_tensor
+from intarsia.kernels.quantised import QuantisedValue
 from intarsia.kernels.terms import substitute
 from intarsia.layout.order import channels_last, strides
 
 _WIDEST_FILTER = 11  # one of its rows must fit in registers
 _LONGEST_SPAN = 16
 _TASK_POINTS = 1 << 15
+
+_FLOAT_READS = {"float32": "*(const ix_vector *)", "float16": "ix_widen_f16", "bfloat16": "ix_widen_bf16"}
 
 Reads = dict[int, list[tuple[int, int]]]  # by column, counted from the span's first window: results and their taps
 
@@ -75,7 +78,14 @@ class StencilTemplate(LoopTemplate):
         taps, column = new_axes(window.kernel), new_axis(window.source[-1])
         position = window.position(indices_of(place), indices_of(taps))
         pixel = image.at(item.index, channel.index, *position[:-1], column.index)
-        if not (isinstance(pixel, Load) and strided(pixel) and pixel.offset.stride(channel) == 1):
+        zero, scale = 0, None
+        match QuantisedValue.of(pixel):
+            case QuantisedValue(zero=Const(value=level), scale=Const() as step, stored=Load() as stored):
+                if step.value > 0:  # or the greatest level would not be the greatest value
+                    pixel, zero, scale = stored, level, step
+        if not (isinstance(pixel, Load) and pixel.offset.linear and pixel.offset.stride(channel) == 1):
+            return None
+        if pixel.dtype != FLOAT32 and not scale:
             return None
         operands = (
             (pixel, cast(Load, filters.at(channel.index, constant(0), *indices_of(taps)))) if filters else (pixel,)
@@ -83,8 +93,9 @@ class StencilTemplate(LoopTemplate):
         order, tests = channels_last(len(shape)), tuple(window.inside(position)[:-1])
         store = plain_store(volume(shape), dot(indices_of(axes), strides(shape, order)))
         loops = (item, *place, channel)
-        self.stages.append(Stencil(*store, operands, loops, taps, column, window, tests, fold, span, lanes))
-        return stored_tensor(store[0], shape, order)
+        self.stages.append(Stencil(*store, operands, loops, taps, column, window, tests, fold, span, lanes, zero))
+        totals = stored_tensor(store[0], shape, order)
+        return totals.map(lambda total: total * scale) if scale else totals
 
 
 @dataclass(frozen=True)
@@ -100,6 +111,7 @@ class Stencil(Producer):
     fold: Fold
     span: int
     lanes: int
+    zero: int  # of pixels that are bytes
 
     def emit(self, printer: TaskPrinter) -> Extent:
         *outer, across, channel = self.axes
@@ -114,7 +126,7 @@ class Stencil(Producer):
         with printer.task_loop([*outer, spans], tasks), printer.loop(new_axis(channel.extent), step=lanes) as wanted:
             # The last vector overlaps the one before it, if the channels do not fill it.
             last = channel.extent - lanes
-            start = printer.define(channel, f"{wanted} < {last} ? {wanted} : {last}" if last % lanes else wanted)
+            printer.define(channel, f"{wanted} < {last} ? {wanted} : {last}" if last % lanes else wanted)
             for header, reads, guarded in _sorts_of_span(printer, self, spans, span):
                 with printer.block(header):
                     _emit_span(printer, self, spans.index * span, span, reads, guarded)
@@ -122,7 +134,9 @@ class Stencil(Producer):
             count = f"({first} + {span} <= {across.extent} ? {span} : {across.extent} - {first})"
             with printer.loop(new_axis(2), stop=count) as slot:
                 printer.define(across, f"{first} + {slot}")
-                self.emit_epilogue(printer, channel, start, lanes, f"totals + {slot} * {lanes}")
+                base, lane = new_axes((last + 1, lanes))
+                printer.define(base, printer.index(channel.index))
+                self.emit_vector(printer, {channel: base.index + lane.index}, lane, f"totals + {slot} * {lanes}")
         return tasks
 
 
@@ -154,7 +168,10 @@ def _reads(stage: Stencil, first: int | None, span: int) -> Reads:
 def _emit_span(printer: TaskPrinter, stage: Stencil, first: Index, span: int, reads: Reads, guarded: bool) -> None:
     def vector(item: Load, axis: Axis, place: Index) -> str:
         offset = substitute(item.offset, {axis: constant(0)}) + place * item.offset.factor(axis)
-        return printer.declare("ix_vector", f"*(const ix_vector *)&{printer.element(item.buffer, offset)}")
+        address, dtype = f"&{printer.element(item.buffer, offset)}", item.buffer.dtype
+        if dtype.itemsize == 1:
+            return printer.declare("ix_vector", f"IX_FLOATS(ix_widen_{dtype.name}({address}) - {stage.zero})")
+        return printer.declare("ix_vector", f"{_FLOAT_READS[dtype.name]}({address})")
 
     *outer_taps, last_tap = stage.taps
     nothing = printer.value(identity(stage.fold, FLOAT32))

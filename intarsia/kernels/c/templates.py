@@ -11,9 +11,10 @@ from intarsia.errors import UnsupportedError
 from intarsia.graph.sizes import typical
 from intarsia.kernels.c.attention import AttentionTemplate
 from intarsia.kernels.c.loops import CpuRegion, LoopSchedule, LoopTemplate
-from intarsia.kernels.c.product import ProductSchedule, ProductTemplate, TiledProduct
+from intarsia.kernels.c.product import ProductTemplate
 from intarsia.kernels.c.stage import CpuProgram, find_stages
 from intarsia.kernels.c.stencil import StencilTemplate
+from intarsia.kernels.c.tiles import ProductSchedule, TiledProduct
 from intarsia.kernels.c.winograd import WinogradTemplate
 
 # A region takes its schedules from the first template that offers any.

@@ -27,8 +27,9 @@ from intarsia.graph.sizes import (
 )
 from intarsia.kernels.c.loops import CpuRegion, strided
 from intarsia.kernels.c.pipeline import PLAIN_RIVALS, StripSchedule, StripTemplate
-from intarsia.kernels.c.product import ProductSchedule, TiledProduct, tile_schedules
 from intarsia.kernels.c.stage import CpuProgram, CpuStage, Link, Producer, TaskPrinter, find_stages, plain_store
+from intarsia.kernels.c.steps import FLOAT_STEP
+from intarsia.kernels.c.tiles import ProductSchedule, TiledProduct, tile_schedules
 from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Load, Within, branch, literal, load
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.index import Axis, Index, constant, dot, flatten, indices_of, new_axes, new_axis, remaining
@@ -85,6 +86,8 @@ class WinogradTemplate(StripTemplate):
     @classmethod
     def space(cls, region: CpuRegion, default: CpuProgram) -> Sequence[ProductSchedule]:
         if not (products := find_stages(TiledProduct, default.stages)):
+            return []
+        if products[-1].step != FLOAT_STEP:
             return []
         _, pixels, depth, columns = map(typical, products[-1].sizes)
         if depth % 9 or min(depth // 9, columns) < _MIN_CHANNELS or not products[-1].right.buffer.fixed:

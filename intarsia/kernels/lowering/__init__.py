@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from intarsia.graph.ir import Graph
-from intarsia.kernels.lowering import elementwise, movement, normalization, products, reductions, windows
+from intarsia.kernels.lowering import elementwise, movement, normalization, products, quantisation, reductions, windows
 from intarsia.kernels.lowering.builder import Lowerer, ProgramBuilder
 from intarsia.kernels.nest import LoopProgram, TangledError
 from intarsia.layout.order import Layouts
@@ -17,6 +17,7 @@ LOWERERS: dict[str, Lowerer] = {
     **normalization.LOWERERS,
     **windows.LOWERERS,
     **products.LOWERERS,
+    **quantisation.LOWERERS,
 }
 _WITH_PLACE = {**LOWERERS, movement.PLACE: movement.place}
 

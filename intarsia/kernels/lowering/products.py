@@ -14,7 +14,10 @@ from intarsia.kernels.lowering.reductions import combine
 
 
 def _matmul(builder: ProgramBuilder, node: Node) -> LazyTensor:
-    left, right = builder.operands(node)
+    return multiply(builder, node, *builder.operands(node))
+
+
+def multiply(builder: ProgramBuilder, node: Node, left: LazyTensor, right: LazyTensor) -> LazyTensor:
     if len(left.shape) == 1:
         left = reshape(left, (1, *left.shape))
     if len(right.shape) == 1:
@@ -44,13 +47,17 @@ def _gemm(builder: ProgramBuilder, node: Node) -> LazyTensor:
     return product if addend is None or beta == 0 else combine(lambda x, c: x + c * beta, product, addend)
 
 
-def _conv(builder: ProgramBuilder, node: Node) -> LazyTensor:
-    image, filters = builder.operands(node)[:2]
+def convolve(builder: ProgramBuilder, node: Node, image: LazyTensor, filters: LazyTensor) -> LazyTensor:
     groups = node.attr("group", 1)
     if 0 in filters.shape or image.shape[1] != filters.shape[1] * groups or filters.shape[0] % groups:
         raise UnsupportedError("the filters of Conv do not fit its input's channels")
     window = Window.of(node, image.shape[2:], builder.result_shape(node)[2:], filters.shape[2:])
-    result, bias = builder.convolution(image, filters, window, groups), builder.optional(node, 2)
+    return builder.convolution(image, filters, window, groups)
+
+
+def _conv(builder: ProgramBuilder, node: Node) -> LazyTensor:
+    image, filters = builder.operands(node)[:2]
+    result, bias = convolve(builder, node, image, filters), builder.optional(node, 2)
     return result if bias is None else combine(lambda x, b: x + b, result, per_channel(bias, len(image.shape)))
 
 

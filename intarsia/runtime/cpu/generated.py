@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-from intarsia.devices.cpu import supports
+from intarsia.devices.cpu import cpu_device, instruction_set, supports
 from intarsia.devices.device import Target
 from intarsia.errors import UnavailableError
 from intarsia.graph.types import Array
@@ -21,6 +21,9 @@ from intarsia.runtime.kernel import Kernel
 def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> CStep:
     if not supports(target.device.isa):
         raise UnavailableError(f"its kernels use {target.device.isa}, which this CPU lacks")
+    for extension in kernel.settings.get("extensions", ()):
+        if extension not in instruction_set(cpu_device()).extensions:
+            raise UnavailableError(f"its kernels use {extension}, which this CPU lacks")
     settings, library = kernel.settings, load_library(kernel.binary)
     uploaded = list(map(engine.upload, constants))
     sizes = [end - start for start, end in itertools.pairwise(settings["prepared"])]
