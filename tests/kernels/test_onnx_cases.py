@@ -24,11 +24,13 @@ DECLINED = {
     r"dropout_default_mask.*|maxpool_with_argmax_.*": "optional results",
     r"gemm_high_rank_transpose": "no matrix",
     r"mod_float.*_fmod_0.*": "Mod on floats",
+    r"qlinearmatmul_.*float16": "any type but float32",
     r"negative_pad_(axes|reflect|wrap)": "negative or wider",
     r"range_b?float.*": "Range of floats",
 }
 FIRST_PARAMETER = {"Trilu": 1, "Dropout": 1, "Range": 0}
 OTHER_TYPES = r"cast(like)?_.*(FLOAT[468]|INT[24]|STRING).*|equal_string.*|identity_(sequence|opt)"
+OTHER_TYPES += r"|(de)?quantizelinear_(e[45]m|u?int[24]|float[46]).*"
 
 
 @cache
