@@ -85,6 +85,11 @@ def takes_ranges(backend: Backend) -> bool:
     return bool(getattr(backend, "takes_ranges", False))
 
 
+def plans_each_size(backend: Backend) -> bool:
+    """A true attribute of this name says that its kernels take run-time sizes, and are planned anew for each."""
+    return bool(getattr(backend, "plans_each_size", False))
+
+
 @runtime_checkable
 class Runtime(Protocol):
     """A backend that can run a whole model alone. It is a baseline, and its touching partitions are merged."""

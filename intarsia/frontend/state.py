@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from intarsia.errors import BadInputError
 from intarsia.graph.ir import Graph
-from intarsia.graph.sizes import Size
+from intarsia.graph.sizes import Size, Symbol, lowest, symbols_of
 from intarsia.layout.order import Order
 
 _NAMES_SHOWN = 6
@@ -61,6 +61,16 @@ def growing_axes(graph: Graph, pairs: Mapping[str, str]) -> dict[str, int]:
         if changed:
             axes[name] = changed[0]
     return axes
+
+
+def stepping_symbols(graph: Graph, pairs: Mapping[str, str]) -> list[Symbol]:
+    """The lengths of the states that may grow by a single entry, as a decoder's cache does with each token."""
+    lengths = [
+        (graph.types[name].extents[axis], graph.types[pairs[name]].extents[axis])
+        for name, axis in growing_axes(graph, pairs).items()
+        if graph.types[pairs[name]].static
+    ]
+    return symbols_of(before for before, after in lengths if lowest(after - before) <= 1)
 
 
 def appending_orders(graph: Graph, pairs: Mapping[str, str]) -> dict[str, Order]:

@@ -12,9 +12,13 @@ from intarsia.errors import BadInputError
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 
+def on_gpu(array: Any) -> bool:
+    return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
+
+
 def adopted(name: str, array: Any, kind: str) -> Any:
     """A NumPy or CuPy array over the same memory. Its maker orders CuPy's current stream behind its own work."""
-    if not hasattr(array, "__dlpack_device__") or array.__dlpack_device__()[0] not in _DLPACK_CUDA_DEVICES:
+    if not on_gpu(array):
         return np.asarray(array)
     if kind == "cpu":
         raise BadInputError(f"input {name!r} is on a GPU, but the plan is for a CPU; copy it to the host")

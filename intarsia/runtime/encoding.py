@@ -24,26 +24,26 @@ class BlobCodec(Protocol):
     def array(self, value: Any, /) -> Any: ...
 
 
-def _axis_to_json(axis: object) -> object:
+def axis_to_json(axis: object) -> object:
     if not isinstance(axis, Size):
         return axis
     return {"size": str(axis), "symbols": [[s.number, s.low, s.high, s.typical] for s in symbols_of([axis])]}
 
 
-def _axis_from_json(item: Any) -> Any:
+def axis_from_json(item: Any) -> Any:
     return parse_size(item["size"], tuple(starmap(Symbol, item["symbols"]))) if isinstance(item, dict) else item
 
 
 def type_to_json(known: ValueType) -> dict[str, Any]:
-    shape = None if known.shape is None else list(map(_axis_to_json, known.shape))
-    contents = {"contents": list(map(_axis_to_json, known.contents))} if known.contents else {}
+    shape = None if known.shape is None else list(map(axis_to_json, known.shape))
+    contents = {"contents": list(map(axis_to_json, known.contents))} if known.contents else {}
     return {"dtype": None if known.dtype is None else known.dtype.name, "shape": shape, **contents}
 
 
 def type_from_json(item: dict[str, Any]) -> ValueType:
     dtype = None if item["dtype"] is None else dtype_named(item["dtype"])
-    shape = None if item["shape"] is None else tuple(map(_axis_from_json, item["shape"]))
-    return ValueType(dtype, shape, contents=tuple(map(_axis_from_json, item.get("contents", ()))))
+    shape = None if item["shape"] is None else tuple(map(axis_from_json, item["shape"]))
+    return ValueType(dtype, shape, contents=tuple(map(axis_from_json, item.get("contents", ()))))
 
 
 def to_json(value: Any, blobs: BlobCodec) -> Any:
@@ -55,7 +55,7 @@ def to_json(value: Any, blobs: BlobCodec) -> Any:
         case ValueType():
             return type_to_json(value)
         case Size():
-            return _axis_to_json(value)
+            return axis_to_json(value)
         case Mapping():
             return {key: to_json(item, blobs) for key, item in value.items()}
         case list() | tuple():
@@ -76,7 +76,7 @@ def decoder(hint: Any) -> Callable[[Any, BlobCodec], Any]:
     if hint is ValueType:
         return lambda item, _: type_from_json(item)
     if hint == int | Size:
-        return lambda item, _: _axis_from_json(item)
+        return lambda item, _: axis_from_json(item)
     if origin is dict:
         read = decoder(arguments[1])
         return lambda item, blobs: {arguments[0](key): read(each, blobs) for key, each in item.items()}

@@ -70,7 +70,8 @@ class Executor:
     """Owns an arena, so it serves one thread at a time. Loaded steps may be shared with other executors.
 
     With `defers_faults`, a run on device arrays is only queued, and a later call raises its fault. A program that is
-    one segment works directly in the device arrays that `bound` has for its inputs and outputs.
+    one segment works directly in the device arrays that `bound` has for its inputs and outputs. It begins with
+    room for `sizes`.
     """
 
     def __init__(
@@ -82,6 +83,7 @@ class Executor:
         allocate_arena: Callable[[int], Memory] | None = None,
         defers_faults: bool = False,
         bound: Mapping[int, Any] | None = None,
+        sizes: Sizes = (),
     ) -> None:
         self._program, self._loaded, self._engine = program, loaded, engine
         self._allocate_arena = allocate_arena or engine.allocate
@@ -113,12 +115,13 @@ class Executor:
         }
         on_host = (step for step, each in zip(program.steps, loaded, strict=True) if not isinstance(each, DeviceStep))
         crossing = {*program.outputs, *(value for step in on_host for value in step.inputs + step.outputs)}
-        self._ranged = RangedValues(program, crossing)
-        inner = (known for value, known in enumerate(program.values) if value not in program.inputs and known.static)
+        lent = () if self._accelerator else program.inputs  # an accelerator copies them into the arena
+        self._ranged = RangedValues(program, crossing | set(program.inputs).difference(lent))
+        inner = (known for value, known in enumerate(program.values) if value not in lent and known.static)
         workspaces = (step.kernel.workspace_bytes for step in program.steps)
         self._capacities = Capacities([*(known.size_in_bytes for known in inner), *workspaces])
         self._lay_out()
-        self._resize(self._sizes)
+        self._resize(sizes or self._sizes)
         borrowed = {*program.inputs, *program.fixed}
         self._borrowed = [position for position, value in enumerate(program.outputs) if value in borrowed]
         self._input_orders = [(n, program.orders[v]) for n, v in enumerate(program.inputs) if v in program.orders]
@@ -145,7 +148,9 @@ class Executor:
             return
         self._sizes = ()  # until it is done, in case memory runs out
         if self._capacities.grow(sizes) or not self._items:
-            self._arena, self._views, self._items = None, {}, []
+            self._items = []
+            self.synchronize()  # queued runs still use the arena, and may have a fault to report
+            self._arena, self._views = None, {}
             self._lay_out()
         self._size_table[:] = sizes[: len(self._size_table)]
         for item in self._items:
@@ -206,6 +211,12 @@ class Executor:
             status_word = arena.pointer + placed.status + number * _STATUS.itemsize
             return loaded.bind(inputs, outputs, arena.pointer + placed.workspaces[number], status_word)
 
+        def whole_block(value: int) -> Any:
+            if not (known := self._program.values[value]).ranged:
+                return self._views[value]
+            count = self._capacities(known.size_in_bytes) // known.element.itemsize
+            return arena.view(placed.values[value], ValueType(known.dtype, (count,)))
+
         segments = []
         for position, (numbers, fed) in enumerate(zip(runs, uploads, strict=True)):
             bound = [launches(number) for number in numbers]
@@ -213,7 +224,7 @@ class Executor:
             if self._accelerator:
                 slots = streams[position].slots if side_by_side else [StreamSlot(0)] * len(bound)
                 made_here = {value for number in numbers for value in steps[number].outputs}
-                results = [self._views[value] for value in made_here.intersection(self._program.outputs)]
+                results = [whole_block(value) for value in made_here.intersection(self._program.outputs)]
                 closing = self._report.closing(results) if self._report and can_fault else ()
                 segment = self._accelerator.branches(bound, slots, closing)
             else:

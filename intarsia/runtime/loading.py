@@ -21,6 +21,7 @@ from intarsia.runtime.program import DeviceProgram
 if TYPE_CHECKING:
     from intarsia.runtime.cuda.binding import BoundPlan
     from intarsia.runtime.cuda.engine import CudaEngine
+    from intarsia.runtime.cuda.session import DeviceState
 
 
 class ProgramLoader:
@@ -66,13 +67,14 @@ class LoadedProgram:
             with lock:
                 executor.synchronize()
 
-    def bind(self, inputs: Mapping[str, Any], names: Sequence[str], outputs: Mapping[str, Any]) -> BoundPlan:
-        from intarsia.runtime.cuda.binding import BoundPlan
+    def bind(
+        self, inputs: Mapping[str, Any], names: Sequence[str], outputs: Mapping[str, Any], sizes: Sizes
+    ) -> BoundPlan:
+        from intarsia.runtime.cuda.binding import BoundPlan, with_fixed_ends
 
-        new_executor = partial(Executor, *self._parts, defers_faults=True)
-        return BoundPlan(
-            self._parts[0], new_executor, cast("CudaEngine", self._loader.engine()), inputs, names, outputs
-        )
+        program = with_fixed_ends(self._parts[0], sizes)
+        new_executor = partial(Executor, program, *self._parts[1:], defers_faults=True, sizes=sizes)
+        return BoundPlan(program, new_executor, cast("CudaEngine", self._loader.engine()), inputs, names, outputs)
 
     def run(
         self, inputs: Sequence[Any], times: list[float] | None = None, sizes: Sizes = (), room: Room | None = None
@@ -80,6 +82,8 @@ class LoadedProgram:
         """Arrays have the model's own shapes. Only their strides follow the program's orders."""
         if self._gpu_process and self._gpu_process != os.getpid():
             raise IntarsiaError("CUDA does not survive a fork; load a GPU plan in each process, after the fork")
+        if self._gpu_process and room:
+            return cast("DeviceState", room).run(*self._parts, inputs, sizes)
         try:
             executor = self._idle.pop()
         except IndexError:

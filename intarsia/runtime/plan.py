@@ -98,6 +98,10 @@ class Plan:
         """For one caller's runs, between which it keeps the state that the plan was tuned with."""
         if not self._manifest.state:
             raise BadInputError("the plan keeps no state; tune it with --state 'INPUT=OUTPUT', or call plan.run")
+        if self._loader.on_accelerator:
+            from intarsia.runtime.cuda.session import CudaSession
+
+            return CudaSession(self._manifest, self._run, self._loader.engine())
         return Session(self._manifest, self._run)
 
     @property
@@ -140,7 +144,11 @@ class Plan:
         if selected is not None:
             program, sizes = selected
             try:
-                results = cast(LoadedProgram, program).run(arrays, None, sizes, room) if sizes else program.run(arrays)
+                results = (
+                    cast(LoadedProgram, program).run(arrays, None, sizes, room)
+                    if sizes or room
+                    else program.run(arrays)
+                )
                 return dict(zip(self._result_names, results))  # noqa: B905 (a keyword doubles its time)
             except UnsuitedInputError as error:
                 if not self._fall_back:
@@ -156,12 +164,14 @@ class Plan:
         defaults = {name: engine.clone(value, True) for name, value in self._defaults.items() if name not in inputs}
         given = {name: adopted(name, array, "cuda") for name, array in {**defaults, **inputs}.items()}
         arrays = self._checked(given)
-        program, _ = self._select(arrays) or (None, ())
+        program, sizes = self._select(arrays) or (None, ())
         if program is None:
             raise BadInputError(f"{self._mismatch(tuple(array.shape for array in arrays))}, so it cannot be bound")
         if not isinstance(program, LoadedProgram):
             raise BadInputError("a sharded plan cannot be bound to arrays; use plan.run")
-        return program.bind({name: given[name] for name in self._manifest.inputs}, self._result_names, outputs or {})
+        return program.bind(
+            {name: given[name] for name in self._manifest.inputs}, self._result_names, outputs or {}, sizes
+        )
 
     def synchronize(self) -> None:
         """Wait for the runs that were queued on device arrays. Raises `BadInputError` if one had a bad input."""

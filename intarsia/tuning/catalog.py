@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from intarsia.backends.protocol import Runtime, WeightPacker, takes_ranges
+from intarsia.backends.protocol import Runtime, WeightPacker, plans_each_size, takes_ranges
 from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.devices.device import Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
+from intarsia.graph.sizes import Symbol
 from intarsia.graph.structure import digest, region_digest, structure_digest
 from intarsia.layout.images import ImageTensors
 from intarsia.layout.order import Layouts, Order
@@ -42,7 +43,8 @@ def copy_estimate(nbytes: int) -> float:
 class Catalog:
     """`versions` has every usable backend. The fallback's single nodes are always listed, competitor or not.
 
-    A backend that has `specs` proposes their candidates in place of its own rule's.
+    A backend that has `specs` proposes their candidates in place of its own rule's. The sizes in `stepping` are new in
+    every run of a session.
     """
 
     def __init__(
@@ -55,7 +57,9 @@ class Catalog:
         constraints: BackendConstraints | None = None,
         boundary: Boundary | None = None,
         packings: Packings | None = None,
+        stepping: Sequence[Symbol] = (),
     ) -> None:
+        self._stepping = frozenset(stepping)
         self._graph, self._target, self._versions = graph, target, versions
         self._specs, self._constraints, self._boundary = specs, constraints, boundary
         self._structure = structure_digest(graph)
@@ -112,6 +116,8 @@ class Catalog:
             refusal = "a random op stays alone, in the fallback"
         if region.symbols and not takes_ranges(get_backend(backend)):
             refusal = "it takes no sizes at run time"
+        if plans_each_size(get_backend(backend)) and not self._stepping.isdisjoint(region.symbols):
+            refusal = "it would be planned again at every step, as the state grows"
         try:
             packing = required_packing(self._packings, region, isinstance(get_backend(backend), WeightPacker))
             structure = structure if packing is None else digest([structure, packing])

@@ -48,7 +48,7 @@ def with_nan_scans(graph: Graph, regions: Sequence[PlacedRegion], kernels: Seque
         fuses_relu = placed.partition.backend in _LIBRARIES and any(node.kind == "Relu" for node in nodes)
         doubtful = [name for name in region.inputs if name not in finite] if fuses_relu else []
         if doubtful:
-            scans = [(region.inputs.index(name), region.types[name].nbytes, _scan(region, name)) for name in doubtful]
+            scans = [(region.inputs.index(name), _bytes(region, name), _scan(region, name)) for name in doubtful]
             message = (
                 f"{' or '.join(map(repr, doubtful))} holds NaN, infinity or a huge number, which a fused ReLU may drop"
             )
@@ -59,6 +59,11 @@ def with_nan_scans(graph: Graph, regions: Sequence[PlacedRegion], kernels: Seque
                 finite.update(node.writes)
         result.append(kernel)
     return result
+
+
+def _bytes(region: Graph, name: str) -> int | str:
+    nbytes = region.types[name].size_in_bytes
+    return nbytes if isinstance(nbytes, int) else str(nbytes)
 
 
 def _is_finite(graph: Graph, finite: set[str], name: str) -> bool:

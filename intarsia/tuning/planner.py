@@ -18,6 +18,7 @@ from operator import or_
 from intarsia.backends.protocol import takes_ranges
 from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.errors import BadInputError, UnsupportedError
+from intarsia.frontend.state import stepping_symbols
 from intarsia.jobs import Measurement, Outcome
 from intarsia.layout.order import Order
 from intarsia.measure.work import multiplies_of
@@ -74,6 +75,7 @@ class Planner:
             work.constraints,
             work.boundary,
             work.packings,
+            stepping_symbols(work.graph, work.model.state),
         )
         self._baselines = [
             work.baseline(name) for name in work.competitors if is_runtime(name) and self._takes_sizes(name)

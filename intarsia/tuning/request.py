@@ -51,8 +51,6 @@ class ModelRequest:
             raise BadInputError("--place, --link and --memory-limit describe a mesh; add one, as in --mesh x=2")
         if mesh is not None and (len(options.variants) > 1 or model.graph.symbols or model.state):
             raise BadInputError(ONE_SIZE_ONLY)
-        if model.graph.symbols and device.kind != "cpu":
-            raise BadInputError("only a CPU plan takes a range of sizes; list the sizes, or pass --device cpu")
         if precision == "tf32" and device.kind != "cuda":
             raise BadInputError("only a CUDA device has tf32; drop --precision, or pass --device cuda")
         ranks = mesh.size if mesh and device.kind == "cpu" else 1  # they share out the cores

@@ -23,11 +23,15 @@ def with_wide_products(graph: Graph, parts: Sequence[PlacedRegion], target: Targ
         if part.partition.backend != "cublas" or len(outputs) < 2 or not set(graph.outputs).isdisjoint(outputs):
             continue
         known, whole = graph.types[outputs[0]], f"{outputs[0]}\0wide"
-        *rows, width = known.dims
+        *rows, width = known.extents
         wide = ValueType(known.element, (*rows, width * len(outputs)))
-        windows = {name: TensorWindow(whole, (*(0,) * len(rows), place * width)) for place, name in enumerate(outputs)}
+        windows = {
+            name: TensorWindow(whole, (*(0,) * len(rows), place * known.dims[-1])) for place, name in enumerate(outputs)
+        }
         readers = {n: each for n, each in enumerate(result) if not windows.keys().isdisjoint(each.region.inputs)}
-        if any(each.wholes or windows.keys() & each.layouts.keys() for each in (result[number], *readers.values())):
+        if not isinstance(width, int) or any(
+            each.wholes or windows.keys() & each.layouts.keys() for each in (result[number], *readers.values())
+        ):
             continue
         changed = {n: with_windows({whole: wide}, each, windows) for n, each in readers.items()}
         changed[number] = _joined(part, whole, wide)

@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeVar, cast
 
 from intarsia.backends.engines import open_tuning_engine
 from intarsia.backends.onnxruntime import with_reference_noise
-from intarsia.backends.protocol import Runtime, Schedule, ScheduleSpace, WeightPacker
+from intarsia.backends.protocol import Runtime, Schedule, ScheduleSpace, WeightPacker, plans_each_size
 from intarsia.backends.registry import FALLBACK, GENERATORS, backend_statuses, get_backend
 from intarsia.devices.device import Target
 from intarsia.errors import BadInputError, UnsupportedError
@@ -163,7 +163,8 @@ class Workload:
         region = self.graph.extract(implementation.nodes)
         orders = zip(region.inputs + region.outputs, implementation.layouts, strict=True)
         layouts = {name: order for name, order in orders if order}
-        return (region if implementation.backend == self.generator else with_sizes_as_inputs(region)), layouts
+        reads_sizes = implementation.backend == self.generator or plans_each_size(get_backend(implementation.backend))
+        return (region if reads_sizes else with_sizes_as_inputs(region)), layouts
 
     def schedule_space(self, implementation: Implementation) -> ScheduleSpace:
         if implementation.kind == "baseline":

@@ -6,9 +6,9 @@ from tests.cuda.cases import ints
 from tests.support.graphs import model_of, weights
 
 
-def small_cnn():
+def small_cnn(batch=2, side=12):
     """A stem with batch normalisation, two branches that a Concat joins, and a residual."""
-    text = """cnn (float[2,3,12,12] image) => (float[2,10] classes) {
+    text = f"""cnn (float[{batch},3,{side},{side}] image) => (float[{batch},10] classes) {{
         stem = Conv<pads=[1,1,1,1]>(image, w0)
         normal = BatchNormalization(stem, gain, shift, mean, variance)
         active = Relu(normal)
@@ -25,15 +25,16 @@ def small_cnn():
         flat = Flatten(means)
         logits = Gemm<transB=1>(flat, w4, b4)
         classes = Softmax(logits)
-    }"""
+    }}"""
     shapes = {"w0": (8, 3, 3, 3), "w1": (8, 8, 1, 1), "w2": (8, 8, 3, 3), "w3": (8, 16, 1, 1), "w4": (10, 8)}
     shapes |= {**dict.fromkeys(("gain", "shift", "mean", "b1", "b2"), (8,)), "b4": (10,)}
     return model_of(text, variance=np.abs(weights(8)) + 0.1, **_seeded(shapes))
 
 
-def small_transformer():
+def small_transformer(batch=2, length=8):
     """One layer with a padding mask, and a head whose width is odd."""
-    text = """transformer (int64[2,8] tokens, int64[2,1,1,8] mask) => (float[2,8,21] logits) {
+    text = f"""transformer (int64[{batch},{length}] tokens, int64[{batch},1,1,{length}] mask)
+        => (float[{batch},{length},21] logits) {{
         x = Gather(table, tokens)
         visible = Cast<to=9>(mask)
         penalty = Where(visible, zero, lowest)
@@ -64,13 +65,13 @@ def small_transformer():
         narrow = MatMul(active, w1)
         hidden = Add(narrow, normal)
         logits = MatMul(hidden, w2)
-    }"""
+    }}"""
     shapes = {"table": (100, 16), "w0": (16, 32), "b0": (32,), "w1": (32, 16), "w2": (16, 21)}
     shapes |= dict.fromkeys(("gain", "shift", "bq", "bv"), (16,)) | dict.fromkeys(("wq", "wk", "wv", "wo"), (16, 16))
     scalars = {"root": np.float32(8**0.5), "zero": np.float32(0), "lowest": np.finfo(np.float32).min}
     constants = _seeded(shapes)
     constants["table"] *= 10  # so that attention is far from uniform
-    return model_of(text, heads=ints(2, 8, 2, 8), joined=ints(2, 8, 16), **scalars, **constants)
+    return model_of(text, heads=ints(0, 0, 2, 8), joined=ints(0, 0, 16), **scalars, **constants)
 
 
 def _seeded(shapes):

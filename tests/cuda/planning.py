@@ -22,9 +22,9 @@ def price(graph, item):
     return (1.05 if item.backend == "cudnn" else 1) + planar
 
 
-def planned(model, precision, folder, device=TARGET.device, inputs=None):
+def planned(model, precision, folder, device=TARGET.device, inputs=None, **options):
     """With default schedules, Concats in place and branches side by side."""
-    workload = workload_of(saved(model, folder), folder, device, inputs, precision=precision)
+    workload = workload_of(saved(model, folder), folder, device, inputs, precision=precision, **options)
     planner, costs = workload.open(Planner), {}
     for kind in (Round.FIRST_COVERS, Round.RIVALS, Round.GAPS, Round.GAPS):
         missing = planner.next_round(kind, [], costs).missing

@@ -10,6 +10,7 @@ from intarsia.devices.cuda import REFERENCE_GPU
 from intarsia.devices.device import Target
 from intarsia.graph.ir import BFLOAT16, ValueType, is_float
 from intarsia.graph.session import evaluate
+from intarsia.graph.sizes import value_at
 from intarsia.layout.order import channels_last, order_of
 from intarsia.runtime.engine import aligned
 
@@ -55,10 +56,12 @@ def stored(array, layouts, name):
     return array.transpose(order_of(layouts, name, array.ndim)).copy(order="C")
 
 
-def restored(data, region, layouts, name):
+def restored(data, region, layouts, name, point=None):
     value_type = region.types[name]
     order = order_of(layouts, name, len(value_type.dims))
-    array = np.frombuffer(data, value_type.element).reshape([value_type.dims[axis] for axis in order])
+    array = np.frombuffer(data, value_type.element).reshape(
+        [value_at(value_type.extents[axis], point or {}) for axis in order]
+    )
     return array.transpose(np.argsort(order).tolist())
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from intarsia.backends.cuda.support import library_anchor, operand_of
 from intarsia.devices.device import Precision
 from intarsia.errors import UnsupportedError
-from intarsia.graph.ir import Graph, Node, Shape
-from intarsia.graph.sizes import fixed
+from intarsia.graph.ir import Graph, Node
+from intarsia.graph.sizes import Extents, fixed, highest
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.lowering.movement import PLACE
 from intarsia.layout.order import Layouts, channels_last, moves_data, order_of
@@ -36,14 +36,16 @@ class ConvolutionMatch:
 
 def match_convolution(region: Graph, layouts: Layouts, precision: Precision, library: str) -> ConvolutionMatch:
     node, dtype = library_anchor(region, ("Conv",), library)
-    image, filters, result = (region.types[name].dims for name in (*node.inputs[:2], node.outputs[0]))
+    image, filters, result = (region.types[name].extents for name in (*node.inputs[:2], node.outputs[0]))
     if len(image) - 2 > _MAX_SPATIAL_AXES:
         raise UnsupportedError(f"{library} convolves over {_MAX_SPATIAL_AXES} axes at most")
     groups = node.attr("group", 1)
     if image[1] != filters[1] * groups or filters[0] % groups:
         raise UnsupportedError("the filters of Conv do not fit its input's channels")
     window = Window.of(node, image[2:], result[2:], filters[2:])
-    if min(window.before + window.after) < 0:
+    if region.types[node.inputs[1]].ranged:
+        raise UnsupportedError(f"{library} takes filters of a fixed size only")
+    if min(map(fixed, window.before + window.after)) < 0:
         raise UnsupportedError(f"{library} takes no negative padding")
 
     constants: list[str] = []
@@ -66,7 +68,7 @@ def match_convolution(region: Graph, layouts: Layouts, precision: Precision, lib
     # A convolution over one axis is given a second, of size 1, for which cuDNN has its tuned engines.
     missing = int(len(image) == 3)
 
-    def stored(shape: Shape, last: bool) -> ImageLayout:
+    def stored(shape: Extents, last: bool) -> ImageLayout:
         return ImageLayout(shape=(*shape[:2], *(1,) * missing, *shape[2:]), channels_last=last)
 
     convolution = ConvolutionProblem(
@@ -103,12 +105,12 @@ def _placed(region: Graph, result: ImageLayout, has_residual: bool) -> ImageLayo
     last = region.nodes[-1]
     if last.kind != PLACE:
         return result
-    part, whole = (region.types[name].dims for name in (last.inputs[0], last.outputs[0]))
+    part, whole = (region.types[name].extents for name in (last.inputs[0], last.outputs[0]))
     first, unit = last.attr("starts")[1], ALIGNED_BYTES // region.types[last.inputs[0]].element.itemsize
     among_channels = (part[0], part[2:]) == (whole[0], whole[2:]) and result.channels_last
     if has_residual or not among_channels or first % unit or whole[1] % unit:
         raise UnsupportedError("a convolution writes only into aligned channels, last in order, with no residual")
-    return result.model_copy(update={"first_channel": first, "spare_channels": whole[1] - part[1]})
+    return result.model_copy(update={"first_channel": first, "spare_channels": fixed(whole[1] - part[1])})
 
 
 class _ConvolutionEpilogue:
@@ -120,7 +122,7 @@ class _ConvolutionEpilogue:
         self.folds: list[ChannelFold] = []
         self.relu = False
         current = convolution.outputs[0]
-        self._shape = region.types[current].dims
+        self._shape = region.types[current].extents
         if bias := convolution.operand(2):
             self._add_bias(bias)
         for node in (node for node in region.nodes if node is not convolution and node.kind != PLACE):
@@ -138,7 +140,7 @@ class _ConvolutionEpilogue:
         elif node.kind in ("Add", "Sum"):
             for name in others:
                 self._add(name)
-        elif node.kind == "Mul" and may_scale and (self._per_channel(others[0]) or not self._dims(others[0])):
+        elif node.kind == "Mul" and may_scale and (self._per_channel(others[0]) or not self._extents(others[0])):
             self._fold("multiply", others)
         elif node.kind == "BatchNormalization" and may_scale and self._only_infers(node):
             self._fold("normalize", others, node.attr("epsilon", 1e-5))
@@ -146,15 +148,15 @@ class _ConvolutionEpilogue:
             return False
         return True
 
-    def _dims(self, name: str) -> Shape:
-        return self._region.types[name].dims
+    def _extents(self, name: str) -> Extents:
+        return self._region.types[name].extents
 
     def _per_channel(self, name: str) -> bool:
-        dims, rank = self._dims(name), len(self._shape)
+        dims, rank = self._extents(name), len(self._shape)
         return (1,) * (rank - len(dims)) + dims == (1, self._shape[1], *(1,) * (rank - 2))
 
     def _only_infers(self, node: Node) -> bool:
-        by_channel = all(self._dims(name) == self._shape[1:2] for name in node.inputs[1:])
+        by_channel = all(self._extents(name) == self._shape[1:2] for name in node.inputs[1:])
         return by_channel and len(node.writes) == 1 and not node.attr("training_mode", 0)
 
     def _may_fold(self, names: list[str]) -> bool:
@@ -173,7 +175,7 @@ class _ConvolutionEpilogue:
     def _add(self, name: str) -> None:
         if self._per_channel(name) and (self._may_fold([name]) or not (self.folds or "bias" in self.names)):
             self._add_bias(name)
-        elif "residual" not in self.names and self._dims(name) == self._shape:
+        elif "residual" not in self.names and self._extents(name) == self._shape:
             self.names["residual"] = name
         else:
             raise UnsupportedError(f"{self._library} adds one bias for each channel and one whole tensor at most")
@@ -181,7 +183,7 @@ class _ConvolutionEpilogue:
 
 def _is_channels_last(region: Graph, layouts: Layouts, name: str) -> bool | None:
     """None if the two layouts are the same for this shape."""
-    shape = region.types[name].dims
+    shape = tuple(map(highest, region.types[name].extents))
     order, last = order_of(layouts, name, len(shape)), channels_last(len(shape))
     if moves_data(shape, order) and order != last:
         raise UnsupportedError("a convolution takes channels first or channels last, and no other order")

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from intarsia.backends.cuda.support import family_of
+from intarsia.backends.cuda.support import family_of, sizes_of
 from intarsia.backends.fusion_rule import fusion_rule
 from intarsia.backends.protocol import Schedule, ScheduleSpace
 from intarsia.devices.cuda import import_cupy
 from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
+from intarsia.graph.sizes import typical
 from intarsia.graph.structure import digest
 from intarsia.kernels.cuda.builder import LONG_REDUCTION, lower_for_gpu
 from intarsia.kernels.cuda.emitter import CudaFile, emit
@@ -32,6 +33,7 @@ class CupyBackend:
     devices: tuple[DeviceKind, ...] = ("cuda",)
     load = staticmethod(load)
     suffix = ".cu"
+    takes_ranges = True
 
     def version(self, device: Device) -> str:
         cupy = import_cupy()
@@ -59,7 +61,11 @@ class CupyBackend:
             schedule.model_dump() for schedule in schedule_space(sweeps) + _in_parts(region, layouts, sweeps)
         )
         work = [
-            (size_of(sweep.axes), sweep.targets[0].dtype.itemsize, [item.size for item in sweep.reductions])
+            (
+                typical(size_of(sweep.axes)),
+                sweep.targets[0].dtype.itemsize,
+                [typical(item.size) for item in sweep.reductions],
+            )
             for sweep in sweeps
         ]
         return ScheduleSpace(schedules, family_of([self.name, work, sorted(layouts.values())[:1], schedules]))
@@ -84,13 +90,27 @@ class CupyBackend:
             raise UnsupportedError(
                 f"each thread would spill {cubin.spilled_bytes} bytes of registers, so it was not timed"
             )
-        return Kernel(cubin.code, settings, file.constants, file.workspace_bytes, program.faults)
+        appends = tuple(
+            (program.inputs.index(sweep.keeps), program.outputs.index(sweep.targets[0]))
+            for sweep in sweeps_of(program.stages)
+            if sweep.keeps
+        )
+        return Kernel(
+            cubin.code,
+            settings,
+            file.constants,
+            file.workspace_bytes,
+            program.faults,
+            sizes=sizes_of(region),
+            appends=appends,
+        )
 
 
 def _in_parts(region: Graph, layouts: Layouts, sweeps: Sequence[Sweep]) -> list[CudaSchedule]:
     """The likeliest schedules that spread a long reduction over several blocks."""
     found: list[CudaSchedule] = []
-    for parts in (16, 128) if any(item.size >= LONG_REDUCTION for sweep in sweeps for item in sweep.reductions) else ():
+    long = any(typical(item.size) >= LONG_REDUCTION for sweep in sweeps for item in sweep.reductions)
+    for parts in (16, 128) if long else ():
         if len(split := sweeps_of(lower_for_gpu(region, layouts, parts).stages)) > len(sweeps):
             found += [schedule.model_copy(update={"parts": parts}) for schedule in schedule_space(split)[:2]]
     return found

@@ -17,7 +17,10 @@ def ports_of(region: Graph) -> list[list[Port]] | None:
     if index_guards.run_time_indexers(region) or not all(region.is_static(n) and not n.random for n in region.nodes):
         return None
     types = [region.types[name] for name in region.inputs + region.outputs]
-    if not all(each.element.kind in "biuf" and each.element.isbuiltin == 1 and each.nbytes for each in types):
+    if (
+        not all(each.element.kind in "biuf" and each.element.isbuiltin == 1 and each.nbytes for each in types)
+        or region.symbols
+    ):
         return None
     return [
         [(name, region.types[name].element.name, region.types[name].dims) for name in side]

@@ -10,13 +10,18 @@ from typing import Any
 import numpy as np
 
 from intarsia.errors import UnsupportedError
-from intarsia.graph.ir import HALF_TYPES, DType, Graph, Node
+from intarsia.graph.ir import HALF_TYPES, DType, Graph, Node, is_float
+from intarsia.graph.sizes import Extent, lowest
 from intarsia.layout.order import Layouts
 from intarsia.runtime.cuda.operands import Operand
 
 
 def family_of(facts: object) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def sizes_of(region: Graph) -> tuple[Extent, ...]:
+    return tuple(symbol.size for symbol in region.symbols)
 
 
 def accepted(offered: Sequence[Layouts], describe: Callable[[Layouts], object]) -> list[Layouts]:
@@ -52,7 +57,9 @@ def library_anchor(region: Graph, kinds: Sequence[str], library: str) -> tuple[N
             raise UnsupportedError(f"the shapes of {node.kind} are known only at run time")
         if "broadcast" in node.attributes and node.kind != "Gemm":
             raise UnsupportedError("broadcasting by attribute predates opset 7")
-    if any(0 in region.types[name].dims for name in anchors[0].reads + anchors[0].writes):
+    if any(region.types[name].ranged and is_float(value.dtype) for name, value in region.constants.items()):
+        raise UnsupportedError(f"{library} takes no factor or operand that is worked out from run-time sizes")
+    if any(0 in map(lowest, region.types[name].extents) for name in anchors[0].reads + anchors[0].writes):
         raise UnsupportedError(f"{library} takes no empty tensor")
     dtype = region.types[anchors[0].outputs[0]].element
     if dtype != np.float32 and dtype not in HALF_TYPES:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,8 +9,8 @@ import numpy as np
 
 from intarsia.backends.cuda.support import operand_of
 from intarsia.errors import UnsupportedError
-from intarsia.graph.ir import VIEW_OPS, Graph, Node, Shape
-from intarsia.graph.sizes import fixed
+from intarsia.graph.ir import VIEW_OPS, Graph, Node
+from intarsia.graph.sizes import Extent, Extents, volume
 from intarsia.kernels.expr import Buffer, Load
 from intarsia.kernels.index import indices_of, new_axes
 from intarsia.kernels.lowering import movement
@@ -73,8 +72,8 @@ class ViewTracer:
 
     def stored(self, name: str) -> LazyTensor:
         value_type = self._region.types[name]
-        buffer = Buffer("input", value_type.element, math.prod(value_type.dims))
-        return stored_tensor(buffer, value_type.dims, order_of(self._layouts, name, len(value_type.dims)))
+        buffer = Buffer("input", value_type.element, volume(value_type.extents))
+        return stored_tensor(buffer, value_type.extents, order_of(self._layouts, name, len(value_type.dims)))
 
     def source(self, name: str, kinds: Sequence[str] = VIEW_OPS) -> ScaledView:
         node = self.producer(name)
@@ -96,23 +95,19 @@ class ViewTracer:
                 permutation = node.attr("perm") or range(len(tensor.shape))[::-1]
                 tensor = movement.transpose(tensor, np.argsort(permutation).tolist())
             else:
-                tensor = movement.reshape(tensor, self._region.types[node.inputs[0]].dims)
+                tensor = movement.reshape(tensor, self._region.types[node.inputs[0]].extents)
         return tensor
 
 
-def shape_of(tensor: LazyTensor) -> Shape:
-    return tuple(map(fixed, tensor.shape))
-
-
-def broadcast(tensor: LazyTensor, shape: Shape) -> LazyTensor:
+def broadcast(tensor: LazyTensor, shape: Extents) -> LazyTensor:
     return LazyTensor(shape, tensor.dtype, tensor.broadcast)
 
 
-def addressing(view: LazyTensor, refusal: str) -> tuple[Shape, int]:
+def addressing(view: LazyTensor, refusal: str) -> tuple[Extents, Extent]:
     """Each axis's stride and the first element's place. The stride is 0 along an axis of extent 1."""
     axes = new_axes(view.shape)
     element = view.at(*indices_of(axes))
     assert isinstance(element, Load)
     if not element.offset.linear:
         raise UnsupportedError(f"{refusal}: its axes have no constant strides")
-    return tuple(fixed(element.offset.factor(axis)) for axis in axes), fixed(element.offset.offset)
+    return tuple(element.offset.factor(axis) for axis in axes), element.offset.offset

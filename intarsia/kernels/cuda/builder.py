@@ -5,11 +5,11 @@ Weights are reordered at load time, so that neighbouring threads read neighbours
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
 from intarsia.graph.ir import Graph
+from intarsia.graph.sizes import Size, ceiling, typical, volume
 from intarsia.kernels.expr import Buffer, Expr, Fold, Load, Within, branch, identity, literal, reduce
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.index import dot, indices_of, new_axes, new_axis, unflatten
@@ -37,10 +37,10 @@ class _GpuBuilder(ProgramBuilder):
         """A few long reductions would leave most of a GPU idle, so each is cut into parts that run side by side."""
         ordered = [axis for axis in self.natural_order(len(tensor.shape)) if axis in axes]
         extents = [tensor.shape[axis] for axis in ordered]
-        length, count = math.prod(extents), math.prod(n for axis, n in enumerate(tensor.shape) if axis not in axes)
-        if self._parts == 1 or length < max(LONG_REDUCTION, _LEAST_PART * self._parts, count) or not count:
+        length, count = volume(extents), typical(volume(n for axis, n in enumerate(tensor.shape) if axis not in axes))
+        if self._parts == 1 or typical(length) < max(LONG_REDUCTION, _LEAST_PART * self._parts, count) or not count:
             return super().fold(fold, tensor, axes)
-        chunk = -(-length // (self._parts * _WIDEST_VECTOR)) * _WIDEST_VECTOR
+        chunk = ceiling(length, self._parts * _WIDEST_VECTOR) * _WIDEST_VECTOR
 
         def part_total(point: Point) -> Expr:
             step = new_axis(chunk)
@@ -50,14 +50,14 @@ class _GpuBuilder(ProgramBuilder):
             return reduce(fold, [step], branch([Within(position, 0, length)], value, identity(fold, value.dtype)))
 
         shape = [1 if axis in axes else extent for axis, extent in enumerate(tensor.shape)]
-        shape[ordered[0]] = -(-length // chunk)
+        shape[ordered[0]] = self._parts if isinstance(chunk, Size) else ceiling(length, chunk)
         totals = self.store(LazyTensor(tuple(shape), tensor.dtype, part_total))
         return self.store(super().fold(fold, totals, axes))
 
     def matrix_product(self, left: LazyTensor, right: LazyTensor) -> LazyTensor:
         """Few rows give too few results to fill a GPU, so threads share each sum and read along it."""
         *batch, depth, column = range(len(right.shape))
-        order = (*batch, column, depth) if math.prod(left.shape[:-1]) <= _FEW_ROWS else (*batch, depth, column)
+        order = (*batch, column, depth) if typical(volume(left.shape[:-1])) <= _FEW_ROWS else (*batch, depth, column)
         return super().matrix_product(left, self._packed(right, order))
 
     def convolution(self, image: LazyTensor, filters: LazyTensor, window: Window, groups: int) -> LazyTensor:
@@ -84,6 +84,6 @@ class _GpuBuilder(ProgramBuilder):
         shape = tuple(axis.extent if axis in value.free else 1 for axis in axes)  # a broadcast is stored once
         if value.offset is dot([axis.index * (axis in value.free) for axis in axes], strides(shape, order)):
             return tensor
-        buffer = Buffer("prepared", value.buffer.dtype, math.prod(shape))
+        buffer = Buffer("prepared", value.buffer.dtype, volume(shape))
         self.write(LazyTensor(shape, buffer.dtype, tensor.element), buffer, order)
         return LazyTensor(tensor.shape, tensor.dtype, stored_tensor(buffer, shape, order).broadcast)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from intarsia.graph.sizes import fixed
+from intarsia.graph.sizes import Extent, Size, ceiling, fixed
 from intarsia.kernels.cuda.kernel import write_kernel
 from intarsia.kernels.cuda.prelude import prelude
 from intarsia.kernels.cuda.schedule import CudaSchedule, ThreadMapping, tiling
@@ -12,7 +12,7 @@ from intarsia.kernels.cuda.sweep import Sweep, sweeps_of
 from intarsia.kernels.expr import Buffer
 from intarsia.kernels.nest import LoopProgram
 from intarsia.runtime.cuda.generated import Argument, KernelCall, KernelCalls
-from intarsia.runtime.engine import aligned
+from intarsia.runtime.engine import ALIGNMENT
 
 _SETUP = CudaSchedule(vector=1)  # it runs once, so it had better compile quickly
 
@@ -22,7 +22,7 @@ class CudaFile:
     source: str
     calls: KernelCalls
     constants: tuple[str, ...]
-    workspace_bytes: int
+    workspace_bytes: Extent
 
 
 def emit(program: LoopProgram, schedule: CudaSchedule) -> CudaFile:
@@ -30,21 +30,34 @@ def emit(program: LoopProgram, schedule: CudaSchedule) -> CudaFile:
     places: dict[Buffer, int] = {}
     for buffers in (program.inputs, program.outputs, constants, prepared):
         places.update((buffer, number) for number, buffer in enumerate(buffers))
-    workspace_bytes = 0
+    workspace_bytes: Extent = 0
+    offsets: dict[Buffer, Size] = {}
     for buffer in program.buffers("scratch"):
-        places[buffer] = workspace_bytes
-        workspace_bytes += aligned(fixed(buffer.nbytes))
+        if isinstance(workspace_bytes, Size):
+            places[buffer], offsets[buffer] = 0, workspace_bytes
+        else:
+            places[buffer] = workspace_bytes
+        workspace_bytes += ceiling(buffer.nbytes, ALIGNMENT) * ALIGNMENT
 
     texts: list[str] = []
 
     def call(function: str, sweep: Sweep, chosen: ThreadMapping, early: bool = False) -> KernelCall:
-        kernel = write_kernel(function, sweep, chosen, early)
+        kernel = write_kernel(function, sweep, chosen, early, offsets)
         arguments: list[Argument] = [(buffer.role, places[buffer]) for buffer in sweep.buffers]
         if kernel.checks:
             arguments.append(("status", 0))
+        if kernel.sizes:
+            arguments.append(("sizes", 0))
         listed = ", ".join(f"{role} {number}" for role, number in arguments)
         texts.append(f"// <<<{kernel.grid}, {chosen.block}>>>({listed})\n{kernel.text}")
-        return KernelCall(function=function, grid=kernel.grid, block=chosen.block, arguments=arguments, early=early)
+        return KernelCall(
+            function=function,
+            grid=kernel.grid,
+            block=chosen.block,
+            arguments=arguments,
+            early=early,
+            keeps=bool(sweep.keeps),
+        )
 
     calls = KernelCalls(
         setup=[call(f"setup{n}", sweep, tiling(sweep, _SETUP)) for n, sweep in enumerate(sweeps_of(program.setup))],

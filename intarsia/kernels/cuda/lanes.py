@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
+from intarsia.graph.sizes import at_most
 from intarsia.kernels.cuda.sweep import MOST_TAPS, PointStore, exposed
 from intarsia.kernels.expr import Branch, Buffer, Expr, Load, Reduce, Within
 from intarsia.kernels.index import Axis, Index, new_axis
@@ -17,6 +18,8 @@ from intarsia.kernels.terms import T, Term, substitute
 
 
 class KernelPrinter(Printer):
+    block_number = "blockIdx.x"  # of the work that this block of threads is doing
+
     def knows(self, term: Term) -> bool:
         return term in self._known
 
@@ -28,7 +31,7 @@ class KernelPrinter(Printer):
             yield
 
     def define_used(self, axes: Sequence[Axis], position: str) -> None:
-        self.define_all([axis for axis in axes if axis.extent > 1], position)
+        self.define_all([axis for axis in axes if axis.extent != 1], position)
 
 
 class VectorLanes:
@@ -127,7 +130,7 @@ class VectorLanes:
         """One loop for them all."""
         printer, first = self._printer, siblings[0]
         totals = [[printer.accumulator(reduction) for _ in self._points] for reduction in siblings]
-        if first.size <= MOST_TAPS:
+        if at_most(first.size, MOST_TAPS):
             printer.line("#pragma unroll")  # so that all of a window's loads are in flight together
         with printer.reduction_loops(first, [self._spread(test)[0] for test in first.tests]):
             addends = self.values([reduction.body for reduction in siblings])

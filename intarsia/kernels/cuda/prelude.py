@@ -31,6 +31,7 @@ _DEFINITIONS = {
 struct alignas(sizeof(T) * N < {MAX_ACCESS_BYTES} ? sizeof(T) * N : {MAX_ACCESS_BYTES}) ix_pack {{
   T lane[N];
 }};""",
+    "max(": "#define max(a, b) ((a) > (b) ? (a) : (b))",  # in run-time sizes, whose operands differ in type
     **{f"ix_{name}(": _function(name) for name in FUNCTIONS},
     # The compiler never merges these intrinsics with an addition.
     "ix_mul32(": f"{_HELPER} float ix_mul32(float x, float y) {{ return __fmul_rn(x, y); }}",

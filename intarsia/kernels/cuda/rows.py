@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from intarsia.graph.sizes import Extent, at_most, ceiling, highest, lowest
 from intarsia.kernels.cuda.lanes import KernelPrinter, VectorLanes
 from intarsia.kernels.cuda.schedule import WARP, ThreadMapping
 from intarsia.kernels.cuda.sweep import Sweep, exposed, size_of
@@ -41,7 +42,7 @@ class RowWriter:
         self._resident: dict[tuple[Axis, ...], list[_Turn]] = {}
         self._member = "0"
 
-    def write(self) -> int:
+    def write(self) -> Extent:
         """Returns the number of blocks."""
         printer, tiling, stores = self._printer, self._tiling, self._sweep.stores
         within_sweep = self._place_team()
@@ -55,13 +56,14 @@ class RowWriter:
             printer.hoist(store.value, self._inner)
         for turn in self._turns(self._inner):
             turn.lanes.store([store.substitute(turn.point) for store in stores], within_sweep, turn.within_row)
-        return -(-size_of(self._outer) * tiling.team // tiling.block)
+        return ceiling(size_of(self._outer), tiling.block // tiling.team)
 
     def _place_team(self) -> str:
         """Returns a condition if spare teams must stay, since a shuffle needs every lane of its warp."""
         printer, team, rows = self._printer, self._tiling.team, size_of(self._outer)
         index_type, per_block = printer.dialect.index_type, self._tiling.block // team
-        number = f"({index_type})blockIdx.x * {per_block} + threadIdx.x / {team}" if per_block > 1 else "blockIdx.x"
+        block = printer.block_number
+        number = f"({index_type}){block} * {per_block} + threadIdx.x / {team}" if per_block > 1 else block
         row, within_sweep = printer.declare(index_type, number, "i"), ""
         if 1 < team < WARP and rows % (WARP // team):
             within_sweep = f"{row} < {rows}"
@@ -73,7 +75,7 @@ class RowWriter:
 
     def _load_ahead(self) -> None:
         """Where registers are plenty, a scale and a bias arrive while the reductions run."""
-        if self._inner and size_of(self._inner) <= self._tiling.team * self._tiling.width(self._inner):
+        if self._inner and at_most(size_of(self._inner), self._tiling.team * self._tiling.width(self._inner)):
             loads = [item for item in exposed(Load, self._sweep.values) if not find(Reduce, item)]
             for turn in self._turns(self._inner):
                 turn.lanes.values([substitute(item, turn.point) for item in loads])
@@ -91,9 +93,10 @@ class RowWriter:
         """Each turn, with the printer in the block where its work belongs. Neighbours read neighbours."""
         printer, team, width = self._printer, self._tiling.team, self._tiling.width(axes)
         vectors = size_of(axes) // width
-        if -(-vectors // team) * width * self._tiling.unroll <= _MOST_RESIDENT or vectors <= team:
+        most = highest(vectors)
+        if lowest(vectors) and (-(-most // team) * width * self._tiling.unroll <= _MOST_RESIDENT or most <= team):
             if axes not in self._resident:
-                self._resident[axes] = [self._spelled_turn(axes, start) for start in range(0, vectors, team)]
+                self._resident[axes] = [self._spelled_turn(axes, start) for start in range(0, most, team)]
             yield from self._resident[axes]
             return
         lanes, step = VectorLanes(printer, axes, width), printer.fresh("i")
@@ -106,7 +109,7 @@ class RowWriter:
         printer, own = self._printer, new_axes(axis.extent for axis in axes)
         lanes = VectorLanes(printer, own, self._tiling.width(axes))
         vectors, step = size_of(lanes.axes), f"({self._member} + {start})"
-        within_row = f"{step} < {vectors}" if start + self._tiling.team > vectors else ""
+        within_row = "" if at_most(start + self._tiling.team, vectors) else f"{step} < {vectors}"
         printer.define_used(lanes.axes, f"({within_row} ? {step} : {vectors - 1})" if within_row else step)
         return _Turn(lanes, dict(zip(axes, indices_of(own), strict=True)), within_row)
 

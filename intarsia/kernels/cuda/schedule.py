@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from intarsia.graph.sizes import fixed
+from intarsia.graph.sizes import highest, typical
 from intarsia.kernels.cuda.prelude import MAX_ACCESS_BYTES
 from intarsia.kernels.cuda.sweep import Sweep, size_of
 from intarsia.kernels.index import Axis
@@ -56,7 +55,7 @@ class ThreadMapping:
 
 
 def _width(vector: int, axes: Sequence[Axis]) -> int:
-    return math.gcd(vector, fixed(axes[-1].extent)) if axes else 1
+    return next(n for n in (8, 4, 2, 1) if vector % n == axes[-1].extent % n == 0) if axes else 1
 
 
 def tiling(sweep: Sweep, schedule: CudaSchedule) -> ThreadMapping:
@@ -71,7 +70,7 @@ def tiling(sweep: Sweep, schedule: CudaSchedule) -> ThreadMapping:
         unroll = max(factor for factor in range(1, schedule.unroll + 1) if steps % factor == 0)
     if sweep.rows is None or schedule.reduction == "thread":
         return ThreadMapping(schedule.block, vector, unroll)
-    vectors = max(size_of(axes) // _width(vector, axes) for axes in loops)
+    vectors = max(highest(size_of(axes) // _width(vector, axes)) for axes in loops)
     if schedule.reduction == "warp" or vectors <= WARP:
         return ThreadMapping(schedule.block, vector, unroll, min(WARP, 1 << (vectors - 1).bit_length()))
     turns = -(-vectors // schedule.block)
@@ -92,24 +91,23 @@ def schedule_space(sweeps: Sequence[Sweep]) -> list[CudaSchedule]:
 
 
 def _work(sweep: Sweep) -> int:
-    return size_of(sweep.axes) + sum(
-        fixed(item.size) * size_of(axis for axis in sweep.axes if axis in item.free) for item in sweep.reductions
-    )
+    sums = (item.size * size_of(axis for axis in sweep.axes if axis in item.free) for item in sweep.reductions)
+    return typical(size_of(sweep.axes)) + sum(map(typical, sums))
 
 
 def _choices(sweep: Sweep) -> dict[str, Sequence[Any]]:
     """The likeliest value of each setting comes first."""
-    largest = max(buffer.size for buffer in sweep.buffers)
-    narrowest = min(buffer.dtype.itemsize for buffer in sweep.buffers if buffer.size * _WIDEST >= largest)
+    largest = max(typical(buffer.size) for buffer in sweep.buffers)
+    narrowest = min(buffer.dtype.itemsize for buffer in sweep.buffers if typical(buffer.size) * _WIDEST >= largest)
     widest = min(_WIDEST, MAX_ACCESS_BYTES // narrowest)
-    vectors, large = (widest, widest // 2), size_of(sweep.axes) >= _LARGE
+    vectors, large = (widest, widest // 2), typical(size_of(sweep.axes)) >= _LARGE
     if sweep.rows is not None:
-        long = max(item.size for item in sweep.row_reductions) > _LONG_ROW
+        long = max(typical(item.size) for item in sweep.row_reductions) > _LONG_ROW
         teams = ("block", "warp") if long else ("warp", "block")
         if sweep.unrolled_axis:
             return {"block": (128,), "vector": (widest,), "unroll": (4, 8, 1), "reduction": teams}
         return {"block": (256, 128, 1024) if long else (128, 256), "vector": vectors, "reduction": teams}
-    if any(item.size > _LONG_SUM for item in sweep.reductions):
+    if any(typical(item.size) > _LONG_SUM for item in sweep.reductions):
         # Mostly products that a library does better, and slow to time.
         return {"block": (128,), "vector": (4,) if large else (4, 1), "unroll": (8, 4) if large else (1, 4)}
     if sweep.reductions:

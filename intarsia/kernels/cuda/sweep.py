@@ -7,13 +7,12 @@ gives a thread several points in the same way. Equal terms are one object, so wh
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
-from intarsia.graph.sizes import fixed
+from intarsia.graph.sizes import Extent, Size, typical, volume
 from intarsia.kernels.expr import Branch, Buffer, Expr, Load, Reduce, apply, branch, identity
 from intarsia.kernels.expr import reduce as reduction_of
 from intarsia.kernels.index import Axis, Index, constant, flatten, indices_of, new_axis, unflatten
@@ -25,8 +24,8 @@ MOST_TAPS = 7
 _LEAST_TILE_EDGE = 8
 
 
-def size_of(axes: Iterable[Axis]) -> int:
-    return math.prod(fixed(axis.extent) for axis in axes)
+def size_of(axes: Iterable[Axis]) -> Extent:
+    return volume(axis.extent for axis in axes)
 
 
 def exposed(kind: type[T], roots: Iterable[Term]) -> list[T]:
@@ -55,6 +54,7 @@ class Sweep:
     axes: tuple[Axis, ...]
     stores: tuple[PointStore, ...]
     rows: int | None  # as in a nest
+    keeps: Buffer | None = None  # as in a nest
 
     @property
     def values(self) -> list[Expr]:
@@ -80,11 +80,12 @@ class Sweep:
     @cached_property
     def crossing(self) -> tuple[Axis, list[Load]] | None:
         """An axis other than the last along which some operands lie in memory, and their loads."""
-        if self.reductions or not self.axes or self.axes[-1].extent < _LEAST_TILE_EDGE:
+        if self.reductions or not self.axes or typical(self.axes[-1].extent) < _LEAST_TILE_EDGE:
             return None
         strided = [item for item in exposed(Load, self.values) if item.offset.stride(self.axes[-1]) not in (0, 1, None)]
         for axis in self.axes[:-1]:
-            if axis.extent >= _LEAST_TILE_EDGE and (loads := [i for i in strided if i.offset.stride(axis) == 1]):
+            loads = [item for item in strided if item.offset.stride(axis) == 1]
+            if loads and typical(axis.extent) >= _LEAST_TILE_EDGE:
                 return axis, loads
         return None
 
@@ -106,7 +107,7 @@ class Sweep:
             for step in range(factor)
         ]
         stores = tuple(store.substitute({axis: point}) for point in points for store in self.stores)
-        return Sweep(tuple(rest if other is axis else other for other in self.axes), stores, self.rows)
+        return replace(self, axes=tuple(rest if other is axis else other for other in self.axes), stores=stores)
 
 
 def sweeps_of(stages: Sequence[Stage]) -> list[Sweep]:
@@ -127,16 +128,18 @@ def sweeps_of(stages: Sequence[Stage]) -> list[Sweep]:
 
 def _sweep(nest: Nest) -> Sweep:
     value = rewrite(nest.value, _spell_out_taps) if nest.rows is None else nest.value
-    return Sweep(nest.axes, (PointStore(nest.target, nest.offset, value),), nest.rows)
+    return Sweep(nest.axes, (PointStore(nest.target, nest.offset, value),), nest.rows, nest.keeps)
 
 
 def _spell_out_taps(term: Term) -> Term:
     """Unroll the innermost loop of a window, so that a thread loads once what its windows have in common."""
-    if not isinstance(term, Reduce) or term.axes[-1].extent > MOST_TAPS or find(Reduce, term.body):
+    if not isinstance(term, Reduce) or find(Reduce, term.body):
         return term
     *outer, last = term.axes
+    if isinstance(last.extent, Size) or last.extent > MOST_TAPS:
+        return term
     tap = branch([test for test in term.tests if last in test.free], term.body, identity(term.fold, term.dtype))
-    taps = (substitute(tap, {last: constant(step)}) for step in range(fixed(last.extent)))
+    taps = (substitute(tap, {last: constant(step)}) for step in range(last.extent))
     total = reduce(lambda left, right: apply(term.fold, left, right), taps)
     return reduction_of(term.fold, outer, total, [test for test in term.tests if last not in test.free])
 
@@ -144,10 +147,10 @@ def _spell_out_taps(term: Term) -> Term:
 def _can_join(host: Sweep, guest: Sweep) -> bool:
     """Each of the guest's axes must be a run of the host's, so that its indices need no division."""
 
-    def edges(sweep: Sweep) -> set[int]:
+    def edges(sweep: Sweep) -> set[Extent]:
         return set(itertools.accumulate((axis.extent for axis in sweep.axes), operator.mul))
 
-    fits = size_of(host.axes) == size_of(guest.axes) and edges(guest) <= edges(host)
+    fits = size_of(host.axes) == size_of(guest.axes) and edges(guest) <= edges(host) and not (host.keeps or guest.keeps)
     return (
         fits and not guest.reductions and len(host.stores) < _MOST_STORES and not (guest.crossing and host.reductions)
     )

@@ -7,6 +7,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from intarsia.graph.sizes import Extent, ceiling
 from intarsia.kernels.cuda.lanes import KernelPrinter, VectorLanes
 from intarsia.kernels.cuda.schedule import ThreadMapping
 from intarsia.kernels.cuda.sweep import PointStore, Sweep, size_of
@@ -18,13 +19,13 @@ from intarsia.kernels.terms import substitute
 _SHARED_BYTES = 48 << 10  # what a kernel may declare
 
 
-def write_tiles(printer: KernelPrinter, sweep: Sweep, tiling: ThreadMapping) -> int:
+def write_tiles(printer: KernelPrinter, sweep: Sweep, tiling: ThreadMapping) -> Extent:
     """Returns the number of blocks."""
     assert sweep.crossing
     (across, loads), along, edge = sweep.crossing, sweep.axes[-1], tiling.tile
-    tiles = {axis: new_axis(-(-axis.extent // edge)) for axis in (across, along)}
+    tiles = {axis: new_axis(ceiling(axis.extent, edge)) for axis in (across, along)}
     blocks = [tiles.get(axis, axis) for axis in sweep.axes]
-    printer.define_all(blocks, printer.declare(printer.dialect.index_type, "blockIdx.x", "i"))
+    printer.define_all(blocks, printer.declare(printer.dialect.index_type, printer.block_number, "i"))
 
     # An odd pitch spreads a column over the memory banks.
     place, size = along.index % edge * (edge + 1) + across.index % edge, edge * (edge + 1)

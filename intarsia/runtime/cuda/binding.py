@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from intarsia.errors import BadInputError, UnsuitedInputError
@@ -13,7 +14,17 @@ from intarsia.runtime.cuda.engine import CudaEngine
 from intarsia.runtime.dlpack import adopted
 from intarsia.runtime.engine import ALIGNMENT
 from intarsia.runtime.executor import Executor
+from intarsia.runtime.formulas import Sizes, size_function
 from intarsia.runtime.program import DeviceProgram
+
+
+def with_fixed_ends(program: DeviceProgram, sizes: Sizes) -> DeviceProgram:
+    """The program with the shapes that its inputs and outputs have at these sizes."""
+    values = list(program.values)
+    for value in program.inputs + program.outputs:
+        if (known := values[value]).static:
+            values[value] = replace(known, shape=size_function(known.extents)(sizes))
+    return replace(program, values=tuple(values))
 
 
 class BoundPlan:

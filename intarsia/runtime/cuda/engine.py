@@ -19,6 +19,7 @@ from intarsia.devices.nvml import others_computed
 from intarsia.graph.types import Array, ValueType
 from intarsia.runtime.cuda.faults import PinnedFaultReport
 from intarsia.runtime.cuda.graphs import EVENT_RESOLUTION_US, BlockingLaunch, CapturedLaunches, CudaSegment
+from intarsia.runtime.cuda.sized import SizedLaunch, SizedSegment
 from intarsia.runtime.engine import StreamSlot
 
 CudaLaunch = Callable[["CudaEngine"], None]
@@ -127,6 +128,12 @@ class CudaEngine:
             dense = self._cupy.asarray(array, order="C")
             self._copy(_address(view), _address(dense), view.nbytes, self._runtime.memcpyDeviceToDevice)
 
+    def post(self, memory: CudaMemory, numbers: Sequence[int]) -> None:
+        """Queue a write of int64. CUDA takes a copy of pageable memory before it returns, so nothing need wait."""
+        array = np.array(numbers, np.int64)
+        with self.current():
+            self._copy(memory.pointer, array.ctypes.data, array.nbytes, self._runtime.memcpyHostToDevice)
+
     def read(self, view: Any) -> Array:
         result = np.empty(view.shape, view.dtype)
         with self.current():
@@ -146,17 +153,18 @@ class CudaEngine:
             self.write(result, view)
         return result
 
-    def segment(self, steps: Sequence[Sequence[CudaLaunch]]) -> CudaSegment:
-        return CudaSegment([self], steps, [StreamSlot(0)] * len(steps))
+    def segment(self, steps: Sequence[Sequence[CudaLaunch]]) -> CudaSegment | SizedSegment:
+        return self.branches(steps, [StreamSlot(0)] * len(steps))
 
     def branches(
         self, steps: Sequence[Sequence[CudaLaunch]], slots: Sequence[StreamSlot], closing: Sequence[CudaLaunch] = ()
-    ) -> CudaSegment:
+    ) -> CudaSegment | SizedSegment:
         if any(isinstance(launch, BlockingLaunch) for step in steps for launch in step):
             slots = [StreamSlot(0)] * len(steps)  # lanes cannot reach from one graph into the next
         with self.current():
-            sides = [CudaEngine() for _ in range(max(slot.lane for slot in slots))]
-        return CudaSegment([self, *sides], steps, slots, closing)
+            sides = [CudaEngine() for _ in range(max((slot.lane for slot in slots), default=0))]
+        sized = any(isinstance(launch, SizedLaunch) for step in steps for launch in step)
+        return (SizedSegment if sized else CudaSegment)([self, *sides], steps, slots, closing)
 
     def fault_report(self, status: Any) -> PinnedFaultReport:
         return PinnedFaultReport(self, status)

@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from intarsia.devices.cuda import import_cupy, room_for
+from intarsia.graph.sizes import Extents
+from intarsia.runtime.cuda.sized import for_each_size
+from intarsia.runtime.formulas import Sizes, size_function
 from intarsia.runtime.kernel import DeviceStep, Kernel
 
 if TYPE_CHECKING:
@@ -33,22 +36,27 @@ def _launcher(engine: CudaEngine, name: str) -> Callable[..., CudaLaunch]:
 
 
 def with_scans(step: DeviceStep, kernel: Kernel, engine: CudaEngine) -> DeviceStep:
-    return ScannedStep(step, scans, engine) if (scans := kernel.settings.get("scans")) else step
+    return ScannedStep(step, scans, kernel.sizes, engine) if (scans := kernel.settings.get("scans")) else step
 
 
 class ScannedStep:
     """A library call that would turn NaN into 0. Each scan has an input's position, its bytes and a kernel's name."""
 
-    def __init__(self, step: DeviceStep, scans: Sequence[tuple[int, int, str]], engine: CudaEngine) -> None:
-        self._step = step
-        self._scans = [(position, nbytes, _launcher(engine, name)) for position, nbytes, name in scans]
+    def __init__(
+        self, step: DeviceStep, scans: Sequence[tuple[int, int | str, str]], sizes: Extents, engine: CudaEngine
+    ) -> None:
+        self._step, self._sizes = step, sizes
+        self._scans = [(position, _launcher(engine, name)) for position, _, name in scans]
+        self._bytes = size_function(nbytes for _, nbytes, _ in scans)
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
-        scans = [
-            bind(-(-nbytes // (_BLOCK * _SCANNED_BYTES)), inputs[position], inputs[position] + nbytes, status)
-            for position, nbytes, bind in self._scans
-        ]
-        return [*scans, *self._step.bind(inputs, outputs, workspace, status)]
+        def scans(sizes: Sizes, table: int) -> list[CudaLaunch]:
+            return [
+                bind(-(-nbytes // (_BLOCK * _SCANNED_BYTES)), inputs[position], inputs[position] + nbytes, status)
+                for (position, bind), nbytes in zip(self._scans, self._bytes(sizes), strict=True)
+            ]
+
+        return [*for_each_size(self._sizes, scans), *self._step.bind(inputs, outputs, workspace, status)]
 
 
 class PinnedFaultReport:

@@ -15,6 +15,7 @@ from intarsia.errors import UnavailableError
 from intarsia.graph.types import Array
 from intarsia.runtime.cuda.engine import CudaEngine, CudaLaunch
 from intarsia.runtime.cuda.operands import ALIGNED_BYTES, suited_engine
+from intarsia.runtime.cuda.sized import for_all_sizes
 from intarsia.runtime.engine import Engine
 from intarsia.runtime.kernel import Kernel
 
@@ -22,7 +23,7 @@ from intarsia.runtime.kernel import Kernel
 LAUNCH_FORMAT = "launch format 1"
 
 
-Argument = tuple[Literal["input", "output", "constant", "scratch", "prepared", "status"], int]
+Argument = tuple[Literal["input", "output", "constant", "scratch", "prepared", "status", "sizes"], int]
 """A pointer: a buffer's place among those of its role. For scratch, the number is its offset in the workspace."""
 
 
@@ -32,6 +33,7 @@ class KernelCall(BaseModel):
     block: int
     arguments: list[Argument]
     early: bool = False  # whether it is launched before its predecessor has ended, for which it then waits itself
+    keeps: bool = False  # whether it only copies its second argument to the start of its first
 
 
 class KernelCalls(BaseModel):
@@ -46,7 +48,7 @@ def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Eng
 
 class CupyStep:
     def __init__(self, kernel: Kernel, constants: Sequence[Array], engine: CudaEngine) -> None:
-        cuda = import_cupy().cuda
+        cuda, self._sizes = import_cupy().cuda, kernel.sizes
         self._calls = calls = KernelCalls.model_validate(kernel.settings["calls"])
         with engine.current():
             module = cuda.Module()
@@ -71,10 +73,19 @@ class CupyStep:
         self._memory["constant"] = [memory for number, memory in enumerate(self._memory["constant"]) if number in used]
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
+        return for_all_sizes(self._sizes, partial(self.launches, inputs, outputs, workspace, status))
+
+    def launches(
+        self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int, table: int
+    ) -> list[CudaLaunch]:
         # A misaligned access would spoil the CUDA context for the whole process.
         assert not any(pointer % ALIGNED_BYTES for pointer in (*inputs, *outputs, workspace)), "misaligned buffer"
-        pointers = {**self._fixed, "input": inputs, "output": outputs, "status": [status]}
-        return [self._launch(call, pointers, workspace) for call in self._calls.stages]
+        pointers = {**self._fixed, "input": inputs, "output": outputs, "status": [status], "sizes": [table]}
+        return [
+            self._launch(call, pointers, workspace)
+            for call in self._calls.stages
+            if not call.keeps or len({pointers[role][number] for role, number in call.arguments[:2]}) > 1
+        ]
 
     def _launch(self, call: KernelCall, pointers: Mapping[str, Sequence[int]], workspace: int) -> CudaLaunch:
         arguments = tuple(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from intarsia.devices.cuda import import_cupy
 from intarsia.runtime.engine import StreamSlot
+from intarsia.runtime.formulas import Sizes
 
 if TYPE_CHECKING:
     from intarsia.runtime.cuda.engine import CudaEngine, CudaLaunch
@@ -78,6 +79,9 @@ class CudaSegment:
         self._steps, self._closing = [list(step) for step in steps], list(closing)
         self._recording: CapturedLaunches | None = None
         self._marked: tuple[CapturedLaunches, list[Any]] | None = None  # with an event round each step, and the events
+
+    def resize(self, sizes: Sizes) -> None:
+        """No launch here depends on them."""
 
     def run(self) -> None:
         engine = self._engine

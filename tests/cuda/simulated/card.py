@@ -80,7 +80,7 @@ class MemoryPointer:
 
 
 class DeviceArray:
-    flags = SimpleNamespace(c_contiguous=True)
+    strides = None  # of a dense array
 
     def __init__(self, shape, dtype=float, memptr=None):
         self.shape, self.dtype = shape, np.dtype(dtype)
@@ -88,6 +88,16 @@ class DeviceArray:
         self.data = memptr or MemoryPointer(Memory(self.nbytes), 0)
         if memptr is None:
             state.pool.append(self.data)
+
+    @property
+    def flags(self):
+        return contents(self).flags
+
+    def transpose(self, axes):
+        turned = contents(self).transpose(axes)
+        view = DeviceArray(turned.shape, self.dtype, self.data)
+        view.strides = turned.strides
+        return view
 
     def __dlpack_device__(self):
         return 2, 0
@@ -104,7 +114,9 @@ class DeviceArray:
 
 def contents(array):
     """A device array's memory as it is now, with no waiting."""
-    return np.ndarray(array.shape, array.dtype, array.data.mem.bytes, array.data.ptr - array.data.mem.ptr)
+    return np.ndarray(
+        array.shape, array.dtype, array.data.mem.bytes, array.data.ptr - array.data.mem.ptr, array.strides
+    )
 
 
 def fetched(array):
@@ -321,6 +333,9 @@ def _memcpy_async(dst, src, size, kind, stream):
     if len(on_device[kind]) == 1 and state.streams[stream].captured is not None:
         raise CudaError(_INVALID_VALUE)
 
+    if kind == real.memcpyHostToDevice and src not in state.blocks:
+        src = ctypes.string_at(src, size)  # pageable memory is staged before the call returns
+
     def copy():
         for pointer in on_device[kind]:
             block_at(pointer, size)
@@ -358,7 +373,7 @@ def _properties(device):
 REPLACEMENTS = {
     "ndarray": DeviceArray,
     "empty": lambda shape, dtype: DeviceArray(shape, dtype),
-    "asarray": lambda a, order: a,
+    "asarray": lambda a, order: a if a.flags.c_contiguous else a.astype(a.dtype),
     "from_dlpack": _from_dlpack,
     "RawKernel": RawKernel,
     "cuda.Memory": Memory,

@@ -8,7 +8,7 @@ from typing import Any
 
 from intarsia.backends.cuda.cublas.patterns import product_rule
 from intarsia.backends.cuda.cublas.regions import match_call
-from intarsia.backends.cuda.support import accepted, family_of
+from intarsia.backends.cuda.support import accepted, family_of, sizes_of
 from intarsia.backends.protocol import Schedule, ScheduleSpace
 from intarsia.devices.cuda import current_device, import_cupy
 from intarsia.devices.device import Device, DeviceKind, Target
@@ -21,6 +21,7 @@ from intarsia.runtime.cuda.cublas.packing import WeightPacking, packings
 from intarsia.runtime.cuda.cublas.product import CublasCall
 from intarsia.runtime.cuda.cublas.step import load, staging_bytes
 from intarsia.runtime.cuda.operands import stamp
+from intarsia.runtime.cuda.sized import at_sizes, reserved_workspace
 from intarsia.runtime.kernel import Kernel
 
 _VERSION = 3  # raise it whenever the call for some region changes
@@ -31,6 +32,7 @@ class CublasBackend:
     name = "cublas"
     devices: tuple[DeviceKind, ...] = ("cuda",)
     load = staticmethod(load)
+    takes_ranges = plans_each_size = True
 
     def version(self, device: Device) -> str:
         import_cupy()
@@ -60,7 +62,9 @@ class CublasBackend:
         return Kernel(
             settings=settings,
             constants=constants,
-            workspace_bytes=staging_bytes(packing, packing.product(call)) + algorithm.workspace_bytes,
+            workspace_bytes=staging_bytes(packing, packing.product(call))
+            + reserved_workspace(algorithm.workspace_bytes, sizes_of(region)),
+            sizes=sizes_of(region),
             adjacent_outputs=len(region.outputs) > 1,
         )
 
@@ -70,7 +74,7 @@ def _schedules(call: CublasCall, target: Target) -> tuple[Schedule, ...]:
     handle, ways = handle_for(current_device()), packings(call)
 
     def offers(packing: WeightPacking) -> list[Schedule]:
-        product = packing.product(call)
+        product = at_sizes(packing.product(call))
         algorithms = MatmulDescriptors(product).algorithms(handle, _MOST_SCHEDULES // len(ways))
         sound = [each for each in algorithms if not known_fault(each, product, target.device.isa)]
         return [{**packing.model_dump(), **algorithm.model_dump()} for algorithm in sound]

@@ -6,7 +6,7 @@ activation. Every tensor is seen through those views in the product's own coordi
 
 from __future__ import annotations
 
-import math
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,10 +14,11 @@ import numpy as np
 from intarsia.backends.cuda.cublas.activation import activation_of
 from intarsia.backends.cuda.cublas.strides import StridedMatrices
 from intarsia.backends.cuda.support import library_anchor, operand_of
-from intarsia.backends.cuda.views import ViewTracer, broadcast, shape_of
+from intarsia.backends.cuda.views import ViewTracer, broadcast
 from intarsia.devices.device import Precision
 from intarsia.errors import UnsupportedError
-from intarsia.graph.ir import DType, Graph, Node, Shape
+from intarsia.graph.ir import DType, Graph, Node
+from intarsia.graph.sizes import Extents, volume
 from intarsia.kernels.lowering.builder import LazyTensor
 from intarsia.kernels.lowering.movement import reshape, transpose
 from intarsia.layout.order import Layouts
@@ -47,13 +48,14 @@ class _ProductMatcher:
         self._alpha: float = self._anchor.attr("alpha", 1.0)
         self._later_views: list[Node] = []
         self._addends: list[_Addend] = []
-        self._shape: Shape = ()
+        self._shape: Extents = ()
 
     def read(self, precision: Precision) -> CublasCall:
         region, anchor = self._region, self._anchor
         (left_operand, left), (right_operand, right) = self._factor(0), self._factor(1)
-        batch = np.broadcast_shapes(shape_of(left)[:-2], shape_of(right)[:-2])
-        self._shape = (*batch, shape_of(left)[-2], shape_of(right)[-1])
+        pairs = itertools.zip_longest(left.shape[-3::-1], right.shape[-3::-1], fillvalue=1)
+        batch = tuple(b if a == 1 else a for a, b in pairs)[::-1]
+        self._shape = (*batch, left.shape[-2], right.shape[-1])
         if anchor.operand(2) and anchor.attr("beta", 1.0):
             self._add(anchor.inputs[2], self._shape, anchor.attr("beta", 1.0))
         total = self._follow(anchor.outputs[0])
@@ -63,11 +65,11 @@ class _ProductMatcher:
         bias, residual = self._bias_and_residual()
 
         by_row = {
-            "left": StridedMatrices.of(broadcast(left, (*batch, *shape_of(left)[-2:])), "left operand"),
+            "left": StridedMatrices.of(broadcast(left, (*batch, *left.shape[-2:])), "left operand"),
             "result": StridedMatrices.of(self._as_product(self._views.stored(region.outputs[0])), "result"),
             **({"residual": residual.strided} if residual else {}),
         }
-        weights = StridedMatrices.of(broadcast(right, (*batch, *shape_of(right)[-2:])), "right operand")
+        weights = StridedMatrices.of(broadcast(right, (*batch, *right.shape[-2:])), "right operand")
         stacked = {role: tall for role, item in by_row.items() if (tall := item.stacked()) and tall.rows[1]}
         if weights.is_shared and stacked.keys() == by_row.keys():
             # One tall product runs faster than a batch of short ones.
@@ -76,7 +78,7 @@ class _ProductMatcher:
             dtype=self._dtype.name,
             result_dtype=result_dtype.name,
             tf32=self._dtype == np.float32 and precision == "tf32",
-            batch=math.prod(batch),
+            batch=volume(batch),
             left=by_row["left"].matrix("left operand", may_transpose=True),
             right=weights.matrix("right operand", may_transpose=True),
             result=by_row["result"].matrix("result", may_transpose=False),
@@ -123,10 +125,10 @@ class _ProductMatcher:
                 self._alpha *= scaling[1]
                 self._addends = [replace(addend, factor=addend.factor * scaling[1]) for addend in self._addends]
             elif node.kind in ("Add", "Sum") and len(others) == len(node.reads) - 1:
-                if region.types[node.outputs[0]].dims != region.types[name].dims:
+                if region.types[node.outputs[0]].extents != region.types[name].extents:
                     raise UnsupportedError(f"{node.kind} broadcasts the product to a larger shape")
                 for other in others:
-                    self._add(other, region.types[name].dims, 1.0)
+                    self._add(other, region.types[name].extents, 1.0)
             else:
                 break
             self._views.absorbed.add(node)
@@ -142,7 +144,7 @@ class _ProductMatcher:
             return wide
         return self._dtype
 
-    def _add(self, name: str, shape: Shape, factor: float) -> None:
+    def _add(self, name: str, shape: Extents, factor: float) -> None:
         operand = operand_of(self._region, name, self._constants)
         view = self._as_product(broadcast(self._views.stored(name), shape))
         self._addends.append(_Addend(operand, StridedMatrices.of(view, "addend"), factor))

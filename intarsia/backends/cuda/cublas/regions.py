@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from intarsia.backends.cuda.convolution import match_convolution
@@ -11,6 +9,7 @@ from intarsia.backends.cuda.cublas.matching import match_product
 from intarsia.devices.device import Precision
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
+from intarsia.graph.sizes import Extent, volume
 from intarsia.layout.order import Layouts
 from intarsia.runtime.cuda.cublas.product import CublasCall, MatmulProblem, MatrixLayout
 from intarsia.runtime.engine import aligned
@@ -47,7 +46,7 @@ def _siblings(region: Graph, layouts: Layouts, precision: Precision, constants: 
     bias = any(call.product.bias for call in calls)
     first, *others = (call.product.model_copy(update={"bias": bias}) for call in calls)
     alike = all(other.model_copy(update={"right": first.right}) == first for other in others)
-    if not alike or first.batch > 1 or first.residual or not all(call.weights for call in calls):
+    if not alike or first.batch != 1 or first.residual or not all(call.weights for call in calls):
         raise UnsupportedError("sibling products may differ only in their constant weights and biases")
     distance = aligned(region.types[region.outputs[0]].nbytes) // np.dtype(first.result_dtype).itemsize
     batched = {"batch": len(calls), "result": first.result.model_copy(update={"batch_stride": distance})}
@@ -57,7 +56,7 @@ def _siblings(region: Graph, layouts: Layouts, precision: Precision, constants: 
 
 def _wide_product(region: Graph, layouts: Layouts, precision: Precision, constants: list[str]) -> CublasCall:
     """Sibling products whose results are joined along their columns, as their weights then are."""
-    concat, result = region.nodes[-1], region.types[region.outputs[0]].dims
+    concat, result = region.nodes[-1], region.types[region.outputs[0]].extents
     siblings = region.extract(range(len(region.nodes) - 1))
     along_columns = concat.attr("axis") % len(result) == len(result) - 1 and region.outputs[0] not in layouts
     if not along_columns or region.outputs != concat.outputs or siblings.outputs != concat.inputs:
@@ -81,13 +80,13 @@ def _pointwise_convolution(region: Graph, layouts: Layouts, precision: Precision
     }
     if window != {1} or convolution.filters.shape[1] != image.shape[1] or not match.weights:
         raise UnsupportedError("cuBLASLt convolves only with constant 1x1 filters, and no stride, padding or groups")
-    pixels = math.prod(image.shape[2:])
-    if pixels > 1 and not (image.channels_last and result.channels_last):
+    pixels = volume(image.shape[2:])
+    if pixels != 1 and not (image.channels_last and result.channels_last):
         raise UnsupportedError("cuBLASLt convolves only images whose channels are last")
     if "bias" in match.operands:
         raise UnsupportedError("cuBLASLt convolves only with a constant bias")
 
-    def dense(rows: int, columns: int) -> MatrixLayout:
+    def dense(rows: Extent, columns: Extent) -> MatrixLayout:
         return MatrixLayout(rows=rows, columns=columns, row_stride=columns, batch_stride=0)
 
     rows, depth, columns = image.shape[0] * pixels, image.shape[1], result.shape[1]

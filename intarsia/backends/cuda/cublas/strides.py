@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from intarsia.backends.cuda.views import addressing, shape_of
+from intarsia.backends.cuda.views import addressing
 from intarsia.errors import UnsupportedError
+from intarsia.graph.sizes import Extent, at_most, highest, volume
 from intarsia.kernels.lowering.builder import LazyTensor
 from intarsia.runtime.cuda.cublas.product import MatrixLayout
 
@@ -19,14 +19,14 @@ _INT_MAX = 2**31 - 1
 class StridedMatrices:
     """Each axis is an extent and a stride. Along an axis of extent 1, the stride means nothing."""
 
-    batch: tuple[tuple[int, int], ...]
-    rows: tuple[int, int]
-    columns: tuple[int, int]
+    batch: tuple[tuple[Extent, Extent], ...]
+    rows: tuple[Extent, Extent]
+    columns: tuple[Extent, Extent]
 
     @staticmethod
     def of(view: LazyTensor, role: str) -> StridedMatrices:
         strides, _ = addressing(view, f"cuBLASLt cannot address the {role}")
-        *batch, rows, columns = zip(shape_of(view), strides, strict=True)
+        *batch, rows, columns = zip(view.shape, strides, strict=True)
         return StridedMatrices(tuple(batch), rows, columns)
 
     @property
@@ -50,9 +50,9 @@ class StridedMatrices:
             raise UnsupportedError(f"cuBLASLt cannot address the {role}: its batch axes have no single stride")
         for transposed in (False, True)[: 1 + may_transpose]:
             (rows, step), (columns, unit) = (self.columns, self.rows) if transposed else (self.rows, self.columns)
-            step = step if rows > 1 else columns
-            if (unit == 1 or columns == 1) and step >= columns:
-                if max(batch[0], rows, step) > _INT_MAX:
+            step = step if rows != 1 else columns
+            if (unit == 1 or columns == 1) and at_most(columns, step):
+                if max(map(highest, (batch[0], rows, step))) > _INT_MAX:
                     raise UnsupportedError(f"the {role} has an axis too long for cuBLASLt")
                 return MatrixLayout(
                     rows=rows, columns=columns, row_stride=step, batch_stride=batch[1], transposed=transposed
@@ -61,8 +61,8 @@ class StridedMatrices:
         raise UnsupportedError(f"cuBLASLt cannot address the {role}: it does not consist of separate, dense {lines}")
 
 
-def _merged(axes: Sequence[tuple[int, int]]) -> tuple[int, int] | None:
-    long = [(extent, stride) for extent, stride in axes if extent > 1]
+def _merged(axes: Sequence[tuple[Extent, Extent]]) -> tuple[Extent, Extent] | None:
+    long = [(extent, stride) for extent, stride in axes if extent != 1]
     if any(outer != extent * inner for (_, outer), (extent, inner) in itertools.pairwise(long)):
         return None
-    return math.prod(extent for extent, _ in long), long[-1][1] if long else 0
+    return volume(extent for extent, _ in long), long[-1][1] if long else 0

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from intarsia.backends.cuda.support import library_anchor
-from intarsia.backends.cuda.views import PARTS, ScaledView, ViewTracer, addressing, broadcast, shape_of
+from intarsia.backends.cuda.views import PARTS, ScaledView, ViewTracer, addressing, broadcast
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import HALF_TYPES, VIEW_OPS, Graph, Node, is_float
+from intarsia.graph.sizes import highest, lowest
 from intarsia.kernels.lowering.builder import LazyTensor
 from intarsia.kernels.lowering.movement import reshape, transpose
 from intarsia.layout.order import Layouts
@@ -59,7 +59,7 @@ class _AttentionMatcher:
 
     def read(self) -> AttentionMatch:
         region, views, softmax = self._region, self._views, self._softmax
-        shape = region.types[softmax.outputs[0]].dims
+        shape = region.types[softmax.outputs[0]].extents
         if not 2 <= len(shape) <= 4:
             raise UnsupportedError("cuDNN's attention takes scores of two to four axes")
         if softmax.attr("axis", -1 if softmax.version >= 13 else 1) % len(shape) != len(shape) - 1:
@@ -75,7 +75,7 @@ class _AttentionMatcher:
             raise _refusal(views.rest[0])
         if any(len(item.view.shape) != len(shape) or item.view.shape[:-2] != shape[:-2] for item in sources.values()):
             raise UnsupportedError("cuDNN's attention needs queries, keys and values for each head")
-        if region.types[scoring.outputs[0]].dims != shape:
+        if region.types[scoring.outputs[0]].extents != shape:
             raise UnsupportedError("the mask broadcasts the scores to a larger shape")
         if sources["values"].view.dtype != dtype or (self._mask and self._mask.view.dtype.itemsize > 4):
             raise UnsupportedError("cuDNN's attention takes values of the queries' type, and no mask of float64")
@@ -163,12 +163,12 @@ def _four_axes(view: LazyTensor) -> LazyTensor:
 def _addressed(view: LazyTensor, role: str) -> HeadLayout:
     refusal = f"cuDNN's attention cannot address the {role}"
     strides, start = addressing(view, refusal)
-    if (strides[-1] != 1 and view.shape[-1] > 1) or min(strides) < 0 or start % _ALIGNED_ELEMENTS:
+    if (strides[-1] != 1 and view.shape[-1] != 1) or min(map(lowest, strides)) < 0 or start % _ALIGNED_ELEMENTS:
         raise UnsupportedError(f"{refusal}: its rows are not dense and aligned")
     # cuDNN checks even the strides that nothing steps along.
-    span = max(1, *map(math.prod, zip(shape_of(view), strides, strict=True)))
-    outer = (stride if extent > 1 else span for extent, stride in zip(view.shape[:-1], strides, strict=False))
-    return HeadLayout(shape=shape_of(view), strides=(*outer, 1), start=start)
+    span = max(1, *(extent * stride for extent, stride in zip(view.shape, strides, strict=True)), key=highest)
+    outer = (stride if extent != 1 else span for extent, stride in zip(view.shape[:-1], strides, strict=False))
+    return HeadLayout(shape=view.shape, strides=(*outer, 1), start=start)
 
 
 def _heads(view: LazyTensor, role: str) -> HeadLayout:

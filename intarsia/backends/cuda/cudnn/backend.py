@@ -15,7 +15,7 @@ from intarsia.backends.cuda.cudnn.padded_image import (
     padding_region,
 )
 from intarsia.backends.cuda.cupy import CupyBackend
-from intarsia.backends.cuda.support import accepted, family_of, pattern_table
+from intarsia.backends.cuda.support import accepted, family_of, pattern_table, sizes_of
 from intarsia.backends.protocol import Schedule, ScheduleSpace
 from intarsia.devices.cuda import import_cupy
 from intarsia.devices.device import Device, DeviceKind, Target
@@ -24,6 +24,7 @@ from intarsia.layout.order import Layouts
 from intarsia.runtime.cuda.cudnn.library import MOST_PLANS, build_plan, library_version, plan_names
 from intarsia.runtime.cuda.cudnn.step import CudnnCall, image_bytes, load
 from intarsia.runtime.cuda.operands import stamp
+from intarsia.runtime.cuda.sized import at_sizes, reserved_workspace
 from intarsia.runtime.kernel import Kernel
 
 _VERSION = 3  # raise it whenever the graph for some region changes
@@ -43,6 +44,7 @@ class CudnnBackend:
     name = "cudnn"
     devices: tuple[DeviceKind, ...] = ("cuda",)
     load = staticmethod(load)
+    takes_ranges = plans_each_size = True
 
     def version(self, device: Device) -> str:
         import_cupy()
@@ -56,13 +58,13 @@ class CudnnBackend:
 
     def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
         problem = match_call(region, layouts, target)[0].problem
-        schedules: tuple[Schedule, ...] = tuple({"plan": name} for name in plan_names(problem))
+        schedules: tuple[Schedule, ...] = tuple({"plan": name} for name in plan_names(at_sizes(problem)))
         if begins_with_cast(region):
             counts = channel_choices(region)
             schedules = tuple(
                 {"plan": name, "channels": count}
                 for count in counts
-                for name in plan_names(match_padded(region, layouts, target, count)[0].problem)[
+                for name in plan_names(at_sizes(match_padded(region, layouts, target, count)[0].problem))[
                     : MOST_PLANS // len(counts)
                 ]
             )
@@ -71,21 +73,22 @@ class CudnnBackend:
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
         call, constants = match_call(region, layouts, target)
-        padding = None
+        padding, sizes = None, sizes_of(region)
         if begins_with_cast(region):
             channels = schedule.get("channels", channel_choices(region)[0])
             call, _ = match_padded(region, layouts, target, channels)
             padding = CupyBackend().compile(
                 *padding_region(region, layouts, channels), {"vector": channels, "tiled": False}, target
             )
-        name = schedule["plan"] if schedule else plan_names(call.problem)[0]
+        name = schedule["plan"] if schedule else plan_names(at_sizes(call.problem))[0]
         settings = {**stamp(library_version(), target), "call": call.model_dump(mode="json"), "plan": name}
-        workspace_bytes = build_plan(call.problem, name).workspace_bytes
+        workspace_bytes = reserved_workspace(build_plan(at_sizes(call.problem), name).workspace_bytes, sizes)
         if padding:
             return Kernel(
                 padding.binary,
                 {**settings, "padding": padding.settings},
                 constants,
                 image_bytes(call) + workspace_bytes,
+                sizes=sizes,
             )
-        return Kernel(settings=settings, constants=constants, workspace_bytes=workspace_bytes)
+        return Kernel(settings=settings, constants=constants, workspace_bytes=workspace_bytes, sizes=sizes)

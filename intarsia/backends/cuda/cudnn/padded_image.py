@@ -14,6 +14,7 @@ from intarsia.backends.cuda.convolution import FOLDED_CONVOLUTION, match_convolu
 from intarsia.devices.device import Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import HALF_TYPES, Graph, Node, ValueType
+from intarsia.graph.sizes import fixed
 from intarsia.layout.order import Layouts, channels_last
 from intarsia.runtime.cuda.cudnn.step import CudnnCall
 
@@ -59,8 +60,8 @@ def padding_region(region: Graph, layouts: Layouts, channels: int) -> tuple[Grap
     """What the generated kernel does."""
     cast = region.nodes[0]
     image, padded = region.types[cast.outputs[0]], f"{cast.outputs[0]}\0padded"
-    batch, own, *pixels = image.dims
-    pads = [0] * len(image.dims) + [0, channels - own] + [0] * len(pixels)
+    batch, own, *pixels = image.extents
+    pads = [0] * len(image.dims) + [0, channels - fixed(own)] + [0] * len(pixels)
     pad = Node("pad", "Pad", cast.outputs, (padded,), {"pads": make_attribute("pads", pads)})
     types = {**region.types, padded: ValueType(image.element, (batch, channels, *pixels))}
     orders = {name: layouts[name] for name in cast.inputs if name in layouts} | {padded: channels_last(len(image.dims))}

@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 from intarsia.devices.cuda import INSTALL_HINT
 from intarsia.errors import IntarsiaError, UnavailableError, UnsupportedError
+from intarsia.graph.sizes import fixed
 from intarsia.runtime.cuda.cublas.product import MatmulProblem, MatrixLayout
 from intarsia.runtime.engine import ALIGNMENT
 
@@ -143,9 +144,11 @@ class _Descriptor:
 
 
 def _layout(matrix: MatrixLayout, dtype: str, batch: int) -> _Descriptor:
-    layout = _Descriptor("MatrixLayout", _DATA_TYPES[dtype], matrix.columns, matrix.rows, matrix.row_stride)
+    layout = _Descriptor(
+        "MatrixLayout", _DATA_TYPES[dtype], *map(fixed, (matrix.columns, matrix.rows, matrix.row_stride))
+    )
     layout.set(_LAYOUT_BATCH_COUNT, c_int32(batch))
-    layout.set(_LAYOUT_STRIDED_BATCH_OFFSET, c_int64(matrix.batch_stride))
+    layout.set(_LAYOUT_STRIDED_BATCH_OFFSET, c_int64(fixed(matrix.batch_stride)))
     return layout
 
 
@@ -162,16 +165,16 @@ class MatmulDescriptors:
         if product.bias:
             epilogue |= _EPILOGUE_BIAS
             operation.set(_DESC_BIAS_POINTER, c_void_p(bias))
-            operation.set(_DESC_BIAS_BATCH_STRIDE, c_int64(product.bias_stride))
+            operation.set(_DESC_BIAS_BATCH_STRIDE, c_int64(fixed(product.bias_stride)))
         operation.set(_DESC_EPILOGUE, c_uint32(epilogue or _EPILOGUE_DEFAULT))
         matrices = (product.right, product.left, product.residual or product.result, product.result)
         dtypes = (product.dtype, product.dtype, product.result_dtype, product.result_dtype)
-        self._layouts = [_layout(*pair, product.batch) for pair in zip(matrices, dtypes, strict=True)]
+        self._layouts = [_layout(*pair, fixed(product.batch)) for pair in zip(matrices, dtypes, strict=True)]
 
-    def algorithms(self, handle: c_void_p, wanted: int) -> list[MatmulAlgorithm]:
+    def algorithms(self, handle: c_void_p, wanted: int, workspace_bytes: int = _MAX_WORKSPACE) -> list[MatmulAlgorithm]:
         """Those that the heuristic offers, its favourite first."""
         preference = _Descriptor("MatmulPreference")
-        preference.set(_PREF_MAX_WORKSPACE_BYTES, c_uint64(_MAX_WORKSPACE))
+        preference.set(_PREF_MAX_WORKSPACE_BYTES, c_uint64(workspace_bytes))
         if self._product.dtype != "float32":
             # The other schemes round partial sums to 16 bits.
             preference.set(_PREF_REDUCTION_SCHEME_MASK, c_uint32(_REDUCTION_SCHEME_COMPUTE_TYPE))

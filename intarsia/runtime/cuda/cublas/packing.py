@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel
 
+from intarsia.graph.sizes import fixed
 from intarsia.graph.types import Array, dtype_named
 from intarsia.runtime.cuda.cublas.product import CublasCall, MatmulProblem, MatrixLayout
 from intarsia.runtime.cuda.operands import ALIGNED_BYTES
@@ -23,7 +24,7 @@ class WeightPacking(BaseModel):
             return product
         depth, width = product.depth, product.result.columns + self.padding
         rows, columns = (width, depth) if self.by_column else (depth, width)
-        apart = len(call.weights) > 1 and product.batch > 1
+        apart = len(call.weights) > 1 and product.batch != 1
         right = MatrixLayout(
             rows=rows,
             columns=columns,
@@ -38,7 +39,7 @@ class WeightPacking(BaseModel):
 
     def pack(self, call: CublasCall, constants: Sequence[Array]) -> dict[str, Array]:
         members = [weights.folded(constants) for weights in call.weights]
-        if len(members) > call.product.batch:
+        if call.is_wide:
             members = [(np.concatenate([each for each, _ in members]), np.concatenate([each for _, each in members]))]
         (columns,), depth, dtype = members[0][1].shape, members[0][0][0].size, members[0][0].dtype
         width = columns + self.padding
@@ -54,7 +55,7 @@ def packings(call: CublasCall) -> list[WeightPacking]:
     product = call.product
     if not call.weights:
         return [WeightPacking()]
-    padding = -product.result.columns % (ALIGNED_BYTES // dtype_named(product.dtype).itemsize)
+    padding = -fixed(product.result.columns) % (ALIGNED_BYTES // dtype_named(product.dtype).itemsize)
     if padding and product.batch == 1 and not product.residual:
         return [WeightPacking(by_column=True, padding=padding), WeightPacking(by_column=True)]
     return [WeightPacking(by_column=True), WeightPacking()]

@@ -96,6 +96,17 @@ def build_plan(problem: CudnnProblem, name: str) -> CudnnPlan:
         return _planner(problem, current_device()).build(name)
 
 
+def fitting_plan(problem: CudnnProblem, preferred: str, workspace_bytes: int) -> CudnnPlan:
+    """The named plan if it can be built within the workspace, and otherwise the heuristic's first that can."""
+    with _planning:
+        planner = _planner(problem, current_device())
+        for name in (preferred, *planner.positions):
+            with suppress(UnsupportedError):
+                if (plan := planner.build(name)).workspace_bytes <= workspace_bytes:
+                    return plan
+    raise UnsupportedError("cuDNN can build no plan for a graph")
+
+
 @cache
 def _planning_handle(device_index: int) -> int:
     return int(frontend().create_handle())

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from pydantic import BaseModel, ConfigDict
 
+from intarsia.graph.sizes import Extents
 from intarsia.graph.types import Shape
 from intarsia.layout.order import Order, channels_last, row_major, strides
+from intarsia.runtime.cuda.sized import CallExtent
 
 
 class ImageLayout(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    shape: Shape  # channels second, whatever the order in memory
+    shape: tuple[CallExtent, ...]  # channels second, whatever the order in memory
     channels_last: bool
     first_channel: int = 0  # in a tensor that has `spare_channels` more, such as the result of a Concat
     spare_channels: int = 0
@@ -21,7 +23,7 @@ class ImageLayout(BaseModel):
         return (channels_last if self.channels_last else row_major)(len(self.shape))
 
     @property
-    def strides(self) -> Shape:
+    def strides(self) -> Extents:
         return strides((self.shape[0], self.shape[1] + self.spare_channels, *self.shape[2:]), self.order)
 
 
@@ -49,9 +51,9 @@ class HeadLayout(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    shape: Shape
-    strides: Shape
-    start: int
+    shape: tuple[CallExtent, ...]
+    strides: tuple[CallExtent, ...]
+    start: CallExtent
 
 
 class AttentionProblem(BaseModel):
