@@ -28,7 +28,7 @@ def answer_layout(request: LayoutRequest) -> LayoutAnswer:
 def in_notation(layouts: list[TunedLayout], notation: TensorNotation) -> list[TunedLayout]:
     """Each with its text, or with the reason why it has none."""
     spelled: dict[object, dict[str, str]] = {}
-    keys = [(each.mesh, each.placement, *each.order) for each in layouts]
+    keys = [(each.mesh, each.placement, *each.order, *each.shape) for each in layouts]
     for key, layout in zip(keys, layouts, strict=True):
         try:
             spelled[key] = spelled.get(key) or {"text": _text(layout, notation)}
@@ -43,4 +43,4 @@ def _text(layout: TunedLayout, notation: TensorNotation) -> str:
     if layout.mesh is None or layout.placement is None:
         raise BadInputError(f"its job had no mesh, so it has only a memory order; ask for {LAYOUT_MODE}")
     placement = parse_placement(layout.placement, partial=True)
-    return str(spell(Sharding.of(placement, Mesh.parse(layout.mesh), len(layout.shape)), notation, None))
+    return str(spell(Sharding.of(placement, Mesh.parse(layout.mesh), len(layout.shape)), notation, tuple(layout.shape)))

@@ -22,6 +22,7 @@ from intarsia.layout.modes import LayoutMode
 from intarsia.layout.notations.dtensor import DTensorMesh
 from intarsia.layout.sharding import Sharding
 from intarsia.runtime.manifest import Manifest, PartitionRecord, Variant
+from intarsia.runtime.sharded.moves import padded_axes
 from intarsia.runtime.sharded.program import ShardedProgram
 
 DOMAIN = "intarsia"
@@ -74,12 +75,15 @@ def export_onnx(plan: Manifest, path: Path) -> None:
 
 
 def _write_placements(model: onnx.ModelProto, graph: Graph, program: ShardedProgram) -> None:
-    """The metadata has all that the notations leave out: partial sums, and the tensors inside a partition."""
+    """The metadata has all that the notations leave out: partial sums, uneven splits, and inner tensors."""
     placements = {name: each for name, each in program.parsed_placements.items() if name in graph.types}
     model.metadata_props.add(key=f"{DOMAIN}.mesh", value=program.mesh)
     listed = {name: program.placements[name] for name in placements}
     model.metadata_props.add(key=f"{DOMAIN}.placements", value=json.dumps(listed))
-    write_specs(model, program.grid, placements)
+    shapes = {name: known.dims if (known := graph.types[name]).static else () for name in placements}
+    write_specs(
+        model, program.grid, {n: p for n, p in placements.items() if not padded_axes(shapes[n], p, program.grid)}
+    )
     if program.dtensor_mesh:
         shardings = {
             name: Sharding.of(placement, program.grid, len(shape))

@@ -1,6 +1,6 @@
 """A placement says, for each mesh axis, what the devices along it hold of a tensor. This is how Relax sees it.
 
-Where several mesh axes split one tensor axis, the earlier mesh axis is the major one. Splits are always even.
+Where several mesh axes split one tensor axis, the earlier mesh axis is the major one. Relax splits evenly.
 """
 
 from __future__ import annotations

@@ -129,6 +129,7 @@ class Sharding:
         return index
 
     def check_shape(self, shape: Sequence[int]) -> None:
+        """For the notations that cannot state an uneven split."""
         self.axes.check_rank(len(shape))
         shard_shape(shape, [self.count(dim.axes) for dim in self.axes.dims])
 

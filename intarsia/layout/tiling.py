@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from intarsia.errors import BadInputError
 from intarsia.layout.mesh import Mesh
-from intarsia.layout.placement import Slices, shard_shape
+from intarsia.layout.placement import Slices
 from intarsia.layout.sharding import AxisSharding, DimSharding, MeshAxis, Sharding, check_rank
 
 Role = Literal["manual", "unreduced", "replicated"]
@@ -56,7 +56,6 @@ class TileAssignment:
 
     def check_shape(self, shape: Sequence[int]) -> None:
         check_rank(len(self.counts), len(shape))
-        shard_shape(shape, self.counts)
 
     def check_devices(self, mesh: Mesh) -> None:
         if not set(self.devices) <= set(mesh.device_ids) or len(self.devices) not in (1, mesh.size):
@@ -69,10 +68,12 @@ class TileAssignment:
         return dict(zip(self.devices, np.ndindex(self.grid), strict=True))
 
     def slices(self, shape: Sequence[int]) -> dict[int, Slices]:
-        """By device id, in order."""
-        sizes = shard_shape(shape, self.counts)
+        """By device id, in order. As in XLA, an uneven split rounds its shards up, and the last ones fall short."""
+        sizes = [(-(-whole // count), whole) for whole, count in zip(shape, self.counts, strict=True)]
         return {
-            device: tuple((at * size, (at + 1) * size) for at, size in zip(place, sizes, strict=False))
+            device: tuple(
+                (min(at * size, end), min((at + 1) * size, end)) for at, (size, end) in zip(place, sizes, strict=False)
+            )
             for device, place in sorted(self.places().items())
         }
 

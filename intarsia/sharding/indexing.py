@@ -1,8 +1,11 @@
 """Finds the ways to share one node among devices, from the index expressions that its lowering gives.
 
 A loop of extent n is written as `device * (n / count) + i`. The node can be cut along that loop if `device` then
-does nothing but pick one even block of some operands, and if the same op on those blocks computes what is left.
+does nothing but pick one block of some operands, and if the same op on those blocks computes what is left.
 Cutting a result's axis splits the result. Cutting a sum leaves each device a term of it.
+
+A result's axis that does not divide is cut into blocks that are rounded up. What lies past its end is computed from
+padding, and never used. A sum is cut only evenly.
 """
 
 from __future__ import annotations
@@ -24,6 +27,7 @@ from intarsia.kernels.lowering import LOWERERS
 from intarsia.kernels.lowering.builder import LazyTensor, Point, ProgramBuilder
 from intarsia.kernels.terms import Term, find, rewrite, substitute
 from intarsia.layout.placement import PARTIAL, REPLICATED, Entry, Split
+from intarsia.runtime.sharded.moves import may_split
 
 _GIVEN_THEIR_RESULT_SHAPE = ("Reshape", "Expand")
 
@@ -62,7 +66,7 @@ class _Tracer(ProgramBuilder):
         return tensor
 
 
-def cuts(single: Graph, count: int) -> Iterator[AxisSplit]:
+def cuts(single: Graph, count: int, uneven: bool = False) -> Iterator[AxisSplit]:
     """The ways to share a graph of one node among `count` devices, other than to repeat it on each."""
     (node,) = single.nodes
     if node.kind not in LOWERERS or not single.is_static(node) or not single.inputs:
@@ -71,7 +75,7 @@ def cuts(single: Graph, count: int) -> Iterator[AxisSplit]:
         return
     try:
         results = _results(single)
-        found = [_cut_result(single, results, axis, count) for axis in range(len(results[0].shape))]
+        found = [_cut_result(single, results, axis, count, uneven) for axis in range(len(results[0].shape))]
         found += _cut_sum(single, results[0], count) if len(results) == 1 else []
     except UnsupportedError:
         return
@@ -87,13 +91,13 @@ def _results(single: Graph) -> list[LazyTensor]:
     return [by_name[name] for name in single.outputs]
 
 
-def _cut_result(single: Graph, results: Sequence[LazyTensor], axis: int, count: int) -> AxisSplit | None:
-    if any(len(result.shape) <= axis or result.shape[axis] % count for result in results):
+def _cut_result(single: Graph, results: Sequence[LazyTensor], axis: int, count: int, uneven: bool) -> AxisSplit | None:
+    if any(len(result.shape) <= axis or not may_split(result.shape[axis], count, uneven) for result in results):
         return None
     device = new_axis(count)
     points = [indices_of(new_axes(_divided(tuple(map(fixed, result.shape)), axis, count))) for result in results]
     values = [
-        result.at(*point[:axis], point[axis] + device.index * (result.shape[axis] // count), *point[axis + 1 :])
+        result.at(*point[:axis], point[axis] + device.index * _block(result.shape[axis], count), *point[axis + 1 :])
         for result, point in zip(results, points, strict=True)
     ]
     return _proven(single, values, points, device, dict.fromkeys(single.outputs, Split(axis)))
@@ -142,10 +146,10 @@ def _proven(
             return term
         point, entry = list(term.point), given.get(term.tensor, REPLICATED)
         for axis, extent in enumerate(single.types[term.tensor].dims):
-            rest = point[axis] - device.index * (extent // device.extent)
-            if extent % device.extent == 0 and device not in rest.free and entry == REPLICATED:
+            rest = point[axis] - device.index * _block(extent, device.extent)
+            if may_split(extent, device.extent, True) and device not in rest.free and entry == REPLICATED:
                 point[axis], entry = rest, Split(axis)
-                if rest.bounds[0] < 0 or rest.bounds[1] >= extent // device.extent:
+                if rest.bounds[0] < 0 or rest.bounds[1] >= _block(extent, device.extent):
                     return term
         return term.rebuild(tuple(point)) if entries.setdefault(term.tensor, entry) == entry else stray
 
@@ -165,8 +169,12 @@ def _proven(
     return AxisSplit(entries, local) if _spelling(ours, local) == _spelling(theirs, local) else None
 
 
+def _block(extent: int, count: int) -> int:
+    return -(-extent // count)
+
+
 def _divided(shape: Shape, axis: int, count: int) -> Shape:
-    return (*shape[:axis], shape[axis] // count, *shape[axis + 1 :])
+    return (*shape[:axis], _block(shape[axis], count), *shape[axis + 1 :])
 
 
 def _localised(single: Graph, entries: Mapping[str, Entry], count: int) -> Graph:

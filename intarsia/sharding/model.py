@@ -27,7 +27,7 @@ from intarsia.tuning.records import Costs, Implementation
 from intarsia.tuning.revalidation import KernelDigests
 from intarsia.tuning.workload import Workload
 
-VERDICT_VERSION = 2
+VERDICT_VERSION = 3
 # Ranks that send also wait for each other, which no timing alone shows. And a search picks up noise in its costs.
 _CLEAR_GAIN = 1.15
 

@@ -10,9 +10,9 @@ from intarsia.errors import BadInputError
 from intarsia.graph.ir import Graph, ValueType
 from intarsia.layout.constraints import LayoutConstraints, PlacementPin
 from intarsia.layout.mesh import Mesh
-from intarsia.layout.placement import PARTIAL, DistributedType, Placement, parse_placement
+from intarsia.layout.placement import PARTIAL, DistributedType, Placement, check_placement, parse_placement
 from intarsia.rules.names import unknown_name
-from intarsia.runtime.sharded.moves import Exchange, Reshard, moves_among, placements_of
+from intarsia.runtime.sharded.moves import Exchange, Reshard, can_place, moves_among, placements_of
 from intarsia.sharding.strategies import Strategy, strategies_of
 
 MOST_DEVICES = 4096  # every rank is run to check the plan
@@ -43,6 +43,8 @@ class PlacementProblem:
         self.graph, self.mesh, self.hints = graph, mesh, annotations.hints
         self.kept_inputs = graph.inputs if keeps_inputs else ()
         self.dtensor_mesh = annotations.dtensor_mesh
+        # DTensor cannot state an uneven split, and XLA silently weakens one on a module's argument.
+        self._uneven = not (keeps_inputs or annotations.dtensor_mesh)
         names = dict.fromkeys([*graph.inputs, *graph.constants, *graph.producer])
         self.pins = {name: pin for name, pin in annotations.pins.items() if name in names}
         for name, text in placed.items():
@@ -51,7 +53,9 @@ class PlacementProblem:
                     f"{unknown_name('tensor', name, names)} (those that import folds away do not count)"
                 )
             self.pins[name] = PlacementPin.exactly(self._parsed(name, text))
-        self.strategies = [self._obeying(index, found) for index, found in enumerate(strategies_of(graph, mesh))]
+        self.strategies = [
+            self._obeying(index, found) for index, found in enumerate(strategies_of(graph, mesh, self._uneven))
+        ]
         partial = {name for name, pin in self.pins.items() if any(PARTIAL in allowed for allowed in pin.choices)}
         for node, options in zip(graph.nodes, self.strategies, strict=True):
             for option in options:
@@ -72,7 +76,10 @@ class PlacementProblem:
     def _parsed(self, name: str, text: str) -> Placement:
         try:
             placement, known = parse_placement(text, partial=True), self.graph.types[name]
-            DistributedType(known.dims if known.static else (), self.mesh, placement)
+            shape = known.dims if known.static else ()
+            check_placement(placement, self.mesh, len(shape))
+            if not can_place(shape, placement, self.mesh, self._uneven):
+                DistributedType(shape, self.mesh, placement)  # which names the axis
         except BadInputError as error:
             raise BadInputError(f"tensor {name!r} ({self.graph.types[name]}) cannot be placed so: {error}") from error
         return placement
@@ -90,7 +97,7 @@ class PlacementProblem:
         return options
 
     def _space_of(self, whole: ValueType, partial: bool) -> tuple[list[Placement], dict[Reshard, Exchange]]:
-        placements = placements_of(whole, self.mesh, partial)
+        placements = placements_of(whole, self.mesh, partial, self._uneven)
         return placements, {move: move.exchange(whole, self.mesh) for move in moves_among(placements)}
 
     def _tensor(self, name: str, partial: bool) -> MovableTensor:
@@ -102,7 +109,7 @@ class PlacementProblem:
             return MovableTensor(placements, moves, homes)
         raise BadInputError(
             f"tensor {name!r} is {self.graph.types[name]}, which cannot be placed as {self.pins[name]} on the mesh "
-            f"{self.mesh}; only numbers of a fixed shape are split, and only evenly"
+            f"{self.mesh}; only numbers of a fixed shape are split, and a short axis only evenly"
         )
 
 

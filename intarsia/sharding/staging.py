@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from intarsia.errors import BadInputError
 from intarsia.layout.placement import Placement, placement_text, replicated
+from intarsia.runtime.sharded.moves import padded_axes
 from intarsia.runtime.sharded.program import PlacedValue, RankStep, ShardedProgram
 from intarsia.sharding.local_model import LocalModel, Placed
 from intarsia.sharding.problem import PlacementProblem
@@ -76,11 +77,11 @@ class StagedModel:
             mesh=str(self._problem.mesh),
             dtensor_mesh=self._problem.dtensor_mesh,
             placements={name: placement_text(placement) for name, placement in self._placements().items()},
-            values=list(map(_value, self._numbers)),
+            values=list(map(self._value, self._numbers)),
             inputs=inputs,
             outputs=outputs,
             stored=self._stored,
-            weights={name: _value(placed) for name, placed in self.model.weights.items() if placed[1] != plain},
+            weights={name: self._value(placed) for name, placed in self.model.weights.items() if placed[1] != plain},
             steps=self._steps,
         )
 
@@ -169,6 +170,7 @@ class StagedModel:
 
         return list(dict.fromkeys(reader for reader, at in wanted if passes(at)))
 
-
-def _value(placed: Placed) -> PlacedValue:
-    return PlacedValue(tensor=placed[0], placement=placement_text(placed[1]))
+    def _value(self, placed: Placed) -> PlacedValue:
+        (tensor, placement), known = placed, self._problem.graph.types[placed[0]]
+        padded = padded_axes(known.dims, placement, self._problem.mesh) if known.static else {}
+        return PlacedValue(tensor, placement_text(placement), padded)

@@ -10,6 +10,7 @@ from intarsia.graph.ir import Graph
 from intarsia.graph.structure import structure_digest
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import REPLICATED, Entry, Placement
+from intarsia.runtime.sharded.moves import can_place
 from intarsia.sharding.indexing import AxisSplit, cuts
 
 
@@ -32,7 +33,7 @@ class Strategy:
         return sum(known.nbytes for known in types if known.static)
 
 
-def strategies_of(graph: Graph, mesh: Mesh) -> list[list[Strategy]]:
+def strategies_of(graph: Graph, mesh: Mesh, uneven: bool = False) -> list[list[Strategy]]:
     """For each node. The first replicates it."""
     known_cuts: dict[tuple[str, int], list[AxisSplit]] = {}
     known: dict[str, list[Strategy]] = {}
@@ -40,7 +41,7 @@ def strategies_of(graph: Graph, mesh: Mesh) -> list[list[Strategy]]:
     def cuts_of(single: Graph, count: int) -> list[AxisSplit]:
         key = structure_digest(single), count
         if key not in known_cuts:
-            known_cuts[key] = list(cuts(single, count)) if count > 1 else []
+            known_cuts[key] = list(cuts(single, count, uneven)) if count > 1 else []
         return [AxisSplit({}, single), *known_cuts[key]]
 
     def derive(single: Graph) -> list[Strategy]:
@@ -52,7 +53,16 @@ def strategies_of(graph: Graph, mesh: Mesh) -> list[list[Strategy]]:
         def placed(names: tuple[str, ...], taken: list[Mapping[str, Entry]]) -> tuple[Placement, ...]:
             return tuple(tuple(entries.get(name, REPLICATED) for entries in taken) for name in names)
 
-        return [Strategy(placed(node.reads, taken), placed(node.writes, taken), local) for taken, local in found]
+        def possible(strategy: Strategy) -> bool:
+            pairs = zip(
+                map(single.types.__getitem__, node.reads + node.writes),
+                strategy.operands + strategy.results,
+                strict=True,
+            )
+            return all(not known.static or can_place(known.dims, each, mesh, uneven) for known, each in pairs)
+
+        derived = (Strategy(placed(node.reads, taken), placed(node.writes, taken), local) for taken, local in found)
+        return list(filter(possible, derived))
 
     result = []
     for index in range(len(graph.nodes)):

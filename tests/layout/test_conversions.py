@@ -149,3 +149,12 @@ def test_a_mode_gives_the_order_that_a_plan_keeps():
     ]
     with pytest.raises(BadInputError, match=r"asks for tiles.*use \{1,0\}"):
         LayoutMode.parse("{1,0:T(8,128)}").order(2)
+
+
+def test_xlas_notations_state_an_uneven_split_and_the_others_refuse_it():
+    tiled = parse_layout("hlo-sharding", "{devices=[4]<=[4]}", [30522], "x=4")
+    expected = {0: ((0, 7631),), 1: ((7631, 15262),), 2: ((15262, 22893),), 3: ((22893, 30522),)}
+    assert tiled.slices() == tiled.to("sdy").slices() == expected
+    for notation in ("relax-placement", "dtensor-layout", "onnx"):
+        with pytest.raises(BadInputError, match="evenly"):
+            tiled.to(notation)

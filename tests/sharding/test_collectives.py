@@ -36,7 +36,7 @@ def check_moves(exchange_on_all, whole, moves=MOVES):
         results = exchange_on_all(shards, axis, move.source[axis], move.target[axis])
         assert {result.dtype for result in results.values()} == {whole.dtype}
         np.testing.assert_array_equal(
-            joined([results[d] for d in holders(move.target, MESH)], move.target, MESH), whole
+            joined([results[d] for d in holders(move.target, MESH)], move.target, MESH, {}), whole
         )
         for device in MESH.device_ids if PARTIAL not in move.target else ():
             np.testing.assert_array_equal(results[device], shard(whole, move.target, MESH, device), str(move))

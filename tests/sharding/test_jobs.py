@@ -106,6 +106,25 @@ def test_generated_kernels_take_turns_and_a_copy_of_the_model_measures_nothing(t
     assert error_of(again.plan, mlp(seed=9)) < 1e-5
 
 
+@pytest.mark.parametrize(("count", "transport"), [(4, "turns"), (2, "mpi")])
+def test_a_vocabulary_that_the_devices_do_not_divide_is_split(tmp_path, monkeypatch, count, transport):
+    monkeypatch.setattr(ranks, "usable_cores", lambda: 2)
+    text = """g (float[67,8] x) => (float[67,1021] logits, float[67,1021] y, float[67,1021] z) {
+        logits = Gemm(x, w, b)  y = Softmax(logits)  z = Neg(y) }"""
+    model = model_of(text, w=weights(8, 1021), b=weights(1021))
+    placements = {"x": "S[0]", "w": "S[1]", "logits": "S[1]", "y": "S[0]", "z": "S[1]"}
+    options = {"mesh": f"x={count}", "placements": placements, "links": {"x": FAST}, "threads": 1, "budget": 0}
+    tuned = tune_locally(saved(model, tmp_path), tmp_path, backends=["onnxruntime"], **options)
+    report = tuned.result.sharding
+    assert (report.transport, report.placements.items() >= placements.items()) == (transport, True)
+    assert {item.kind for item in report.collectives} >= {"all_gather", "all_to_all"}
+    assert error_of(tuned.plan, model) < 1e-5
+    export_onnx(read_plan(tuned.plan), tmp_path / "exported.onnx")
+    exported = onnx.load(tmp_path / "exported.onnx")
+    assert json.loads(metadata(exported, "intarsia.placements"))["w"] == "S[1]"
+    assert "w" not in read_constraints(tmp_path / "exported.onnx", Mesh.of((count,))).pins
+
+
 def test_ranks_survive_bad_inputs_and_serve_threads(tmp_path):
     text = "g (int64[4] ids) => (float[4,8] y) { e = Gather(table, ids)  y = Softmax(e) }"
     model = model_of(text, table=weights(10, 8))

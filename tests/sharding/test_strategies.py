@@ -8,6 +8,7 @@ import pytest
 from intarsia.graph.session import evaluate
 from intarsia.layout.mesh import Mesh
 from intarsia.layout.placement import placement_text
+from intarsia.runtime.sharded.moves import padded_axes
 from intarsia.runtime.sharded.shards import holders, joined, shard
 from intarsia.sharding.strategies import strategies_of
 from tests.support.graphs import graph_of, imported, random_feeds, weights
@@ -71,12 +72,12 @@ def spelt(strategy):
     return " > ".join(" ".join(map(placement_text, side)) for side in (strategy.operands, strategy.results))
 
 
-def check_by_running(graph, mesh):
+def check_by_running(graph, mesh, uneven=False):
     """Gives the node of each strategy that it ran."""
     checked = []
     wanted = tuple(graph.producer)
     values = {**graph.constants, **(feeds := random_feeds(graph)), **evaluate(replace(graph, outputs=wanted), feeds)}
-    for node, strategies in zip(graph.nodes, strategies_of(graph, mesh), strict=True):
+    for node, strategies in zip(graph.nodes, strategies_of(graph, mesh, uneven), strict=True):
         for strategy in strategies[1:]:
             local, placement = strategy.local, strategy.results[0]
             own_weights, results = local.weights(local.nodes[0]), []
@@ -85,7 +86,7 @@ def check_by_running(graph, mesh):
                 shards = {name: shard(values[tensor], at, mesh, device) for name, tensor, at in operands}
                 constants = {**local.constants, **{name: shards[name] for name in own_weights}}
                 results.append(evaluate(replace(local, constants=constants), shards)[local.outputs[0]])
-            whole = joined(results, placement, mesh)
+            whole = joined(results, placement, mesh, padded_axes(values[node.writes[0]].shape, placement, mesh))
             np.testing.assert_allclose(
                 whole, values[node.writes[0]], 1e-4, 1e-4, err_msg=f"{node.op} {spelt(strategy)}"
             )
@@ -101,6 +102,27 @@ def test_an_op_has_the_strategies_that_its_indices_allow(case):
     assert set(spelt(replicating).split()) == {"R", ">"}
     assert sorted(map(spelt, others)) == sorted(expected)
     assert len(check_by_running(graph, Mesh.of((2, 2)))) >= 2 * len(expected)  # each along either mesh axis
+
+
+UNEVEN = {
+    "columns": (lambda: one("float[3,5] x", "Gemm(x, w, b)", w=(5, 67), b=(67,)), ["R S[1] S[0] > S[1]"]),
+    "no sum takes in padding": (lambda: one("float[3,67] x", "MatMul(x, w)", w=(67, 5)), []),
+    "nor does a softmax": (lambda: one("float[67,35] x", "Softmax(x)"), ["S[0] > S[0]"]),
+    "whole rows move together": (lambda: one("float[67,9] x", "Reshape(x, s)", s=[67, 3, 3]), ["S[0] R > S[0]"]),
+    "merged rows do not": (lambda: one("float[67,3] x", "Reshape(x, s)", s=[201]), []),
+    "a shift": (lambda: one("float[67] x", "Pad(x, p)", p=[0, 1]), []),
+    "indices": (lambda: one("int64[67] x", "Gather(w, x)", w=(9, 3)), ["R S[0] > S[0]"]),
+}
+
+
+@pytest.mark.parametrize("case", UNEVEN)
+def test_a_long_axis_may_be_split_unevenly(case):
+    make, expected = UNEVEN[case]
+    graph = make()
+    assert sorted(map(spelt, strategies_of(graph, Mesh.of((2,)), True)[0][1:])) == expected
+    assert len(strategies_of(graph, Mesh.of((2,)))[0]) == 1
+    for mesh in (Mesh.of((4,)), Mesh.of((2, 2))):
+        assert len(check_by_running(graph, mesh, True)) >= len(expected)
 
 
 def test_two_mesh_axes_may_cut_two_tensor_axes_that_a_reshape_merges():

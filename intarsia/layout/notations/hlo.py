@@ -88,8 +88,10 @@ class HloSharding:
             context.check_own_mesh(self.named.mesh)
         if context.mesh and (self.tiling or self.kind == "maximal"):
             (self.tiling or TileAssignment((), (self.device,))).check_devices(context.mesh)
-        if context.shape is not None and (shaped := self.tiling or self.named):
-            shaped.check_shape(context.shape)
+        if context.shape is not None and self.tiling:
+            self.tiling.check_shape(context.shape)
+        elif context.shape is not None and self.named:
+            self.named.axes.check_rank(len(context.shape))
 
     def tiles(self, context: NotationContext) -> TileAssignment | None:
         """None when it is left to the compiler."""

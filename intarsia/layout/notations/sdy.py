@@ -124,11 +124,10 @@ class SdySharding:
             if self.axes != AxisSharding(()):
                 raise BadInputError("a sharding on a mesh of one device lists no tensor axes; write []")
             return
-        sharding = mesh and Sharding(mesh, self.axes)
+        if mesh:
+            Sharding(mesh, self.axes)  # which checks the axes
         if context.shape is not None:
             self.axes.check_rank(len(context.shape))
-            if sharding:
-                sharding.check_shape(context.shape)
 
     def sharding(self, context: NotationContext) -> Sharding:
         mesh = self._mesh(context) or context.need_mesh()

@@ -86,7 +86,10 @@ class _ParallelRanks:
             return shards, orders, [number for number, devices in senders.items() if device in devices]
 
         results = self.ranks.call("run", arguments)
-        return [joined([results[d][n] for d in senders[n]], placements[n], mesh) for n in program.outputs]
+        return [
+            joined([results[d][n] for d in senders[n]], placements[n], mesh, program.values[n].padded)
+            for n in program.outputs
+        ]
 
     def time_runs(self) -> list[float]:
         (first,) = slowest(self.ranks.call("time_run", lambda _: (1,)))

@@ -1,4 +1,8 @@
-"""A move changes a tensor's placement along one mesh axis. Any resharding is a chain of moves."""
+"""A move changes a tensor's placement along one mesh axis. Any resharding is a chain of moves.
+
+In an uneven split, every shard has the size rounded up, as in XLA, and the last is padded with its last element.
+So all ranks run one program, and the padding causes no fault that the data would not. No sum runs along such an axis.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,7 @@ from intarsia.layout.placement import PARTIAL, REPLICATED, Entry, Placement, Spl
 
 Kind = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "slice", "zero_fill"]
 SILENT: tuple[Kind, ...] = ("slice", "zero_fill")  # these send nothing
+_SHORTEST_PADDED_SHARD = 16
 
 
 @dataclass(frozen=True)
@@ -60,11 +65,31 @@ def shard_type(whole: ValueType, placement: Placement, mesh: Mesh) -> ValueType:
     if not whole.static:
         return whole
     counts = shard_counts(whole.dims, placement, mesh)
-    return ValueType(whole.dtype, tuple(size // count for size, count in zip(whole.dims, counts, strict=True)))
+    return ValueType(whole.dtype, tuple(-(-size // count) for size, count in zip(whole.dims, counts, strict=True)))
 
 
-def placements_of(whole: ValueType, mesh: Mesh, partial: bool) -> list[Placement]:
-    """All that are even. The first is the replicated one."""
+def padded_axes(shape: Shape, placement: Placement, mesh: Mesh) -> dict[int, int]:
+    """The size of each axis that is split unevenly."""
+    counts = shard_counts(shape, placement, mesh)
+    return {axis: size for axis, size in enumerate(shape) if size % counts[axis]}
+
+
+def may_split(size: int, count: int, uneven: bool) -> bool:
+    """Padding is allowed only where it is a small share of the work, and leaves no shard without data."""
+    return not size % count or (uneven and size >= count * max(count, _SHORTEST_PADDED_SHARD))
+
+
+def can_place(shape: Shape, placement: Placement, mesh: Mesh, uneven: bool) -> bool:
+    """An uneven split is along one mesh axis, since a second cut would scatter the padding."""
+    counts = shard_counts(shape, placement, mesh)
+    return all(
+        placement.count(Split(axis)) == 1 and may_split(size, counts[axis], uneven)
+        for axis, size in padded_axes(shape, placement, mesh).items()
+    )
+
+
+def placements_of(whole: ValueType, mesh: Mesh, partial: bool, uneven: bool = False) -> list[Placement]:
+    """The first is the replicated one."""
     if not whole.static or whole.element.kind == "O" or not whole.exchangeable or not whole.nbytes:
         return [replicated(mesh)]
     entries: list[Entry] = [REPLICATED, *map(Split, range(len(whole.dims)))]
@@ -72,7 +97,7 @@ def placements_of(whole: ValueType, mesh: Mesh, partial: bool) -> list[Placement
     return [
         placement
         for placement in itertools.product(*(entries if count > 1 else entries[:1] for count in mesh.shape))
-        if not any(size % n for size, n in zip(whole.dims, shard_counts(whole.dims, placement, mesh), strict=True))
+        if can_place(whole.dims, placement, mesh, uneven)
     ]
 
 

@@ -5,7 +5,7 @@ Steps pass numbered *values*, each a tensor in one placement. Ranks differ only 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -18,6 +18,7 @@ from intarsia.runtime.program import DeviceProgram
 class PlacedValue:
     tensor: str
     placement: str
+    padded: dict[int, int] = field(default_factory=dict)  # the size of each axis that is split unevenly
 
     @cached_property
     def parsed(self) -> Placement:

@@ -21,6 +21,7 @@ from intarsia.layout.placement import Entry
 from intarsia.runtime.sharded.communicators import Communicator, Group, Mpi, Nccl, exchange
 from intarsia.runtime.sharded.moves import Exchange, Reshard
 from intarsia.runtime.sharded.program import ShardedProgram
+from intarsia.runtime.sharded.shards import trimmed
 from intarsia.runtime.sharded.stages import RankStage, Runner, StageLoader
 
 MEETING_VARIABLE = "INTARSIA_RANKS"  # the launcher's address and key; a command line would show the key to everyone
@@ -76,7 +77,8 @@ class Rank:
             if step.stage is None:
                 move = self._moves[number]
                 axis = move.mesh_axis
-                results = [self.exchange(operands[0], axis, move.source[axis], move.target[axis])]
+                moved = self.exchange(operands[0], axis, move.source[axis], move.target[axis])
+                results = [trimmed(moved, move.source[axis], program.values[step.inputs[0]].padded)]
             else:
                 results = self._runners[step.stage](operands)
             held.update(zip(step.outputs, results, strict=True))

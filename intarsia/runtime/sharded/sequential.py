@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from intarsia.layout.placement import PARTIAL, REPLICATED, Split
 from intarsia.runtime.manifest import Manifest
 from intarsia.runtime.sharded.moves import Reshard
 from intarsia.runtime.sharded.program import RankStep, ShardedProgram
-from intarsia.runtime.sharded.shards import as_blocks, block_of, dense, from_blocks, holders, joined, shard
+from intarsia.runtime.sharded.shards import as_blocks, block_of, dense, from_blocks, holders, joined, shard, trimmed
 from intarsia.runtime.sharded.stages import Runner, StageLoader, StageWeights
 
 _Held = dict[int, Any]  # one value's shards, by device
@@ -42,8 +42,8 @@ class SequentialRanks:
             held.update(zip(step.outputs, results, strict=True))
             for number in spent:
                 del held[number]
-        outputs = [(held[number], program.values[number].parsed) for number in program.outputs]
-        return [joined([shards[d] for d in holders(placement, mesh)], placement, mesh) for shards, placement in outputs]
+        outputs = [(held[number], program.values[number]) for number in program.outputs]
+        return [joined([shards[d] for d in holders(v.parsed, mesh)], v.parsed, mesh, v.padded) for shards, v in outputs]
 
     def _spread(self, whole: Any, number: int) -> _Held:
         placement, mesh = self._program.values[number].parsed, self._mesh
@@ -83,12 +83,13 @@ class SequentialRanks:
         for devices in groups.values():
             key = tuple(id(shards[device]) for device in devices)
             if key not in done:
-                done[key] = _exchange([shards[device] for device in devices], move)
+                padded = self._program.values[step.inputs[0]].padded
+                done[key] = _exchange([shards[device] for device in devices], move, padded)
             results.update(zip(devices, done[key], strict=True))
         return results
 
 
-def _exchange(arrays: Sequence[Any], move: Reshard) -> list[Any]:
+def _exchange(arrays: Sequence[Any], move: Reshard, padded: Mapping[int, int]) -> list[Any]:
     """What each device along a mesh axis holds after the move."""
     before, after, count = move.source[move.mesh_axis], move.target[move.mesh_axis], len(arrays)
     if after == PARTIAL:
@@ -96,5 +97,5 @@ def _exchange(arrays: Sequence[Any], move: Reshard) -> list[Any]:
     if before == PARTIAL:
         whole = np.asarray(functools.reduce(operator.add, arrays))
     else:
-        whole = arrays[0] if before == REPLICATED else from_blocks(np.stack(arrays), before)
+        whole = arrays[0] if before == REPLICATED else trimmed(from_blocks(np.stack(arrays), before), before, padded)
     return list(map(dense, as_blocks(whole, after, count))) if isinstance(after, Split) else [whole] * count

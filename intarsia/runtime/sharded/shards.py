@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,12 @@ def _region(shape: Sequence[int], placement: Placement, mesh: Mesh, device: int)
 
 def shard(whole: Array, placement: Placement, mesh: Mesh, device: int) -> Array:
     """Of a sum that is still to be taken, the first device gets everything."""
-    part = dense(whole[_region(whole.shape, placement, mesh, device)])
+    counts = shard_counts(whole.shape, placement, mesh)
+    sizes = [-(-size // count) for size, count in zip(whole.shape, counts, strict=True)]
+    part = whole[_region([size * count for size, count in zip(sizes, counts, strict=True)], placement, mesh, device)]
+    for axis, size in enumerate(sizes):
+        part = _padded(part, axis, size)
+    part = dense(part)
     idle = any(entry == PARTIAL and at for entry, at in zip(placement, mesh.coordinates[device], strict=True))
     return np.zeros_like(part) if idle else part  # type: ignore[no-any-return]
 
@@ -34,8 +39,8 @@ def holders(placement: Placement, mesh: Mesh) -> list[int]:
     return [device for device, at in mesh.coordinates.items() if block_of(placement, mesh, device) == at]
 
 
-def joined(shards: Sequence[Any], placement: Placement, mesh: Mesh) -> Any:
-    """The whole, from the shards of the `holders`. It shares no memory with them."""
+def joined(shards: Sequence[Any], placement: Placement, mesh: Mesh, padded: Mapping[int, int]) -> Any:
+    """The whole, from the shards of the `holders`. It shares no memory with them. `padded` is as `padded_axes`."""
     first = shards[0]
     if len(shards) == 1:
         return first.copy() if isinstance(first, np.ndarray) else first
@@ -44,7 +49,21 @@ def joined(shards: Sequence[Any], placement: Placement, mesh: Mesh) -> Any:
     for device, part in zip(holders(placement, mesh), shards, strict=True):
         region = _region(shape, placement, mesh, device)
         whole[region] = whole[region] + part if PARTIAL in placement else part
+    for axis in padded:
+        whole = trimmed(whole, Split(axis), padded)
     return whole
+
+
+def trimmed(array: Any, before: Entry, padded: Mapping[int, int]) -> Any:
+    """Without the padding along an axis that was split as `before`, and has just been joined."""
+    if not isinstance(before, Split) or before.axis not in padded:
+        return array
+    return dense(array[(slice(None),) * before.axis + (slice(padded[before.axis]),)])
+
+
+def _padded(array: Any, axis: int, size: int) -> Any:
+    own = array.shape[axis]
+    return array if own == size else array[(slice(None),) * axis + (np.minimum(np.arange(size), own - 1),)]
 
 
 def dense(array: Any) -> Any:
@@ -56,6 +75,7 @@ def as_blocks(array: Any, after: Entry, count: int) -> Any:
     """If the array is to be split, a view with a first axis that runs over the devices."""
     if not isinstance(after, Split):
         return array
+    array = _padded(array, after.axis, -(-array.shape[after.axis] // count) * count)
     shape, axis = array.shape, after.axis
     return np.moveaxis(array.reshape(*shape[:axis], count, shape[axis] // count, *shape[axis + 1 :]), axis, 0)
 
