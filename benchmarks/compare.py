@@ -80,11 +80,11 @@ def measure(model: SuiteModel, threads: int, backends: list[str], folder: Path) 
     with tempfile.TemporaryDirectory() as home:
         cold, repeat = tune(model, plan, options, home), tune(model, Path(home, "repeat.plan"), options, home)
     with tempfile.TemporaryDirectory() as home:
-        twin = Path(home, "twin.plan")
+        second = Path(home, "second.plan")
         if model.name in results.TIMED_TUNES and threads == 2:
-            tune(model, twin, options, home)
-        twins = [f"--twin={twin}"] * twin.exists()
-        times = in_fresh_process("peers", model.name, path, plan, threads, f"--save-inputs={inputs}", *twins)
+            tune(model, second, options, home)
+        flags = [f"--second={second}"] * second.exists()
+        times = in_fresh_process("peers", model.name, path, plan, threads, f"--save-inputs={inputs}", *flags)
     job, (ours, theirs) = cold.job, footprints([plan, path], inputs, threads)
     return Row(
         model=model.name,
@@ -92,7 +92,7 @@ def measure(model: SuiteModel, threads: int, backends: list[str], folder: Path) 
         plan_us=times["plan"],
         onnxruntime_us=times["onnxruntime"],
         openvino_us=times["openvino"],
-        twin_us=times.get("twin"),
+        second_us=times.get("second"),
         error=times["error"],
         generated_share=1 - sum(p["cost_us"] for p in job["partitions"] if p["backend"] != "c") / job["predicted_us"],
         predicted_ratio=job["predicted_us"] / job["latency_us"],

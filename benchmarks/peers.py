@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("plan", type=Path)
     parser.add_argument("threads", type=int)
-    parser.add_argument("--twin", type=Path, help="another plan to time")
+    parser.add_argument("--second", type=Path, help="another plan to time")
     parser.add_argument("--save-inputs", type=Path, help="an .npz file to write")
     arguments = parser.parse_args()
     model, threads, dims = arguments.model, arguments.threads, MODELS[arguments.name].dims
@@ -90,7 +90,7 @@ def main() -> None:
     feeds = second_sample(graph, first_sample(graph, {}), {})
     if arguments.save_inputs:
         write_arrays(arguments.save_inputs, feeds)
-    paths = {"plan": arguments.plan, "twin": arguments.twin}
+    paths = {"plan": arguments.plan, "second": arguments.second}
     plans = {name: partial(intarsia.load_plan(path).run, feeds) for name, path in paths.items() if path}
     runners: dict[str, Runner] = dict(plans)
     for flag in (False, True):

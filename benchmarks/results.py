@@ -14,7 +14,7 @@ from benchmarks.tables import table
 LEAST_RATIO = 0.97
 MEAN_RATIO = 1.2
 TIMED_TUNES = ("resnet50", "bert-base")  # at two threads
-_COLD_SECONDS, _REPEAT_SECONDS, _TWIN_GAP = 300, 20, 0.03
+_COLD_SECONDS, _REPEAT_SECONDS, _SECOND_GAP = 300, 20, 0.03
 _LOAD_RATIO, _MEMORY_RATIO, _PREDICTION_GAP = 2, 1.5, 0.1
 
 
@@ -29,7 +29,7 @@ class Row(BaseModel):
     plan_us: float
     onnxruntime_us: float
     openvino_us: float
-    twin_us: float | None  # of a second cold tune's plan
+    second_us: float | None  # of a second cold tune's plan
     error: float
     generated_share: float
     predicted_ratio: float
@@ -46,8 +46,8 @@ class Row(BaseModel):
         return min(self.onnxruntime_us, self.openvino_us) / self.plan_us
 
     @property
-    def twin_gap(self) -> float:
-        return max(self.plan_us, self.twin_us) / min(self.plan_us, self.twin_us) - 1 if self.twin_us else 0
+    def second_gap(self) -> float:
+        return max(self.plan_us, self.second_us) / min(self.plan_us, self.second_us) - 1 if self.second_us else 0
 
     def misses(self) -> list[str]:
         ours, theirs = self.plan_footprint, self.onnxruntime_footprint
@@ -58,7 +58,7 @@ class Row(BaseModel):
             "took too much of a worker's memory": self.worker_bytes >= self.allowed_bytes,
             "took too long to tune": timed and self.tune_seconds >= _COLD_SECONDS,
             "took too long to repeat": timed and self.repeat_seconds >= _REPEAT_SECONDS,
-            f"differs by {self.twin_gap:.1%} between two cold tunes": self.twin_gap > _TWIN_GAP,
+            f"differs by {self.second_gap:.1%} between two cold tunes": self.second_gap > _SECOND_GAP,
             f"loads in {ours.seconds / theirs.seconds:.1f} times the time": ours.seconds
             >= _LOAD_RATIO * theirs.seconds,
             f"runs in {ours.bytes / theirs.bytes:.1f} times the memory": ours.bytes > _MEMORY_RATIO * theirs.bytes,
@@ -116,7 +116,7 @@ def overhead_table(rows: Sequence[Row]) -> str:
             "Threads": row.threads,
             "Cold tune, s": f"{row.tune_seconds:.0f}",
             "Repeat, s": f"{row.repeat_seconds:.0f}",
-            "Twin": f"{row.twin_gap:.1%}" if row.twin_us else "",
+            "Second plan": f"{row.second_gap:.1%}" if row.second_us else "",
             "Worker, GB": f"{row.worker_bytes / 1e9:.2f} of {row.allowed_bytes / 1e9:.2f}",
             "Load, ms": f"{row.plan_footprint.seconds * 1e3:.0f} / {row.onnxruntime_footprint.seconds * 1e3:.0f}",
             "Memory, MB": f"{row.plan_footprint.bytes / 1e6:.0f} / {row.onnxruntime_footprint.bytes / 1e6:.0f}",
