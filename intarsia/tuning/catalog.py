@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from intarsia.backends.protocol import Runtime, WeightPacker, plans_each_size, takes_ranges
-from intarsia.backends.registry import FALLBACK, get_backend
+from intarsia.backends.registry import FALLBACK, GENERATORS, get_backend
 from intarsia.devices.device import Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
@@ -104,6 +104,10 @@ class Catalog:
     def may_merge(self, bits: int, backend: object) -> bool:
         return not spec_refusal(self._specs, self._graph, str(backend), bits)
 
+    def _fuses_freely(self, backend: str, region: Graph, nodes: Sequence[int]) -> bool:
+        """The C generator fuses any fixed-size nodes that it takes alone. Asking it would take seconds."""
+        return backend == GENERATORS["cpu"] and not region.symbols and all(self.at(backend, 1 << n) for n in nodes)
+
     def _implementations(self, backend: str, bits: int, rule_name: str, refusal: str | None) -> list[Implementation]:
         nodes = tuple(members(bits))
         if bits not in self._regions:
@@ -119,7 +123,8 @@ class Catalog:
         if plans_each_size(get_backend(backend)) and not self._stepping.isdisjoint(region.symbols):
             refusal = "it would be planned again at every step, as the state grows"
         try:
-            packing = required_packing(self._packings, region, isinstance(get_backend(backend), WeightPacker))
+            packs = bool(self._packings) and isinstance(get_backend(backend), WeightPacker)
+            packing = required_packing(self._packings, region, packs)
             structure = structure if packing is None else digest([structure, packing])
         except UnsupportedError as error:
             # The fallback's single nodes stay, so that there is always a cover.
@@ -136,6 +141,8 @@ class Catalog:
             self.rejected.append((propose(orders[0]), refusal))
             return []
         question = (backend, structure, orders)
+        if question not in self._answers and self._fuses_freely(backend, region, nodes):
+            self._answers[question] = list(range(len(offered)))
         if question not in self._answers:
             try:
                 taken = get_backend(backend).layouts(region, offered, self._target)

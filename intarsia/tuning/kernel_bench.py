@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -75,7 +76,11 @@ class KernelBench:
 
     def schedule_families(self, items: Sequence[Implementation]) -> list[str]:
         """Only the generator is asked, since a library may crash while it answers."""
-        return [self.schedule_space(item).family if item.backend == self._workload.generator else "" for item in items]
+        families = [""] * len(items)
+        for place, item in enumerate(items):
+            with suppress(UnsupportedError):  # which is recorded when it is measured
+                families[place] = self.schedule_space(item).family if item.backend == self._workload.generator else ""
+        return families
 
     def compile_ahead(self, work: Sequence[tuple[Implementation, Schedule]]) -> None:
         """Compile on all cores now, so that no compiler runs while anything is timed."""

@@ -20,7 +20,7 @@ def packed_weights(graph: Graph, nodes: Iterable[Node]) -> list[str]:
 
 def required_packing(packings: Packings, region: Graph, generated: bool) -> Schedule | None:
     """None if the region may pack as it likes. Raises `UnsupportedError` if it would need a second copy of a weight."""
-    wanted = [packings[name] for name in packed_weights(region, region.nodes) if name in packings]
+    wanted = [packings[name] for name in packed_weights(region, region.nodes if packings else ()) if name in packings]
     if any((packing is not None) != generated or packing != wanted[0] for packing in wanted):
         raise UnsupportedError("it would need a second copy of weights that another band has packed")
     return wanted[0] if wanted else None
