@@ -7,6 +7,7 @@ sizes with two of each repeated layer. Run this file, with the `bench` extra, to
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -40,10 +41,14 @@ def take_weight_shapes(model: onnx.ModelProto) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def seeded(name: str) -> onnx.ModelProto:
-    """The skeleton with weights that keep its signal alive."""
+def seeded(name: str, resized: Mapping[int, int] | None = None) -> onnx.ModelProto:
+    """The skeleton with weights that keep its signal alive. `resized` replaces sizes, such as the vocabulary's."""
     model = skeleton(name)
     shapes, nodes = take_weight_shapes(model), model.graph.node
+    if resized:
+        shapes = {weight: tuple(resized.get(size, size) for size in shape) for weight, shape in shapes.items()}
+        for axis in (axis for output in model.graph.output for axis in output.type.tensor_type.shape.dim):
+            axis.dim_value = resized.get(axis.dim_value, axis.dim_value)
     multiplied = {operand for node in nodes if node.op_type in ("Mul", "Unsqueeze") for operand in node.input}
     gains = {operand for operand in multiplied if operand.endswith("_w_0")}
     gains |= {node.input[i] for node in nodes if node.op_type == "BatchNormalization" for i in (1, 4)}

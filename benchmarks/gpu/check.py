@@ -82,7 +82,8 @@ def phases_of(device: str, folder: Path) -> list[dict[str, Callable[[], CommandS
             *(_tests(f"{tool}-kernels", device, 150, *files, "-k", "generated", tool=tool) for tool in _SANITIZERS),
             *(CommandStep(f"memcheck-{name}", _run_plan(model, device), 60) for name, model in models.items()),
         ),
-        phase(_tests("jobs-small", device, 240, _JOBS, workers, "-k", "not hazard")),
+        phase(_tests("jobs-ranges", device, 240, _JOBS, workers, "-k", "ranges")),
+        phase(_tests("jobs-small", device, 240, _JOBS, workers, "-k", "not hazard and not ranges")),
         phase(_tests("jobs-hazards", device, 300, _JOBS, workers, "-k", "hazard")),
     ]
 

@@ -27,7 +27,8 @@ A kernel with run-time sizes has one more input, an array of int64 that holds ea
 be formulas in the symbols (`formulas.py`), and it adds to a scratch buffer's address whatever offset depends on them.
 
 Generated CUDA is a cubin whose functions take only pointers. Its settings list the grid, the block and the arguments
-of each call (`cuda.generated.Calls`). An ONNX Runtime or OpenVINO kernel is an ONNX model without its large weights.
+of each call (`cuda.generated.KernelCalls`). Its grids are fixed, and its table of sizes is the last argument, on the
+device. An ONNX Runtime or OpenVINO kernel is an ONNX model without its large weights.
 """
 
 from __future__ import annotations

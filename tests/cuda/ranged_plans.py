@@ -14,12 +14,23 @@ from tests.ranges.models import decoder
 _ALLOWED = {"fp32": 1e-4, "fp16": 1e-2}
 
 
-class RangedPlan:
-    """With a band for each of the given sets of dimensions."""
+class CheckedPlan:
+    def __init__(self, model, precision, plan):
+        self.plan, self._reference = plan, OrtSession(model.SerializeToString(), {}, 1, optimize=False)
+        self._names, self._allowed = [each.name for each in model.graph.output], _ALLOWED[precision]
+
+    def check(self, outputs, feeds):
+        """Gives the reference's outputs."""
+        expected = dict(zip(self._names, self._reference.run(feeds), strict=True))
+        found = worst_difference(outputs, {name: expected[name] for name in outputs})
+        assert outputs and found.error <= self._allowed, found.detail
+        return expected
+
+
+class RangedPlan(CheckedPlan):
+    """Found with nothing timed. It has a band for each of the given sets of dimensions."""
 
     def __init__(self, model, precision, folder, device, *bands, refined=False, **options):
-        self._reference = OrtSession(model.SerializeToString(), {}, 1, optimize=False)
-        self._names, self._allowed = [each.name for each in model.graph.output], _ALLOWED[precision]
         manifest, self.backends = None, []
         for dims in bands:
             workload, cover = planned(model, precision, folder, device, dims=dims, **options)
@@ -28,14 +39,7 @@ class RangedPlan:
             manifest = builder.added_to(manifest, cover) if manifest else builder.manifest(cover, program)
             self.backends.append({step.backend for step in program.steps})
         write_plan(manifest, folder / "model.plan")
-        self.plan = intarsia.load_plan(folder / "model.plan")
-
-    def check(self, outputs, feeds):
-        """Gives the reference's outputs."""
-        expected = dict(zip(self._names, self._reference.run(feeds), strict=True))
-        found = worst_difference(outputs, {name: expected[name] for name in outputs})
-        assert outputs and found.error <= self._allowed, found.detail
-        return expected
+        super().__init__(model, precision, intarsia.load_plan(folder / "model.plan"))
 
 
 def ranged_transformer(precision, folder, device, refined=False):

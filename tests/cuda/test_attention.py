@@ -9,13 +9,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.skeleton import seeded
 from intarsia.backends.cuda.cudnn import CudnnBackend
 from intarsia.errors import UnsupportedError
 from intarsia.frontend.precision import with_precision
+from intarsia.graph.ort_session import OrtSession
 from intarsia.graph.session import evaluate
+from intarsia.measure.compare import worst_difference
 from intarsia.rules import enumerate_candidates, members, parse_spec
+from intarsia.runtime.plan import Plan
+from intarsia.tuning.building import PlanBuilder
 from tests.cuda.cases import case
 from tests.cuda.library_cases import ATTENTIONS
+from tests.cuda.planning import planned
 from tests.cuda.simulated.driver import build_driver
 from tests.cuda.support import TARGET, assert_matches, check_backend, feeds_for, retyped, run_on_engine
 
@@ -84,6 +90,23 @@ def check_masked_rows(engine, precision, hidden, target=TARGET):
     operands = {name: value.astype(graph.types[name].dtype) for name, value in evaluate(earlier, feeds).items()}
     for outputs in run_on_engine(engine, BACKEND, region, {}, {}, operands, target):
         assert_matches({"y": outputs[region.outputs[0]]}, evaluate(model, feeds))
+
+
+def test_left_padded_distilgpt2_in_float16(cublas_log, cudnn_log, tmp_path):
+    check_left_padding(tmp_path)
+    assert sum(call.graph["nodes"][0]["tag"] == "SDPA" for call in cudnn_log) >= 2
+
+
+def check_left_padding(folder, device=TARGET.device):
+    """The real export's first layers, with a small vocabulary. The padding's own rows are masked whole."""
+    model = seeded("distilgpt2", {50257: 40})
+    workload, cover = planned(model, "fp16", folder, device)
+    builder = workload.open(PlanBuilder)
+    plan = Plan(builder.manifest(cover, builder.build(cover).program), fall_back=False)
+    feeds = {"input_ids": np.arange(64)[None] % 40, "attention_mask": (np.arange(64)[None] >= 20).astype(np.int64)}
+    (expected,) = OrtSession(model.SerializeToString(), {}, 1, optimize=False).run(feeds)
+    found = worst_difference(plan.run(feeds), {"logits": expected})
+    assert found.error < 2e-2, found.detail
 
 
 def test_a_masks_own_factor_may_be_left_outside():

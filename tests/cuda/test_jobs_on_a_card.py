@@ -14,7 +14,9 @@ import intarsia
 from intarsia.errors import BadInputError
 from intarsia.graph.session import evaluate
 from tests.cuda.models import small_cnn, small_transformer
+from tests.cuda.ranged_plans import CheckedPlan, Conversation, sentences
 from tests.cuda.support import assert_matches, feeds_for
+from tests.ranges.models import decoder
 from tests.support.graphs import HAZARDS, imported
 
 # A plan that fell back to ONNX Runtime would give the right outputs too.
@@ -58,6 +60,25 @@ def test_a_small_model_tunes_and_its_plan_runs(tmp_path, make, backends):
             for outputs in results:
                 assert_matches(outputs, evaluate(graph, feeds), tolerance=1e-4)
     assert tune(model, tmp_path, backends=backends)[0]["measured"] == 0
+
+
+def test_ranges_tune_and_serve_every_size(tmp_path):
+    model = small_transformer("batch", "length")
+    onnx.save(model, tmp_path / "model.onnx")
+    job, plan = tune(tmp_path / "model.onnx", tmp_path, "--dim=batch=1..4", "--dim=length=1..24", backends=GPU_BACKENDS)
+    assert not any(job["outcomes"].get(outcome) for outcome in ("crashed", "hung", "wrong"))
+    for feeds in (sentences(*size) for size in ((1, 1), (4, 24), (3, 7))):
+        for outputs in run_both_ways(plan, feeds):
+            CheckedPlan(model, "fp32", plan).check(outputs, feeds)
+
+
+def test_ranges_tune_with_state_and_a_session_decodes(tmp_path):
+    onnx.save(decoder(), tmp_path / "model.onnx")
+    dims = (f"--dim={dim}" for dim in ("batch=1", "seq=1..8", "past=0..40", "total=past+seq"))
+    _, plan = tune(tmp_path / "model.onnx", tmp_path, *dims, "--state=past.*=present.*", backends=GPU_BACKENDS)
+    conversation = Conversation(CheckedPlan(decoder(), "fp32", plan))
+    for length in (5, *[1] * 20):
+        conversation.say(length)
 
 
 def test_a_plan_survives_an_index_out_of_range(tmp_path):

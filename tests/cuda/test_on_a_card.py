@@ -25,7 +25,7 @@ from tests.cuda.library_cases import ATTENTIONS, FOLDED, PACKED, PADDED, POINTWI
 from tests.cuda.models import small_cnn, small_transformer
 from tests.cuda.planning import planned, with_every_refinement
 from tests.cuda.support import assert_matches, check_backend, feeds_for, images_last, retyped, run_on_engine
-from tests.cuda.test_attention import MASK_VALUES, check_masked_rows
+from tests.cuda.test_attention import MASK_VALUES, check_left_padding, check_masked_rows
 from tests.cuda.test_device_arrays import DENSE, IMAGE, LOOKUP, loaded
 
 pytestmark = pytest.mark.gpu
@@ -224,3 +224,7 @@ def test_the_card_serves_again_after_a_failure(call, outcome, cause):
             child.call(*call, timeout=60)
         assert failure.value.outcome == outcome
         assert child.call(allocate, 256, timeout=60) == 256
+
+
+def test_left_padded_distilgpt2_in_float16(tmp_path, target):
+    check_left_padding(tmp_path, target.device)

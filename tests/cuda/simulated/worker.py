@@ -77,8 +77,8 @@ def _offer_faulty_algorithms(patch):
     """For a product of two computed matrices, one algorithm strays and one needs more memory than the card has."""
     offer, bind = MatmulDescriptors.algorithms, CublasStep.bind
 
-    def algorithms(matmul, handle, wanted):
-        sound = offer(matmul, handle, wanted)[0]
+    def algorithms(matmul, *question):
+        sound = offer(matmul, *question)[0]
         faults = [{"algorithm": _ILLEGAL}, {"workspace_bytes": 2 * card.MEMORY_BYTES}] * (matmul._product.batch > 1)
         return [*(sound.model_copy(update=fault) for fault in faults), sound]
 
