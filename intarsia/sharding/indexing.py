@@ -20,7 +20,7 @@ from onnx import helper
 from intarsia.errors import BadInputError, UnsupportedError
 from intarsia.frontend.importer import specialize
 from intarsia.graph.ir import Graph, Shape, ValueType
-from intarsia.graph.sizes import fixed
+from intarsia.graph.sizes import Extent, fixed, typical
 from intarsia.kernels.expr import Const, Expr, Operation, Reduce, compute_type, reduce
 from intarsia.kernels.index import Axis, flatten, indices_of, new_axes, new_axis
 from intarsia.kernels.lowering import LOWERERS
@@ -92,7 +92,9 @@ def _results(single: Graph) -> list[LazyTensor]:
 
 
 def _cut_result(single: Graph, results: Sequence[LazyTensor], axis: int, count: int, uneven: bool) -> AxisSplit | None:
-    if any(len(result.shape) <= axis or not may_split(result.shape[axis], count, uneven) for result in results):
+    if any(
+        len(result.shape) <= axis or not may_split(typical(result.shape[axis]), count, uneven) for result in results
+    ):
         return None
     device = new_axis(count)
     points = [indices_of(new_axes(_divided(tuple(map(fixed, result.shape)), axis, count))) for result in results]
@@ -147,7 +149,7 @@ def _proven(
         point, entry = list(term.point), given.get(term.tensor, REPLICATED)
         for axis, extent in enumerate(single.types[term.tensor].dims):
             rest = point[axis] - device.index * _block(extent, device.extent)
-            if may_split(extent, device.extent, True) and device not in rest.free and entry == REPLICATED:
+            if may_split(extent, typical(device.extent), True) and device not in rest.free and entry == REPLICATED:
                 point[axis], entry = rest, Split(axis)
                 if rest.bounds[0] < 0 or rest.bounds[1] >= _block(extent, device.extent):
                     return term
@@ -169,8 +171,8 @@ def _proven(
     return AxisSplit(entries, local) if _spelling(ours, local) == _spelling(theirs, local) else None
 
 
-def _block(extent: int, count: int) -> int:
-    return -(-extent // count)
+def _block(extent: Extent, count: Extent) -> int:
+    return -(-typical(extent) // typical(count))
 
 
 def _divided(shape: Shape, axis: int, count: int) -> Shape:

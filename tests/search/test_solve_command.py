@@ -2,6 +2,7 @@ import json
 
 from tests.rules.support import CONFORMANCE, each_case, invoke, run_intarsia, save_model
 from tests.search.oracle import assert_meets
+from tests.support.graphs import model_of, saved
 
 CASES = {case["name"]: case for case in CONFORMANCE["search"]}
 
@@ -30,3 +31,12 @@ def test_no_cover_exits_with_1_and_names_the_node(tmp_path):
     assert json.loads(result.stdout)["uncovered"] == ["r2"]
     assert "r2" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_transfers_are_priced_by_the_bytes_at_the_given_sizes(tmp_path):
+    model = saved(model_of("g (float[n] x) => (float[] y) { s = Shape(x)  [view] y = Reshape(x, s) }"), tmp_path)
+    moves = [{"source": a, "target": b, "cost_per_byte": 0.5} for a, b in (("default", "npu"), ("npu", "default"))]
+    offer = {"id": "far", "spec": "npu", "nodes": ["view"], "cost": 1, "layout": "npu"}
+    (tmp_path / "problem.json").write_text(json.dumps({"candidates": [offer], "conversions": moves}))
+    printed = invoke("solve", str(model), str(tmp_path / "problem.json"), "--dim", "n=10", "--folded").stdout
+    assert printed.startswith("Total cost: 41 ") and "Convert y from npu to default: 20" in printed

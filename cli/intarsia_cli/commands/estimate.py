@@ -19,12 +19,14 @@ from intarsia_cli.terminal import errors_as_json, printable
 if TYPE_CHECKING:
     from intarsia.api.estimates import Estimate, EstimateOptions, SizeEstimate
 
+_AnyDevice = Annotated[
+    str | None, typer.Option(metavar="KIND", help="Or a fingerprint. Default: the one with the newest costs.")
+]
+
 
 @dataclass(frozen=True)
 class EstimateFlags(JobFlags):
-    device: Annotated[  # type: ignore[assignment]
-        str | None, typer.Option(metavar="KIND", help="Or a fingerprint. Default: the one with the newest costs.")
-    ] = None
+    device: _AnyDevice = None  # type: ignore[assignment]
     threads: Annotated[int | None, typer.Option(metavar="N", help="Default: the most that have costs.")] = None
 
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from intarsia.errors import IntarsiaError
+from intarsia.errors import BadInputError, IntarsiaError
 from intarsia_cli.arguments import DimsOption, JsonOption, ModelArgument, model_file, parse_dims
 from intarsia_cli.terminal import errors_as_json, printable
 
@@ -41,7 +41,7 @@ def solve(
         parsed = parse_problem(read_document(problem))
         proto = read_model(file := model_file(model))
         if dims or folded:
-            graph = compiler_graph(proto, parse_dims(dims), folded, files_beside(file), Path(folder))
+            graph = compiler_graph(proto, _fixed_sizes(dims), folded, files_beside(file), Path(folder))
         else:
             graph = graph_as_written(proto)
         solution = solve_problem(graph, parsed, time_limit)
@@ -61,3 +61,14 @@ def solve(
             f"no cover can hold these nodes: {names}; give each a candidate of its own, with a cost"
             " and with layouts that can be converted"
         )
+
+
+def _fixed_sizes(flags: list[str] | None) -> dict[str, int]:
+    sizes = {}
+    for name, size in parse_dims(flags).items():
+        if not isinstance(size, int):
+            raise BadInputError(
+                f"--dim gives {name!r} as {size}, but a problem's costs hold for one size; give a number"
+            )
+        sizes[name] = size
+    return sizes
