@@ -19,7 +19,7 @@ import psutil
 from benchmarks import chart, results
 from benchmarks.footprint import peak_bytes
 from benchmarks.results import Footprint, Row
-from benchmarks.suite import DEFAULT_FOLDER, MODELS, SUITE, SuiteModel
+from benchmarks.suite import DEFAULT_FOLDER, LOW_PRECISION, MODELS, SUITE, SuiteModel
 from intarsia.devices.cpu import cpu_device
 
 _LOADS = 3
@@ -77,6 +77,7 @@ def measure(model: SuiteModel, threads: int, backends: list[str], folder: Path) 
         subprocess.run([sys.executable, "-m", "benchmarks.suite", model.name], check=True, stdout=sys.stderr)
     plan, inputs = folder / f"{model.name}-{threads}.plan", folder / f"{model.name}.npz"
     options = ["--device=cpu", f"--threads={threads}", *(f"--backend={name}" for name in backends)]
+    options += [f"--precision={model.precision}"] * bool(model.precision)
     with tempfile.TemporaryDirectory() as home:
         cold, repeat = tune(model, plan, options, home), tune(model, Path(home, "repeat.plan"), options, home)
     with tempfile.TemporaryDirectory() as home:
@@ -94,6 +95,7 @@ def measure(model: SuiteModel, threads: int, backends: list[str], folder: Path) 
         openvino_us=times["openvino"],
         second_us=times.get("second"),
         error=times["error"],
+        openvino_error=times["openvino_error"],
         generated_share=1 - sum(p["cost_us"] for p in job["partitions"] if p["backend"] != "c") / job["predicted_us"],
         predicted_ratio=job["predicted_us"] / job["latency_us"],
         alone_ratio=sum(p["alone_us"] or 0 for p in job["partitions"] + job["conversions"]) / job["latency_us"],
@@ -114,7 +116,10 @@ def main() -> None:
     parser.add_argument("--backend", action="append", default=[], help="as for `intarsia tune`")
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for plans, results and the chart")
     parser.add_argument("--resume", action="store_true", help="keep the results that the folder has")
+    parser.add_argument("--low-precision", action="store_true", help="run the low-precision suite instead")
     arguments = parser.parse_args()
+    if arguments.low_precision:
+        arguments.models = [model.name for model in LOW_PRECISION]
     arguments.folder.mkdir(parents=True, exist_ok=True)
     saved = arguments.folder / "results.json"
     rows = results.read_rows(saved) if arguments.resume else []

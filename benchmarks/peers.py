@@ -42,7 +42,9 @@ def onnxruntime_runner(model: Path, feeds: dict[str, Any], dims: dict[str, int],
     return lambda: session.run(None, feeds)
 
 
-def openvino_runner(model: Path, feeds: dict[str, Any], threads: int, pinned: bool) -> Runner:
+def openvino_runner(
+    model: Path, feeds: dict[str, Any], threads: int, pinned: bool, precision: str | None = None
+) -> Runner:
     import openvino
 
     core = openvino.Core()
@@ -53,7 +55,7 @@ def openvino_runner(model: Path, feeds: dict[str, Any], threads: int, pinned: bo
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": pinned,
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision or "f32",
     }
     request = core.compile_model(network, "CPU", options).create_infer_request()
     return lambda: request.infer(feeds, share_inputs=True)
@@ -95,13 +97,16 @@ def main() -> None:
     runners: dict[str, Runner] = dict(plans)
     for flag in (False, True):
         runners[f"onnxruntime {flag}"] = onnxruntime_runner(model, feeds, dims, threads, stop=flag)
-        runners[f"openvino {flag}"] = openvino_runner(model, feeds, threads, pinned=flag)
-    error = worst_difference(
-        plans["plan"](), dict(zip(graph.outputs, runners["onnxruntime True"](), strict=True))
-    ).error
+        runners[f"openvino {flag}"] = openvino_runner(model, feeds, threads, flag, MODELS[arguments.name].precision)
+    expected = dict(zip(graph.outputs, runners["onnxruntime True"](), strict=True))
+    theirs = dict(zip(graph.outputs, runners["openvino True"]().to_tuple(), strict=True))
+    errors = {
+        "error": worst_difference(plans["plan"](), expected).error,
+        "openvino_error": worst_difference(theirs, expected).error,
+    }
     times = interleave(runners)
     best = {peer: min(times[f"{peer} {flag}"] for flag in (False, True)) for peer in ("onnxruntime", "openvino")}
-    print(json.dumps({**{name: times[name] for name in plans}, **best, "error": error}))
+    print(json.dumps({**{name: times[name] for name in plans}, **best, **errors}))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from pydantic import BaseModel, TypeAdapter
 from benchmarks.suite import SUITE
 from benchmarks.tables import table
 
+_NARROW_RATIOS = {"int8-dynamic": 1.5, "int8-static": 1.15, "bf16": 1.15, "int4-token": 1.6, "int4-prompt": 1.2}
+_BF16_ERROR_RATIO = 1.5
 LEAST_RATIO = 0.97
 MEAN_RATIO = 1.2
 TIMED_TUNES = ("resnet50", "bert-base")  # at two threads
@@ -40,6 +42,7 @@ class Row(BaseModel):
     allowed_bytes: int
     plan_footprint: Footprint
     onnxruntime_footprint: Footprint
+    openvino_error: float | None = None
 
     @property
     def ratio(self) -> float:
@@ -52,8 +55,12 @@ class Row(BaseModel):
     def misses(self) -> list[str]:
         ours, theirs = self.plan_footprint, self.onnxruntime_footprint
         timed = self.model in TIMED_TUNES and self.threads == 2
+        least = next((ratio for ending, ratio in _NARROW_RATIOS.items() if self.model.endswith(ending)), LEAST_RATIO)
+        coarser = self.model.endswith("bf16") and self.error > _BF16_ERROR_RATIO * (self.openvino_error or self.error)
         missed = {
-            f"runs at {self.ratio:.2f} of the faster peer's speed": self.ratio < LEAST_RATIO,
+            "is further from the float model than OpenVINO's bfloat16 allows": coarser,
+            f"runs at {self.ratio:.2f} of the faster peer's speed": self.ratio
+            < (least if self.threads == 2 else LEAST_RATIO),
             f"is predicted at {self.predicted_ratio:.2f} of its time": abs(self.predicted_ratio - 1) > _PREDICTION_GAP,
             "took too much of a worker's memory": self.worker_bytes >= self.allowed_bytes,
             "took too long to tune": timed and self.tune_seconds >= _COLD_SECONDS,

@@ -32,6 +32,7 @@ class SuiteModel:
     name: str
     write: Callable[[Path], None]
     dims: dict[str, int | str] = field(default_factory=dict)
+    precision: str | None = None  # for `--precision`, and for the peers that have it
 
     def path(self, folder: Path) -> Path:
         return folder / f"{self.name}.onnx"
@@ -89,13 +90,13 @@ def _xenova_minilm(path: Path) -> None:
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
 
 
-def _dynamic_int8(path: Path) -> None:
+def _dynamic_int8(name: str, path: Path) -> None:
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
-    quantize_dynamic(MODELS["minilm-hub"].ensure(path.parent), path, weight_type=QuantType.QInt8)
+    quantize_dynamic(_without_inner_types(name, path), path, weight_type=QuantType.QInt8)
 
 
-def _static_int8(path: Path) -> None:
+def _static_int8(name: str, path: Path) -> None:
     from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
     class SeededImages(CalibrationDataReader):
@@ -106,7 +107,23 @@ def _static_int8(path: Path) -> None:
         def get_next(self) -> Any:
             return next(self.feeds, None)
 
-    quantize_static(MODELS["resnet50"].ensure(path.parent), path, SeededImages())
+    quantize_static(_without_inner_types(name, path), path, SeededImages())
+
+
+def _four_bits(path: Path) -> None:
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    model = _without_inner_types("smollm2-cache", path)
+    quantiser = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True, accuracy_level=4)
+    quantiser.process()
+    onnx.save(quantiser.model.model, path)
+
+
+def _without_inner_types(name: str, beside: Path) -> onnx.ModelProto:
+    """The quantiser transposes the weights of Gemm, and leaves their declared shapes."""
+    model = onnx.load(MODELS[name].ensure(beside.parent))
+    del model.graph.value_info[:]
+    return model
 
 
 def _from_architecture(network: Network, path: Path) -> None:
@@ -122,6 +139,10 @@ _OUTSIDE_NETWORKS = {
     "convnext-tiny": Network("", "ConvNextForImageClassification", {"num_labels": 1000}, _IMAGE, "logits"),
     "vit-small": Network("", "ViTForImageClassification", _VIT_SMALL, _IMAGE, "logits"),
 }
+_DECODER_STEPS: dict[str, dict[str, int | str]] = {
+    "token": {"batch": 1, "seq": 1, "past": 127, "total": 128},
+    "prompt": {"batch": 1, "seq": 128, "past": 0, "total": 128},
+}
 _HUB_DIMS = {"batch_size": 1, "sequence_length": 32}
 
 SUITE = (
@@ -129,10 +150,13 @@ SUITE = (
     *(SuiteModel(name, partial(write_seeded, name)) for name in LIGHT_MODELS),
 )
 OUTSIDE = tuple(SuiteModel(name, partial(_from_architecture, item)) for name, item in _OUTSIDE_NETWORKS.items())
-OTHER_EXPORTS = (
-    SuiteModel("minilm-hub", _xenova_minilm, _HUB_DIMS),
-    SuiteModel("minilm-int8-dynamic", _dynamic_int8, _HUB_DIMS),
-    SuiteModel("resnet50-int8-static", _static_int8),
+OTHER_EXPORTS = (SuiteModel("minilm-hub", _xenova_minilm, _HUB_DIMS),)
+LOW_PRECISION = (
+    SuiteModel("minilm-int8-dynamic", partial(_dynamic_int8, "minilm-hub"), _HUB_DIMS),
+    SuiteModel("bert-base-int8-dynamic", partial(_dynamic_int8, "bert-base")),
+    *(SuiteModel(f"{name}-bf16", partial(_published, name), precision="bf16") for name in ("minilm", "bert-base")),
+    *(SuiteModel(f"{name}-int8-static", partial(_static_int8, name)) for name in ("resnet50", "mobilenet-v2")),
+    *(SuiteModel(f"smollm2-int4-{name}", _four_bits, dims) for name, dims in _DECODER_STEPS.items()),
 )
 _OPEN_AXES = {
     "minilm": {0: "batch", 1: "seq"},
@@ -141,9 +165,12 @@ _OPEN_AXES = {
 }
 OPEN_SIZES = (
     *(SuiteModel(f"{name}-open", partial(_with_open_sizes, name, axes)) for name, axes in _OPEN_AXES.items()),
+    SuiteModel("minilm-int8-open", partial(_dynamic_int8, "minilm-open")),
+    SuiteModel("bert-base-int8-open", partial(_dynamic_int8, "bert-base-open")),
+    SuiteModel("smollm2-int4-cache", _four_bits),
     *(SuiteModel(name, partial(export_decoder, repository)) for name, repository in DECODERS.items()),
 )
-MODELS = {model.name: model for model in SUITE + OUTSIDE + OTHER_EXPORTS + OPEN_SIZES}
+MODELS = {model.name: model for model in SUITE + OUTSIDE + OTHER_EXPORTS + LOW_PRECISION + OPEN_SIZES}
 
 
 def main() -> None:

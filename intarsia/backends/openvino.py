@@ -21,6 +21,11 @@ from intarsia.runtime.kernel import Kernel
 from intarsia.runtime.openvino import MISSING, load, plain_call
 
 
+def runs_bfloat16(device: Device) -> bool:
+    """If so, bfloat16 is OpenVINO's own default."""
+    return "avx512_bf16" in device.details.get("extensions", "").split()
+
+
 class OpenVinoBackend:
     name = "openvino"
     devices: tuple[DeviceKind, ...] = ("cpu",)
@@ -57,7 +62,10 @@ class OpenVinoBackend:
         for tensor in [tensor for tensor in model.graph.initializer if tensor.name in external]:
             model.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
             model.graph.initializer.remove(tensor)
-        settings = {"guards": index_guards.guards(graph), "keeps_nan": not drops_nan(graph)}
+        settings: dict[str, Any] = {"guards": index_guards.guards(graph), "keeps_nan": not drops_nan(graph)}
+        lowered = source is not graph and schedule.get("precision", target.precision) == "bf16"
+        if lowered and runs_bfloat16(target.device):
+            settings["precision"] = "bf16"
         return Kernel(model.SerializeToString(), settings, external)
 
     def plain_call(

@@ -9,7 +9,8 @@ from typing import ClassVar, Literal
 
 DeviceKind = Literal["cpu", "cuda"]  # those that a worker can use
 KIND_PATTERN = "^[a-z][a-z0-9_-]{0,31}$"
-Precision = Literal["fp32", "tf32", "fp16", "bf16"]
+Precision = Literal["fp32", "tf32", "fp16", "bf16", "int8", "int4"]
+INTEGER_PRECISIONS: tuple[Precision, ...] = ("int8", "int4")  # what these leave unquantised keeps its own type
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -144,7 +144,7 @@ class _SizeEstimator:
         if self.reported and (options.pins or options.excludes or options.layouts):
             raise BadInputError("--pin, --exclude and --layout steer a job; with reported costs, steer by a spec")
         if mesh := model.annotations.mesh:
-            graph = with_precision(model.graph, target.precision)
+            graph = with_precision(model.graph, target.precision, target.device.kind)
             found = estimate_sharded(model, graph, mesh, target, options, pricer, self._keyed)
         elif self.reported:
             specs = [spec for spec in self.specs if spec.backend_name in pricer.targets]

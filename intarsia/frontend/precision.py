@@ -13,10 +13,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from intarsia.devices.device import Precision
+from intarsia.devices.device import INTEGER_PRECISIONS, Precision
+from intarsia.errors import BadInputError
 from intarsia.graph.ir import BFLOAT16, HALF_TYPES, Array, DType, Graph, Node
 from intarsia.graph.mapped import spill
 from intarsia.graph.protos import schema_of
+from intarsia.graph.quantised import is_quantised, with_own_dequantisers
 
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 STORAGE_TYPES: dict[Precision, DType] = {"fp32": FLOAT32, "tf32": FLOAT32, "fp16": FLOAT16, "bf16": BFLOAT16}
@@ -35,10 +37,20 @@ def own_precision(graph: Graph) -> Precision:
     return "bf16" if BFLOAT16 in used else "fp16" if FLOAT16 in used else "fp32"
 
 
-def with_precision(graph: Graph, precision: Precision) -> Graph:
-    """The graph itself if it already has that precision. Float64 tensors are never converted."""
-    dtype = STORAGE_TYPES[precision]
-    return graph if dtype == STORAGE_TYPES[own_precision(graph)] else _Converter(graph, dtype).convert()
+def with_precision(graph: Graph, precision: Precision, device: str = "") -> Graph:
+    """The graph that a job on that kind of device partitions. Float64 tensors are never converted."""
+    graph = with_own_dequantisers(graph)
+    if precision in INTEGER_PRECISIONS:
+        if not is_quantised(graph):
+            raise BadInputError(
+                f"the model has no {precision} weights; only tuning quantises a model, and only the constant float32 "
+                f"weights of its {'MatMul nodes' if precision == 'int4' else 'products and convolutions'}"
+            )
+        return graph
+    dtype, own = STORAGE_TYPES[precision], own_precision(graph)
+    # A CPU has bfloat16 instructions only for products, so rounding anything else would lose accuracy for nothing.
+    weights_only = (device, own, precision) == ("cpu", "fp32", "bf16")
+    return graph if dtype == STORAGE_TYPES[own] else _Converter(graph, dtype, weights_only).convert()
 
 
 def _sums_products(graph: Graph, node: Node) -> bool:
@@ -46,6 +58,12 @@ def _sums_products(graph: Graph, node: Node) -> bool:
     if node.kind == "MatMul":
         return (graph.types[node.inputs[0]].shape or (0,))[-1] != 1
     return node.kind in ("Gemm", "Conv", "ConvTranspose", "Einsum")
+
+
+def _multiplies_weights(graph: Graph, node: Node) -> bool:
+    """A depthwise convolution does not count: its weights are few, and it has no sum over channels."""
+    weights = graph.constants.get(node.operand(1)) if _sums_products(graph, node) else None
+    return weights is not None and not (node.kind == "Conv" and weights.shape[1] == 1)
 
 
 def _with_feeders(graph: Graph, nodes: Iterable[Node]) -> set[Node]:
@@ -70,8 +88,8 @@ def _rounded(value: Array, dtype: DType) -> Array:
 
 
 class _Converter:
-    def __init__(self, graph: Graph, dtype: DType) -> None:
-        self._graph, self._dtype = graph, dtype
+    def __init__(self, graph: Graph, dtype: DType, weights_only: bool) -> None:
+        self._graph, self._dtype, self._weights_only = graph, dtype, weights_only
         self._others = {FLOAT32, *HALF_TYPES} - {dtype}
         self._nodes: list[Node] = []
         self._types = dict(graph.types)
@@ -122,6 +140,8 @@ class _Converter:
     def _converts(self, node: Node) -> bool:
         graph = self._graph
         if node in self._exact or node.domain or node.random or not graph.is_static(node) or "uantize" in node.op:
+            return False
+        if self._weights_only and not _multiplies_weights(graph, node):
             return False
         if node.kind == "Cast":
             return node.outputs[0] not in self._public

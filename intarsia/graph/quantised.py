@@ -31,6 +31,10 @@ def rounds_activations(graph: Graph, node: Node) -> bool:
     return rounds and not all(name in graph.constants for name in node.reads)
 
 
+def is_quantised(graph: Graph) -> bool:
+    return any(node.op in ("DequantizeLinear", "MatMulNBits", *_INTEGER_PRODUCTS) for node in graph.nodes)
+
+
 def with_own_dequantisers(graph: Graph) -> Graph:
     """Each reader of a DequantizeLinear gets a copy of it, so that the integers are what passes between partitions."""
     nodes, types = list[Node](), dict(graph.types)

@@ -11,7 +11,7 @@ import numpy as np
 
 from intarsia.graph.ir import Array, DType, is_float
 
-DEFAULT_TOLERANCES = {"fp32": 1e-4, "tf32": 2e-2, "fp16": 2e-2, "bf16": 2e-1}
+DEFAULT_TOLERANCES = {"fp32": 1e-4, "tf32": 2e-2, "fp16": 2e-2, "bf16": 2e-1, "int8": 1e-4, "int4": 1e-4}
 _MASK_MAGNITUDE = 1e30  # exporters write "minus infinity" as the least finite float
 _FLOAT16_MASK_MAGNITUDE = 6e4  # under its 65504, since a score added to a mask rounds either way
 _CHUNK = 1 << 16

@@ -31,8 +31,13 @@ def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Eng
 
 def plain_call(kernel: Kernel, constants: Sequence[Array], target: Target, inputs: list[Any]) -> Callable[[], object]:
     weights = [np.ascontiguousarray(value) for value in constants]
-    request = _compile(kernel.binary, weights, target.threads, {}).create_infer_request()
+    request = _compile(kernel.binary, weights, target.threads, _precision(kernel)).create_infer_request()
     return lambda: (request.infer(inputs, share_inputs=True), weights)[0]  # they must outlive the request
+
+
+def _precision(kernel: Kernel) -> dict[str, Any]:
+    """Left to itself, it lowers precision wherever the CPU allows."""
+    return {"INFERENCE_PRECISION_HINT": kernel.settings.get("precision", "f32")}
 
 
 def _compile(binary: bytes, weights: Sequence[Array], threads: int, overrides: dict[str, Any]) -> Any:
@@ -44,8 +49,6 @@ def _compile(binary: bytes, weights: Sequence[Array], threads: int, overrides: d
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,
-        # By default it lowers precision wherever the CPU allows.
-        "INFERENCE_PRECISION_HINT": "f32",
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
     }
     try:
@@ -67,6 +70,7 @@ class OpenVinoStep:
         self._binary, self._guards, self._threads = kernel.binary, kernel.settings["guards"], target.threads
         self._weights = [np.ascontiguousarray(value) for value in constants]
         self._keeps_nan = kernel.settings.get("keeps_nan", False)
+        self._precision = _precision(kernel)
         self._compiling = threading.Lock()
         self.discard()
         with _barrier:
@@ -80,7 +84,9 @@ class OpenVinoStep:
     def _new_request(self) -> Any:
         with self._compiling:
             if self._model is None:  # left to pin its threads, it gives every process the same first cores
-                self._model = _compile(self._binary, self._weights, self._threads, {"ENABLE_CPU_PINNING": False})
+                self._model = _compile(
+                    self._binary, self._weights, self._threads, {"ENABLE_CPU_PINNING": False} | self._precision
+                )
         return self._model.create_infer_request()
 
     def run(self, inputs: Sequence[Any]) -> Sequence[Any]:

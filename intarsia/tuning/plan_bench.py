@@ -15,7 +15,7 @@ from typing import Any, cast
 import numpy as np
 
 from intarsia.backends.onnxruntime import with_reference_noise
-from intarsia.backends.protocol import Runtime
+from intarsia.backends.protocol import Runtime, Schedule
 from intarsia.backends.registry import FALLBACK, get_backend
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia.graph.mapped import release_pages
@@ -54,7 +54,7 @@ class PlanTiming:
     copies_us: float | None = None  # what host arrays would add, if it was timed on device arrays
 
 
-class _LoadedPlan:
+class LoadedPlan:
     """Loaded and called as a saved plan would be."""
 
     def __init__(self, workload: Workload, partitioning: Partitioning, reference_noise: bool = False) -> None:
@@ -117,6 +117,15 @@ class _LoadedPlan:
         return costs
 
 
+def runtime_alone(work: Workload, name: str, schedule: Schedule) -> Callable[[], object]:
+    kernel = work.compile(work.baseline(name), schedule)
+    constants = [work.constants[constant] for constant in kernel.constants]
+    feeds = {tensor: work.reference.sample[tensor] for tensor in work.graph.inputs}
+    runner = cast(Runtime, get_backend(name)).plain_call(kernel, constants, work.target, feeds)
+    release_pages()
+    return runner
+
+
 class PlanBench:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
@@ -124,7 +133,7 @@ class PlanBench:
     def check(self, partitioning: Partitioning, profile: bool = False) -> Check:
         _free_memory()
         reference, nodes = self._workload.reference, self._workload.graph.nodes
-        plan = _LoadedPlan(self._workload, partitioning, reference_noise=True)
+        plan = LoadedPlan(self._workload, partitioning, reference_noise=True)
         drawers = {part.backend for part in partitioning.partitions for index in part.nodes if nodes[index].random}
         try:
             found = reference.check(plan.run, same_noise=drawers <= {FALLBACK})
@@ -137,8 +146,11 @@ class PlanBench:
 
     def time(self, entrants: Sequence[Entrant]) -> list[PlanTiming]:
         _free_memory()
-        plans = {n: _LoadedPlan(self._workload, each) for n, each in enumerate(entrants) if not isinstance(each, str)}
-        runners = [self._alone(each) if isinstance(each, str) else plans[n].runner() for n, each in enumerate(entrants)]
+        plans = {n: LoadedPlan(self._workload, each) for n, each in enumerate(entrants) if not isinstance(each, str)}
+        runners = [
+            runtime_alone(self._workload, each, {}) if isinstance(each, str) else plans[n].runner()
+            for n, each in enumerate(entrants)
+        ]
 
         def take(between: Callable[[], None]) -> list[Timing]:
             def after_turn(number: int) -> None:
@@ -158,15 +170,6 @@ class PlanBench:
             PlanTiming(timing, plans[n].in_plan_us(), plans[n].copies_us()) if n in plans else PlanTiming(timing, {})
             for n, timing in timings
         ]
-
-    def _alone(self, name: str) -> Callable[[], object]:
-        work = self._workload
-        kernel = work.compile(work.baseline(name), {})
-        constants = [work.constants[constant] for constant in kernel.constants]
-        feeds = {tensor: work.reference.sample[tensor] for tensor in work.graph.inputs}
-        runner = cast(Runtime, get_backend(name)).plain_call(kernel, constants, work.target, feeds)
-        release_pages()
-        return runner
 
     def blame(self, partitioning: Partitioning) -> list[Measurement]:
         """Run each partition alone on this model's own values. If none is wrong alone, the least accurate is blamed."""

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
-from intarsia.devices.device import Device, Target
+from intarsia.devices.device import INTEGER_PRECISIONS, Device, Target
 from intarsia.errors import BadInputError
 from intarsia.frontend.files import read_arrays
 from intarsia.frontend.model import read_sized_model
 from intarsia.frontend.precision import own_precision
+from intarsia.frontend.quantiser import quantised_file
+from intarsia.graph.quantised import is_quantised
 from intarsia.jobs import ONE_SIZE_ONLY, JobOptions
 from intarsia.layout.mesh import Mesh
 from intarsia.tuning.packing import Packings
@@ -45,7 +48,14 @@ class ModelRequest:
         varying = dims.keys() if self.sizes.band else options.listed_dims
         samples = list(map(read_arrays, self.files.inputs))
         asked_mesh = None if options.mesh is None else Mesh.parse(options.mesh)
-        model = read_sized_model(self.files.model, dims, samples, varying, asked_mesh, options.state)
+        path = self.files.model
+        model = read_sized_model(path, dims, samples, varying, asked_mesh, options.state)
+        quantises = options.precision in INTEGER_PRECISIONS and not is_quantised(model.graph)
+        if quantises and options.precision:
+            if model.annotations.mesh:
+                raise BadInputError(f"--precision {options.precision} takes no mesh; quantise the model beforehand")
+            path = quantised_file(path, options.precision, samples, self.files.scratch)
+            model = read_sized_model(path, dims, samples, varying, asked_mesh, options.state)
         mesh, precision = model.annotations.mesh, options.precision or own_precision(model.graph)
         if mesh is None and (options.placements or options.links or options.memory_limit):
             raise BadInputError("--place, --link and --memory-limit describe a mesh; add one, as in --mesh x=2")
@@ -55,7 +65,11 @@ class ModelRequest:
             raise BadInputError("only a CUDA device has tf32; drop --precision, or pass --device cuda")
         ranks = mesh.size if mesh and device.kind == "cpu" else 1  # they share out the cores
         target = Target(device=device, threads=options.threads or max(device.cores // ranks, 1), precision=precision)
-        return Workload(model, target, options, self.files.scratch, self.sizes.band, self.packings)
+        workload = Workload(model, target, options, self.files.scratch, self.sizes.band, self.packings)
+        if quantises:
+            as_given = replace(self, options=options.model_copy(update={"precision": None, "pins": {}, "excludes": {}}))
+            workload.open_float_model = partial(as_given.load, opened)
+        return workload
 
 
 class WorkloadCache:

@@ -39,7 +39,7 @@ def write_kernel_sources(
     model: Path, device: DeviceKind, dims: Mapping[str, Dimension], folder: Path, precision: Precision | None = None
 ) -> KernelListing:
     graph = import_model(model, dims)
-    sources, unsupported = kernel_sources(with_precision(graph, precision) if precision else graph, device)
+    sources, unsupported = kernel_sources(with_precision(graph, precision, device) if precision else graph, device)
     folder.mkdir(parents=True, exist_ok=True)
     files = []
     for number, (text, nodes) in enumerate(sources.items()):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from pydantic import BaseModel
@@ -19,6 +20,7 @@ from intarsia.tuning.cost_store import CostStore, usable_costs
 from intarsia.tuning.first_covers import FirstCovers
 from intarsia.tuning.judge import Judge
 from intarsia.tuning.measuring import Measurer
+from intarsia.tuning.other_precisions import OtherPrecisions
 from intarsia.tuning.plan_bench import PlanBench
 from intarsia.tuning.planner import Planner
 from intarsia.tuning.records import (
@@ -158,6 +160,9 @@ class Tuner:
         """Time the plan against the runtimes alone, and store the verdict if a repeat would have nothing to add."""
         state, store, summary = self._state, self._store, self._summary
         race = self._judge.race(best, state.budget_exhausted)
+        if race.baselines.get("openvino"):
+            with suppress(IntarsiaError):  # the plan stands, whatever becomes of this comparison
+                self._judge.notes += self._workload.open(OtherPrecisions).lower_default(race.timing.median_us)
         recorded = store.measured_keys().difference(state.earlier_keys)
         keys = {*self._planner.candidate_keys(state.merged), *recorded, *(step.key for step in race.winner.steps)}
         costs = usable_costs(store, list(keys), summary.tolerance)
@@ -220,8 +225,10 @@ class Tuner:
 
     def _tuned(self, verdict: Verdict, measured: int, raced: bool) -> Tuned:
         check = self._judge.check(verdict.winner)
+        # A verdict is shared by models with other weights, so it does not hold these notes.
+        notes = self._workload.open(OtherPrecisions).against_float_model(verdict.winner)
         return Tuned(
-            summary=self._summary,
+            summary=self._summary.model_copy(update={"notes": self._summary.notes + notes}),
             verdict=verdict,
             error=check.error if check.compared else None,
             measured=measured,

@@ -24,7 +24,6 @@ from intarsia.frontend.precision import with_precision
 from intarsia.frontend.state import appending_orders, growing_axes
 from intarsia.graph.export import with_sizes_as_inputs
 from intarsia.graph.ir import Array, Graph
-from intarsia.graph.quantised import with_own_dequantisers
 from intarsia.graph.structure import structure_digest
 from intarsia.jobs import JobOptions
 from intarsia.layout.modes import LayoutMode
@@ -76,7 +75,7 @@ class Workload:
         self._temporary = TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True)
         self.folder = Path(self._temporary.name)
         self.scratch = scratch or self.folder
-        self.graph = with_own_dequantisers(with_precision(model.graph, target.precision))
+        self.graph = with_precision(model.graph, target.precision, target.device.kind)
         self.constants = {**model.source.constants, **self.graph.constants, **model.defaults}
         given = [parse_spec(data) for data in options.specs if not isinstance(data, str)]
         self.specs = [spec for spec in given if spec.device in (None, target.device.kind)]
@@ -90,6 +89,7 @@ class Workload:
         self.growing_axes = growing_axes(self.graph, model.state)
         appending = appending_orders(self.graph, model.state) if self.generator in self.versions else {}
         self.boundary = Boundary(self.graph, {**model.annotations.modes, **asked_modes}, appending)
+        self.open_float_model: Callable[[], Workload] | None = None  # if the job itself quantised the model
         self._tools: dict[object, Any] = {}
 
     def open(self, tool: Callable[[Workload], T], timeout: float = STEP_SECONDS) -> T:

@@ -120,13 +120,13 @@ class CompilerView:
 
 
 def imported_regions(
-    model: Path, dims: Mapping[str, int], precision: Precision, partitions: Sequence[Sequence[str]]
+    model: Path, dims: Mapping[str, int], precision: Precision, partitions: Sequence[Sequence[str]], device: str
 ) -> list[Region | str]:
     """As a job sees them, with constants folded."""
     from intarsia.frontend.importer import import_model
     from intarsia.frontend.precision import with_precision
 
-    graph = with_precision(import_model(model, dims), precision)
+    graph = with_precision(import_model(model, dims), precision, device)
     images, whole = ImageTensors(graph), structure_digest(graph)
 
     def keyed(indices: list[int]) -> Region:

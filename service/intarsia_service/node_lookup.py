@@ -33,17 +33,18 @@ def look_up_nodes(location: StoreLocation, lookup: NodeLookup) -> bytes:
     with location.opened() as (store, folder):
         known = [target for target in store.costs.targets() if target.backend == lookup.backend]
         sources = sorted({target.source for target in known}) or ["reported"]
-        readings = [_regions(store, folder, lookup, source) for source in sources]
         finder = _Finder(store, lookup, known)
+        readings = [_regions(store, folder, lookup, source, lookup.device.kind) for source in sources]
         answers = [finder.answer(dict(zip(sources, regions, strict=True))) for regions in zip(*readings, strict=True)]
     return to_json(NodeLookupResults(results=[cost for cost, _ in answers], reasons=[reason for _, reason in answers]))
 
 
-def _regions(store: Store, folder: Path, lookup: NodeLookup, source: CostSource) -> Sequence[Region | str]:
+def _regions(store: Store, folder: Path, lookup: NodeLookup, source: CostSource, device: str) -> Sequence[Region | str]:
     """For each partition, its region, or else why it has none."""
     partitions = [[nodes] if isinstance(nodes, str) else nodes for nodes in lookup.nodes]
     if source == "measured":
-        return imported_regions(_copy_graph(store, folder, lookup.graph_id), lookup.dims, lookup.precision, partitions)
+        model = _copy_graph(store, folder, lookup.graph_id)
+        return imported_regions(model, lookup.dims, lookup.precision, partitions, device)
     return compiler_view(store, folder, lookup.graph_id, lookup.dims, lookup.folded).regions(partitions)
 
 

@@ -21,7 +21,7 @@ TARGET = CompilerTarget(device=CPU, backend_version="1")
 def graph_id(client, store, tmp_path):
     """Only its Relu has a cost."""
     file = saved(model_of(MODEL), tmp_path)
-    (region,) = imported_regions(file, {}, "fp32", [["relu"]])
+    (region,) = imported_regions(file, {}, "fp32", [["relu"]], "cpu")
     facts = {"backend": "c", "backend_version": "1", "threads": 1, "device_fingerprint": CPU.fingerprint}
     row = measurement(region.keys("c", "1", Target(device=CPU))[0]).model_copy(update=facts)
     store.workers.announce("worker", "pool", CPU_OFFER)

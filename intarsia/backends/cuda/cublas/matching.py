@@ -60,7 +60,7 @@ class _ProductMatcher:
             self._add(anchor.inputs[2], self._shape, anchor.attr("beta", 1.0))
         total = self._follow(anchor.outputs[0])
         result_dtype = self._absorb_widening(total)
-        true_float32 = self._dtype == np.float32 and precision == "fp32"
+        true_float32 = self._dtype == np.float32 and precision in ("fp32", "int8", "int4")
         activation = activation_of(region, self._views.rest, total, exact=true_float32)
         bias, residual = self._bias_and_residual()
 

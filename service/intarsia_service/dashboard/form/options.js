@@ -119,7 +119,7 @@ function optionFields({ texts, ticks: ticked, carried }, specs, workers) {
   const runnable = specs.filter((each) => each.spec.costs !== "reported").map((each) => each.name);
   const backends = workers.flatMap((worker) => worker.backends.filter((each) => !each.unavailable).map((each) => each.name));
   const devices = [...new Set(workers.map(({ device }) => device.model))].map((model) => [model, model]);
-  const precisions = ["fp32", workers.some(({ device }) => device.kind === "cuda") && "tf32", "fp16", "bf16"].filter(Boolean);
+  const precisions = ["fp32", workers.some(({ device }) => device.kind === "cuda") && "tf32", "fp16", "bf16", "int8", "int4"].filter(Boolean);
   const described = (name) => `${format.words(name)}: ${format.clipped(JSON.stringify(carried[name]), 100)}`;
   return [
     h(
