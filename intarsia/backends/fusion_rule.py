@@ -5,14 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from intarsia.graph.ir import VIEW_OPS
-from intarsia.kernels.lowering import LOWERERS, elementwise, movement, normalization, quantisation, reductions
+from intarsia.kernels.lowering import LOWERERS, elementwise, movement, normalization, quantisation, reductions, scans
 
-_LIGHT = sorted({*elementwise.LOWERERS, *movement.LOWERERS, *quantisation.POINTWISE, "BatchNormalization"})
+_LIGHT = sorted({*elementwise.LOWERERS, *movement.LOWERERS, *quantisation.POINTWISE, "Resize", "BatchNormalization"})
 _EPILOGUE = sorted(
     {*elementwise.LOWERERS, *quantisation.POINTWISE, *VIEW_OPS, "BatchNormalization"}
 )  # each reads a result once
 _PROLOGUE = sorted({*elementwise.LOWERERS, "BatchNormalization"})
-_ROW_WISE = sorted({*reductions.LOWERERS, *normalization.LOWERERS, *quantisation.REDUCTIONS} - set(_LIGHT))
+_ROW_WISE = sorted(
+    {*reductions.LOWERERS, *normalization.LOWERERS, *quantisation.REDUCTIONS, *scans.LOWERERS} - set(_LIGHT)
+)
 _HEAVY = sorted(set(LOWERERS) - {*_LIGHT, *_ROW_WISE})
 _PRODUCTS = ["Gemm", "MatMul", *quantisation.PRODUCTS]
 

@@ -102,7 +102,8 @@ def _tuned_graph(plan: Manifest, variant: Variant) -> Graph:
     source = source_of(model, constants).graph
     shapes = zip(source.inputs, variant.guard.shapes, strict=True)
     tuned = {name: replace(source.types[name], shape=shape) for name, shape in shapes}
-    graph = specialize(replace(source, types={**source.types, **tuned}))
+    named = {name for partition in variant.partitions for name in partition.nodes}
+    graph = specialize(replace(source, types={**source.types, **tuned}), whole=named)
     # A band is exported at the sizes at which it was timed, for which its constants were folded.
     fixed = {name: ValueType(known.dtype, known.dims) for name, known in graph.types.items() if known.static}
     return replace(graph, types={**graph.types, **fixed})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +11,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from intarsia.errors import BadInputError
+from intarsia.errors import BadInputError, UnsupportedError
 from intarsia.frontend.dimensions import Dimension
+from intarsia.frontend.expansion import EXPANSIONS
+from intarsia.frontend.expansion.writer import NodeWriter
 from intarsia.frontend.shape_arithmetic import folded_sizes
 from intarsia.frontend.sizing import bind_dims, sizes_at
 from intarsia.frontend.source import read_source
@@ -68,16 +70,24 @@ def specialize_at(sized: Graph, extents: Mapping[str, Extent]) -> Graph:
     return graph
 
 
-def specialize(graph: Graph) -> Graph:
-    """The shapes of the graph's inputs must be numbers or run-time sizes."""
+def specialize(graph: Graph, whole: Collection[str] = ()) -> Graph:
+    """The shapes of the graph's inputs must be numbers or run-time sizes. The nodes in `whole` are not expanded."""
     types, constants = dict(graph.types), dict(graph.constants)
     nodes = []
     for name in graph.inputs:
         check_size(name, types[name])
-    for node in graph.nodes:
-        if node.kind == "Dropout" and not any(
-            name in graph.consumers or name in graph.outputs for name in node.outputs[1:]
-        ):
+    pending, needed = list(reversed(graph.nodes)), {*graph.consumers, *graph.outputs}
+    shared: dict[object, str] = {}
+    while pending:
+        node = pending.pop()
+        if node.name not in whole and (writer := _expanded(_alone(node, types, constants, graph), shared, needed)):
+            pending += reversed(writer.nodes)
+            needed.update(name for new in writer.nodes for name in new.reads)
+            types.update(writer.types)
+            constants.update(writer.constants)
+            shared = writer.shared
+            continue
+        if node.kind == "Dropout" and needed.isdisjoint(node.outputs[1:]):
             node = replace(node, outputs=node.outputs[:1])  # old opsets give its unused mask no shape
         try:
             types.update(_result_types(_alone(node, types, constants, graph)))
@@ -104,6 +114,17 @@ def specialize(graph: Graph) -> Graph:
         name: value for name, value in live.constants.items() if name not in graph.constants and value.flags.owndata
     }
     return replace(live, constants={**live.constants, **spill(made)})
+
+
+def _expanded(single: Graph, shared: Mapping[object, str], needed: Collection[str]) -> NodeWriter | None:
+    if (expansion := EXPANSIONS.get(single.nodes[0].kind)) is None:
+        return None
+    writer = NodeWriter(single, shared)
+    try:
+        writer.finish(expansion(writer), needed)
+    except UnsupportedError:
+        return None
+    return writer
 
 
 def _size_constant(sizes: Array, known: ValueType) -> tuple[Array, ValueType]:

@@ -7,8 +7,12 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
 from typing import Any
+
+import numpy as np
 
 from intarsia.errors import IntarsiaError, UnsupportedError
 from intarsia.graph.ir import Graph, Node
@@ -19,7 +23,9 @@ from intarsia.graph.sizes import (
     at_most,
     ceiling,
     exact_quotient,
+    fixed,
     greater,
+    highest,
     lesser,
     probes,
     value_at,
@@ -29,6 +35,7 @@ from intarsia.graph.sizes import (
 _ARITHMETIC = ("Add", "Div", "Max", "Mean", "Min", "Mod", "Mul", "Pow", "PRelu", "Sub", "Sum")
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _LOGIC = ("And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Or", "Where", "Xor")
+_EXACT_IN_FLOAT32 = 1 << 24
 _BROADCASTING = _ARITHMETIC + _COMPARISONS + _LOGIC
 
 
@@ -215,6 +222,85 @@ def _pool(graph: Graph, node: Node) -> list[Extents]:
     return [(*image[:2], *_windows(node, image[2:], node.attr("kernel_shape")))] * len(node.outputs)
 
 
+def transposed_windows(node: Node, source: Extents, kernel: Sequence[int]) -> tuple[Extents, tuple[int, ...]]:
+    """The spatial sizes of ConvTranspose's result, and how many positions it crops from the start of each."""
+    rank, mode, asked = len(kernel), node.attr("auto_pad", "NOTSET"), node.attr("output_shape")
+    pads = (node.attr("pads") if mode == "NOTSET" else None) or (0,) * 2 * rank
+    strides, dilations = (node.attr(name) or (1,) * rank for name in ("strides", "dilations"))
+    sizes, cropped = [], []
+    for axis, more in enumerate(node.attr("output_padding") or (0,) * rank):
+        whole = (source[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1 + more
+        size, cut = whole - pads[axis] - pads[axis + rank], pads[axis]
+        if asked or mode.startswith("SAME"):
+            size = asked[axis - rank] if asked else source[axis] * strides[axis]
+            excess = fixed(whole - size)
+            if excess < 0 and not asked:
+                raise UnsupportedError("runtimes disagree on padding where ConvTranspose's stride exceeds its kernel")
+            cut = max(excess // 2 if mode == "SAME_UPPER" else excess - excess // 2, 0)
+        sizes.append(size)
+        cropped.append(cut)
+    return _not_negative(sizes, least=1)[0], tuple(cropped)
+
+
+def _conv_transpose(graph: Graph, node: Node) -> list[Extents]:
+    image, (inputs, outputs, *kernel) = _shape(graph, node), map(fixed, _shape(graph, node, 1))
+    _same(image[1], inputs, "an image of {} channels meets filters for {}")
+    return [(image[0], outputs * node.attr("group", 1), *transposed_windows(node, image[2:], kernel)[0])]
+
+
+def resize_axes(graph: Graph, node: Node) -> dict[int, tuple[Extent, float | None]]:
+    """The new size of each axis that Resize lists, and its scale unless that is just the ratio of the sizes."""
+    shape = _shape(graph, node)
+    axes = [axis % len(shape) for axis in node.attr("axes") or range(len(shape))]
+    scales, sizes = parameter(graph, node, 2 if node.version > 10 else 1), parameter(graph, node, 3)
+    if len(sizes or scales or ()) != len(axes):
+        raise UnsupportedError("Resize does not have one size or scale for each axis")
+    if not sizes:
+        return {axis: (_scaled(shape[axis], scale), scale) for axis, scale in zip(axes, scales, strict=True)}
+    if (policy := node.attr("keep_aspect_ratio_policy", "stretch")) == "stretch":
+        return {axis: (size, None) for axis, size in zip(axes, sizes, strict=True)}
+    ratios = [fixed(size) / max(fixed(shape[axis]), 1) for axis, size in zip(axes, sizes, strict=True)]
+    scale = min(ratios) if policy == "not_larger" else max(ratios)
+    return {axis: (math.floor(fixed(shape[axis]) * scale + 0.5), scale) for axis in axes}
+
+
+def _scaled(extent: Extent, scale: float) -> Extent:
+    if isinstance(extent, int):
+        return int(np.float32(extent) * np.float32(scale))
+    ratio = Fraction(scale if 0 < scale < math.inf else 0)
+    if not 0 < ratio.numerator * highest(extent) < _EXACT_IN_FLOAT32 and scale != 1:
+        raise UnsupportedError("Resize rounds a size in a way that no formula follows")
+    return extent * ratio.numerator // ratio.denominator
+
+
+def _resize(graph: Graph, node: Node) -> list[Extents]:
+    new = resize_axes(graph, node)
+    return _not_negative(new[axis][0] if axis in new else extent for axis, extent in enumerate(_shape(graph, node)))
+
+
+def einsum_labels(graph: Graph, node: Node) -> tuple[list[str], str, dict[str, Extent]]:
+    """A label for each axis of each operand and of the result, with the ellipsis spelt out, and each label's size."""
+    left, arrow, result = node.attr("equation").replace(" ", "").partition("->")
+    terms, shapes = left.split(","), [graph.types[name].extents for name in node.inputs]
+    spare = [len(shape) - len(term.replace("...", "")) for term, shape in zip(terms, shapes, strict=False)]
+    dots = "".join(chr(0x100 + number) for number in range(max(spare)))
+    if not arrow:
+        result = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
+    terms = [term.replace("...", dots[len(dots) - count :]) for term, count in zip(terms, spare, strict=False)]
+    result = result.replace("...", dots)
+    if list(map(len, terms)) != list(map(len, shapes)) or not set(result) <= set("".join(terms)):
+        raise UnsupportedError("the equation of Einsum does not fit its operands")
+    sizes: dict[str, Extent] = {}
+    for label, extent in zip("".join(terms), itertools.chain(*shapes), strict=True):
+        sizes[label] = _broadcast_axis(sizes.get(label, 1), extent)
+    return terms, result, sizes
+
+
+def _einsum(graph: Graph, node: Node) -> list[Extents]:
+    _, result, sizes = einsum_labels(graph, node)
+    return [tuple(sizes[label] for label in result)]
+
+
 def _range(graph: Graph, node: Node) -> list[Extents]:
     start, limit, step = (parameter(graph, node, position) for position in range(3))
     if graph.types[node.inputs[0]].element.kind != "i" or not isinstance(step, int) or not step:
@@ -249,6 +335,9 @@ RULES: dict[str, Callable[[Graph, Node], list[Extents]]] = {
     "Split": _split,
     "Pad": _pad,
     **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), _conv),
+    "ConvTranspose": _conv_transpose,
+    "Resize": _resize,
+    "Einsum": _einsum,
     **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _pool),
     "Range": _range,
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _regroup),

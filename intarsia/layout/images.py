@@ -8,8 +8,9 @@ from intarsia.graph.ir import Graph, Node
 from intarsia.graph.sizes import highest
 from intarsia.layout.order import Layouts, channels_last, moves_data
 
-_WINDOW_OPS = ("Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LRN")
-_AXIS_MOVERS = ("Flatten", "Gather", "MatMul", "Reshape", "Transpose", "Softmax", "LayerNormalization")
+_WINDOW_OPS = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv", "MaxPool", "AveragePool", "LRN")
+_AXIS_MOVERS: tuple[str, ...] = ("Flatten", "Gather", "MatMul", "Reshape", "Transpose", "Softmax", "LayerNormalization")
+_AXIS_MOVERS += ("Einsum", "GRU", "LSTM", "RNN")
 
 
 class ImageTensors:

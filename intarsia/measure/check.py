@@ -57,9 +57,7 @@ class Reference:
         self.shares_noise = target.device.kind == "cpu"  # a GPU draws other numbers from the same seed
         self.quantised = not asked_tolerance and bool(noisy_outputs(model.graph))
         self.sample = first_sample(graph, {**model.defaults, **model.samples})
-        self.cases = _cases(
-            model, [self.sample, *self._other_samples(model.defaults), *other_sizes(model, self.sample)]
-        )
+        self.cases = _cases(model, [self.sample, *self._other_samples(model), *other_sizes(model, self.sample)])
         # A widened model's outputs still have their own narrow type.
         usual = max(DEFAULT_TOLERANCES[target.precision], DEFAULT_TOLERANCES[own_precision(model.graph)])
         self.float_tolerance = asked_tolerance or usual
@@ -71,8 +69,8 @@ class Reference:
         self._noise = QuantisationNoise(judged, self.cases[::-1], usual) if self.quantised else None
         self.tolerance = self._noise.tolerance if self._noise else self.float_tolerance
 
-    def _other_samples(self, fixed: Mapping[str, Array]) -> list[dict[str, Array]]:
-        graph, shuffles = self._graph, 1
+    def _other_samples(self, model: Model) -> list[dict[str, Array]]:
+        graph, fixed, shuffles = self._graph, model.defaults, 1
         if loops_of(graph):  # moving its inputs about might keep it from ending
             return []
         if self.quantised:
@@ -80,6 +78,10 @@ class Reference:
             wanted = _QUANTISED_VALUES // max(min(sizes, default=_QUANTISED_VALUES), 1)
             shuffles = min(max(wanted, _QUANTISED_SAMPLES[0]), _QUANTISED_SAMPLES[-1]) - 1
         shuffled = [second_sample(graph, self.sample, fixed, seed) for seed in range(1, shuffles + 1)]
+        if any(
+            node.op == "GroupQueryAttention" for node in model.source.nodes
+        ):  # it has no notion of padding on the left
+            return shuffled
         return [*shuffled, *filter(None, [left_padded(graph, self.sample, fixed)])]
 
     def check(self, run: Callable[[Sequence[Any]], Sequence[Any]], same_noise: bool = False) -> Difference:

@@ -23,13 +23,16 @@ from intarsia.graph.ir import Graph, Shape, ValueType
 from intarsia.graph.sizes import Extent, fixed, typical
 from intarsia.kernels.expr import Const, Expr, Operation, Reduce, compute_type, reduce
 from intarsia.kernels.index import Axis, flatten, indices_of, new_axes, new_axis
-from intarsia.kernels.lowering import LOWERERS
+from intarsia.kernels.lowering import LOWERERS, einsum, resize, scans, sequential, transposed
 from intarsia.kernels.lowering.builder import LazyTensor, Point, ProgramBuilder
 from intarsia.kernels.terms import Term, find, rewrite, substitute
 from intarsia.layout.placement import PARTIAL, REPLICATED, Entry, Split
 from intarsia.runtime.sharded.moves import may_split
 
 _GIVEN_THEIR_RESULT_SHAPE = ("Reshape", "Expand")
+
+# Their elements depend on their positions, or come from stored passes, in ways that a trace does not show.
+_UNTRACED = {kind for module in (einsum, resize, scans, sequential, transposed) for kind in module.LOWERERS}
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class _Tracer(ProgramBuilder):
 def cuts(single: Graph, count: int, uneven: bool = False) -> Iterator[AxisSplit]:
     """The ways to share a graph of one node among `count` devices, other than to repeat it on each."""
     (node,) = single.nodes
-    if node.kind not in LOWERERS or not single.is_static(node) or not single.inputs:
+    if node.kind not in LOWERERS or node.kind in _UNTRACED or not single.is_static(node) or not single.inputs:
         return
     if any(single.types[name].element.kind == "O" or not single.types[name].nbytes for name in single.outputs):
         return

@@ -176,7 +176,7 @@ def estimate_us(region: Graph, layouts: Layouts, images: Layouts) -> float:
     """By the cost model before it has learnt anything, so that every job on a model starts from the same covers."""
     sizes = {name: region.types[name].nbytes for name in region.inputs + region.outputs if region.types[name].static}
     traffic = sum(sizes.values())
-    if any(node.kind == "Conv" for node in region.nodes):
+    if any(node.kind in ("Conv", "ConvTranspose") for node in region.nodes):
         # Convolutions usually favour channels last, by more than a conversion costs unless the channels are few.
         planar = [name for name in images if name not in layouts]
         traffic += sum(sizes[name] * (4 if region.types[name].dims[1] > 4 else 1) for name in planar)

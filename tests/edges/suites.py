@@ -271,6 +271,37 @@ def images(random):
     return suite_of(feeds, formulas, zero=np.float32(0), six=np.float32(6), **filters, **vectors)
 
 
+def resampling(random):
+    x, rows = values.image((1, 16, 7, 9), random), values.feature_rows(77, random)
+    formulas = [
+        *terms("ConvTranspose<strides=[2,2]>(x, w2, b)", "ConvTranspose<strides=[2,3], pads=[1,1,0,1]>(x, w3)"),
+        *('Resize(x, "", twice)', 'Resize(x, "", uneven)', *terms('Resize<mode="linear">(plain, "", uneven)')),
+        *terms('Einsum<equation="nchw,cdij->ndhwi">(x, w2)', "CumSum(rows, last)", "CumSum<reverse=1>(rows, last)"),
+        # The reference finds or misses a NaN, depending on its place in the row.
+        Formula("ArgMax<axis=1>(rows)", exact=lambda rows, **_: rows.argmax(1, keepdims=True)),
+        Formula("ArgMin(rows)", exact=lambda rows, **_: rows.argmin(0, keepdims=True)),
+    ]
+    filters = {"w2": weights(16, 5, 2, 2), "w3": weights(16, 5, 3, 2), "b": weights(5)}
+    scales = {"twice": np.float32([1, 1, 2, 2]), "uneven": np.float32([1, 1, 1.5, 0.75])}
+    return suite_of(
+        {"x": x, "plain": np.where(np.abs(x) < 1e9, x, 0), "rows": rows}, formulas, last=1, **filters, **scales
+    )
+
+
+def sequential(random):
+    """The recurrent layers' gates saturate on the large inputs."""
+    x = np.resize(values.scalars("float32", random), (6, 9))
+    steps = random.standard_normal((6, 3, 9), np.float32) * np.float32([[0], [1], [30]])
+    formulas = [
+        "ScatterND(x, rows, updates)",
+        'ScatterElements<reduction="add">(x, each, updates)',
+        *(Formula(f"{op}<hidden_size=9>(steps, w{op}, w{op})", 10) for op in ("RNN", "GRU", "LSTM")),
+    ]
+    matrices = {f"w{op}": weights(1, gates * 9, 9) for op, gates in {"RNN": 1, "GRU": 3, "LSTM": 4}.items()}
+    feeds = {"x": x, "steps": steps, "updates": x[2:5], "rows": np.array([[-6], [5], [1]])}
+    return suite_of(feeds | {"each": random.integers(-6, 6, (3, 9))}, formulas, **matrices)
+
+
 def products(random):
     feeds = {"x": values.matrix((9, 37), random), "z": values.matrix((21, 37), random).T.copy()}
     formulas = [
@@ -354,12 +385,14 @@ _MAKERS = {
     "reduction of rows": partial(reductions, 77, 1),
     "reduction of columns": partial(reductions, 13, 0),
     "normalizations": partial(normalizations, 200),
-    **{make.__name__: make for make in (booleans, pointwise_fusions, images, products)},
+    **{make.__name__: make for make in (booleans, pointwise_fusions, images, products, resampling)},
     "attention": partial(attention, False),
     "zeroing attention": partial(attention, True),
 }
 _MAKERS |= {"quantized": quantized, "integer products": integer_products}
 GENERATED = list(_MAKERS)  # the suites whose every op has a generated kernel
+CPU_ONLY = ["sequential"]
+_MAKERS["sequential"] = sequential
 SUITES = list(_MAKERS)
 
 

@@ -9,7 +9,7 @@ from intarsia.kernels.c.templates import TEMPLATES, read_schedule
 from intarsia.kernels.lowering import LOWERERS
 from intarsia.layout.order import channels_last
 from tests.edges import values
-from tests.edges.suites import GENERATED, Formula, Suite, suite
+from tests.edges.suites import CPU_ONLY, GENERATED, Formula, Suite, suite
 from tests.kernels.families import FAMILIES
 from tests.support.kernels import cpu_target, run_region
 
@@ -48,10 +48,11 @@ def scheduled_cases():
 
 def test_the_suites_hold_every_op():
     from_sizes = {"Range", "ConstantOfShape"}  # they read no values, and the import folds them at fixed sizes
-    assert {node.kind for name in GENERATED for node in suite(name).graph.nodes} == set(LOWERERS) - from_sizes
+    held = {node.kind for name in GENERATED + CPU_ONLY for node in suite(name).graph.nodes}
+    assert held == set(LOWERERS) - from_sizes
 
 
-@pytest.mark.parametrize("name", GENERATED)
+@pytest.mark.parametrize("name", GENERATED + CPU_ONLY)
 def test_each_suite(name):
     assert_right(suite(name))
 

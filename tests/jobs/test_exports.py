@@ -49,8 +49,8 @@ def test_int8(tmp_path, quantize):
 
 
 def test_bfloat16_with_an_op_for_the_fallback(tmp_path):
-    text = "g (bfloat16[4,8] x) => (bfloat16[4,6] y) { p = MatMul(x, w)  r = Relu(p)  y = CumSum(r, axis) }"
-    model = saved(model_of(text, w=weights(8, 6, dtype=ml_dtypes.bfloat16), axis=1), tmp_path)
+    text = "g (bfloat16[4,8] x) => (bfloat16[4,6] y) { p = MatMul(x, w)  r = Relu(p)  y = Atan(r) }"
+    model = saved(model_of(text, w=weights(8, 6, dtype=ml_dtypes.bfloat16)), tmp_path)
     result, error = tuned_error(model, tmp_path, backends=["c"])
     assert (result.precision, [part.backend for part in result.partitions]) == ("bf16", ["c", "onnxruntime"])
     assert error < 2e-2
@@ -63,7 +63,7 @@ def test_a_runtime_s_own_op_sequences_and_a_loop(tmp_path):
         d = Loop(three, "", c) <body = body (int64 i, bool go, float[3,4] v) => (bool again, float[3,4] w)
             { again = Identity(go)  w = Add(v, b) }>
         y = Mul(d, x) }"""
-    result, error = tuned_error(saved(model_of(text, one=1, three=3), tmp_path), tmp_path, backends=["c"])
+    result, error = tuned_error(saved(model_of(text, one=1, three=300), tmp_path), tmp_path, backends=["c"])
     assert "Tanh#1" in [node for part in result.partitions if part.backend == "c" for node in part.nodes]
     assert error < 1e-5
 

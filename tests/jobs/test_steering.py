@@ -17,12 +17,12 @@ from tests.support.jobs import tune_locally
 
 TEXT = """g (float[4,16] x) => (float[4,16] y) {
     ["a/dense"] p = MatMul(x, w)  ["a/act"] r = Relu(p)  ["b/dense"] q = MatMul(r, w)  ["b/act"] t = Tanh(q)
-    ["sum[0]"] y = CumSum(t, axis) }"""
+    ["sum[0]"] y = Atan(t) }"""
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return saved(model_of(TEXT, w=weights(16, 16), axis=1), tmp_path_factory.mktemp("model"))
+    return saved(model_of(TEXT, w=weights(16, 16)), tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def test_an_exclusion_makes_room_for_the_fallback(tune):
         ({"pins": {"MatMul": "c"}}, "write op:MatMul"),
         ({"pins": {"a/dens": "c"}}, "nearest valid name is 'a/dense'"),
         ({"pins": {"a/act": "openvino"}, "backends": ["c"]}, "'a/act' cannot be pinned to 'openvino'"),
-        ({"pins": {"op:CumSum": "c"}}, r"no backend is left for 'sum\[0\]' \(c: no generated kernel for CumSum"),
+        ({"pins": {"op:Atan": "c"}}, r"no backend is left for 'sum\[0\]' \(c: no generated kernel for Atan"),
         ({"excludes": {"a/act": ["see"]}}, "no backend 'see'"),
     ],
 )

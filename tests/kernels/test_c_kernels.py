@@ -111,6 +111,6 @@ def test_source_holds_no_name_and_no_weight():
 
 
 def test_an_unknown_op_is_refused_by_name():
-    graph = graph_of("g (float[4] x) => (float[4] y) { y = CumSum(x, axis) }", axis=0)
-    with pytest.raises(UnsupportedError, match="CumSum"):
+    graph = graph_of("g (float[4] x) => (float[4] y) { y = Atan(x) }")
+    with pytest.raises(UnsupportedError, match="Atan"):
         C.layouts(graph, [{}], cpu_target())

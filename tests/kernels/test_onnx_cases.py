@@ -28,7 +28,7 @@ DECLINED = {
     r"negative_pad_(axes|reflect|wrap)": "negative or wider",
     r"range_b?float.*": "Range of floats",
 }
-FIRST_PARAMETER = {"Trilu": 1, "Dropout": 1, "Range": 0}
+FIRST_PARAMETER = {"Trilu": 1, "Dropout": 1, "CumSum": 1, "Range": 0}
 OTHER_TYPES = r"cast(like)?_.*(FLOAT[468]|INT[24]|STRING).*|equal_string.*|identity_(sequence|opt)"
 OTHER_TYPES += r"|(de)?quantizelinear_(e[45]m|u?int[24]|float[46]).*"
 

@@ -162,7 +162,7 @@ def test_state_of_a_fixed_size_starts_as_zeros(tmp_path):
 def test_a_runtime_step_and_an_output_get_the_sizes_of_each_run(tmp_path):
     g = OpenGraph(0)
     x = g.input(("n", 6))
-    best = g.add("Neg", [g.add("CumSum", [g.add("Relu", [x]), g.constant(0)])])
+    best = g.add("Neg", [g.add("Atan", [g.add("Relu", [x])])])
     picked = g.add("OneHot", [g.constant([0]), g.size(x, 0), g.constant(np.array([0, 1], np.float32))])
     model = g.model(best, picked, g.size(x, 0))
     model.graph.output[2].type.tensor_type.elem_type = TensorProto.INT64

@@ -19,12 +19,25 @@ from intarsia.graph.sizes import (
     magnitude,
     volume,
 )
+from intarsia.kernels.c.sequential import OrderedStore, recurrence
 from intarsia.kernels.c.stage import CpuProgram, CpuStage, Link, Producer, TaskPrinter, find_stages
-from intarsia.kernels.expr import FLOAT32, Branch, Buffer, Expr, Fold, Load, Operation, Reduce, compute_type, identity
+from intarsia.kernels.expr import (
+    FLOAT32,
+    Branch,
+    Buffer,
+    Expr,
+    Fold,
+    Load,
+    Operation,
+    Reduce,
+    apply,
+    compute_type,
+    identity,
+)
 from intarsia.kernels.geometry import Window
 from intarsia.kernels.index import Axis, Index, flatten, indices_of, invert, new_axes, new_axis, remaining
 from intarsia.kernels.lowering import lower
-from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, ProgramBuilder, stored_tensor
+from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, Point, ProgramBuilder, RecurrentStep, stored_tensor
 from intarsia.kernels.nest import Nest
 from intarsia.kernels.printer import C_TYPES, FUNCTIONS
 from intarsia.kernels.terms import Term, find, substitute, walk
@@ -93,6 +106,22 @@ class LoopTemplate(ProgramBuilder):
                 filters = self.copy(filters, (*range(1, rank), 0))
                 result = self.depthwise("add", image, filters, window) if filters.shape[:2] == (groups, 1) else None
         return result or super().convolution(image, filters, window, groups)
+
+    def scatter(
+        self, data: LazyTensor, updates: LazyTensor, place: Callable[[Point], Point], fold: Fold | None
+    ) -> LazyTensor:
+        if 0 in data.shape + updates.shape:
+            return data
+        target, order = Buffer("scratch", compute_type(data.dtype), volume(data.shape)), row_major(len(data.shape))
+        self.write(data, target, order)
+        result, axes = stored_tensor(target, data.shape, order), new_axes(updates.shape)
+        point, update = place(indices_of(axes)), updates.at(*indices_of(axes))
+        value = apply(fold, result.at(*point), update) if fold else update
+        self.stages.append(OrderedStore(target, flatten(point, data.shape), value, axes))
+        return result
+
+    def recurrence(self, length: Extent, start: LazyTensor, steps: Sequence[RecurrentStep]) -> LazyTensor:
+        return recurrence(self, self.isa.lanes, length, start, steps)
 
     def pool(self, fold: Fold, image: LazyTensor, window: Window) -> LazyTensor:
         return self.depthwise(fold, image, None, window) or super().pool(fold, image, window)

@@ -5,7 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from intarsia.graph.ir import Graph
-from intarsia.kernels.lowering import elementwise, movement, normalization, products, quantisation, reductions, windows
+from intarsia.kernels.lowering import (
+    einsum,
+    elementwise,
+    movement,
+    normalization,
+    products,
+    quantisation,
+    reductions,
+    resize,
+    scans,
+    sequential,
+    transposed,
+    windows,
+)
 from intarsia.kernels.lowering.builder import Lowerer, ProgramBuilder
 from intarsia.kernels.nest import LoopProgram, TangledError
 from intarsia.layout.order import Layouts
@@ -18,6 +31,11 @@ LOWERERS: dict[str, Lowerer] = {
     **windows.LOWERERS,
     **products.LOWERERS,
     **quantisation.LOWERERS,
+    **einsum.LOWERERS,
+    **resize.LOWERERS,
+    **scans.LOWERERS,
+    **sequential.LOWERERS,
+    **transposed.LOWERERS,
 }
 _WITH_PLACE = {**LOWERERS, movement.PLACE: movement.place}
 

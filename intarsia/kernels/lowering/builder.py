@@ -86,6 +86,18 @@ def require_broadcast(shape: Extents, *operands: LazyTensor) -> None:
             raise UnsupportedError("its operands' sizes are not known to agree")
 
 
+@dataclass(frozen=True)
+class RecurrentStep:
+    """Multiplies one part of a recurrent layer's state by some matrices, and then replaces parts of the state.
+
+    `update` is given a point (item, step, unit), a total for each matrix, and the newest value of each part.
+    """
+
+    part: int
+    matrices: LazyTensor  # [count, units, depth]
+    update: Callable[[Point, Sequence[Expr], Sequence[Expr]], dict[int, Expr]]
+
+
 Lowerer = Callable[["ProgramBuilder", Node], LazyTensor | Sequence[LazyTensor]]
 
 
@@ -271,6 +283,16 @@ class ProgramBuilder:
             return reduce("add", [depth], left.at(*batch, row, depth.index) * right.at(*batch, depth.index, column))
 
         return self.reduction(LazyTensor((*left.shape[:-1], right.shape[-1]), left.dtype, element))
+
+    def scatter(
+        self, data: LazyTensor, updates: LazyTensor, place: Callable[[Point], Point], fold: Fold | None
+    ) -> LazyTensor:
+        """The data, with each update put at its place or folded into what is there."""
+        raise UnsupportedError("a scatter's updates may share a place, so only a CPU has a generated kernel for it")
+
+    def recurrence(self, length: Extent, start: LazyTensor, steps: Sequence[RecurrentStep]) -> LazyTensor:
+        """From a state of [batch, parts, units], the state after each step, as [batch, length, parts, units]."""
+        raise UnsupportedError("only a CPU has generated kernels for recurrent layers")
 
     def pool(self, fold: Fold, image: LazyTensor, window: Window) -> LazyTensor:
         def element(point: Point) -> Expr:

@@ -57,7 +57,7 @@ def absolute(x: Expr) -> Expr:
     return apply("fabs", x) if x.dtype.kind == "f" else where(x < 0, -x, x)
 
 
-def _clip(x: Expr, low: Expr | float | None, high: Expr | float | None) -> Expr:
+def clip(x: Expr, low: Expr | float | None, high: Expr | float | None) -> Expr:
     # Written so that a NaN fails both tests and passes through.
     if low is not None:
         x = where(x < low, x.like(low), x)
@@ -65,16 +65,16 @@ def _clip(x: Expr, low: Expr | float | None, high: Expr | float | None) -> Expr:
 
 
 def _softplus(x: Expr) -> Expr:
-    return _clip(x, 0, None) + apply("log1p", apply("exp_nonpositive", -absolute(x)))
+    return clip(x, 0, None) + apply("log1p", apply("exp_nonpositive", -absolute(x)))
 
 
-def _sigmoid(x: Expr) -> Expr:
+def sigmoid(x: Expr) -> Expr:
     tail = apply("exp_nonpositive", -absolute(x))
     return where(x < 0, tail, 1) / (tail + 1)
 
 
 def _hard_sigmoid(x: Expr, slope: float, offset: float) -> Expr:
-    return _clip(multiply_add(x, slope, offset), 0, 1)
+    return clip(multiply_add(x, slope, offset), 0, 1)
 
 
 def _erf(x: Expr) -> Expr:
@@ -151,7 +151,7 @@ def _lower_clip(builder: ProgramBuilder, node: Node) -> LazyTensor:
             return node.attr(attribute)  # type: ignore[no-any-return]
         return node.attr(attribute, sign * float(np.finfo(source.dtype).max))  # type: ignore[no-any-return]
 
-    return builder.result(node, lambda point: _clip(source.at(*point), bound(low, "min", -1), bound(high, "max", 1)))
+    return builder.result(node, lambda point: clip(source.at(*point), bound(low, "min", -1), bound(high, "max", 1)))
 
 
 def _cast(builder: ProgramBuilder, node: Node) -> LazyTensor:
@@ -178,7 +178,7 @@ LOWERERS: dict[str, Lowerer] = {
     "Round": _library("rint"),
     "Erf": _real(_erf),
     "Reciprocal": _real(lambda x: x.like(1) / x),
-    "Sigmoid": _real(_sigmoid),
+    "Sigmoid": _real(sigmoid),
     "Softplus": _real(_softplus),
     "Softsign": _real(lambda x: x / (absolute(x) + 1)),
     "Mish": _real(lambda x: x * apply("tanh", _softplus(x))),
@@ -186,7 +186,7 @@ LOWERERS: dict[str, Lowerer] = {
     "HardSigmoid": _pointwise(lambda node, x: _hard_sigmoid(x, node.attr("alpha", 0.2), node.attr("beta", 0.5))),
     "Abs": _pointwise(lambda _, x: absolute(x)),
     "Sign": _pointwise(lambda _, x: where(x > 0, x.like(1), where(x < 0, -x.like(1), x))),
-    "Relu": _pointwise(lambda _, x: _clip(x, 0, None)),
+    "Relu": _pointwise(lambda _, x: clip(x, 0, None)),
     "LeakyRelu": _pointwise(lambda node, x: where(x < 0, x * node.attr("alpha", 0.01), x)),
     "PRelu": _pointwise(lambda _, x, slope: where(x < 0, x * slope, x)),
     "Elu": _pointwise(lambda node, x: where(x < 0, (apply("exp", x) - 1) * node.attr("alpha", 1.0), x)),

@@ -55,7 +55,7 @@ def transpose(source: LazyTensor, permutation: Sequence[int]) -> LazyTensor:
     return LazyTensor(shape, source.dtype, lambda point: source.at(*(point[place] for place in places)))
 
 
-def _with(point: Point, axis: int, index: Index) -> Point:
+def with_index(point: Point, axis: int, index: Index) -> Point:
     return (*point[:axis], index, *point[axis + 1 :])
 
 
@@ -87,7 +87,7 @@ def _concat(builder: ProgramBuilder, node: Node) -> LazyTensor:
 
     def among(point: Point, first: int, stop: int) -> Expr:
         if stop - first == 1:
-            return parts[first].at(*_with(point, axis, point[axis] - starts[first]))
+            return parts[first].at(*with_index(point, axis, point[axis] - starts[first]))
         middle = (first + stop) // 2
         test = Within(point[axis], 0, starts[middle])
         return branch([test], among(point, first, middle), among(point, middle, stop))
@@ -110,7 +110,7 @@ def _split(builder: ProgramBuilder, node: Node) -> list[LazyTensor]:
     starts = itertools.accumulate((builder.region.types[name].extents[axis] for name in node.outputs[:-1]), initial=0)
 
     def part(position: int, start: int) -> LazyTensor:
-        return builder.result(node, lambda point: source.at(*_with(point, axis, point[axis] + start)), position)
+        return builder.result(node, lambda point: source.at(*with_index(point, axis, point[axis] + start)), position)
 
     return [part(position, start) for position, start in enumerate(starts)]
 
@@ -159,7 +159,7 @@ def _pad(builder: ProgramBuilder, node: Node) -> LazyTensor:
     return builder.result(node, element)
 
 
-def _lookup(builder: ProgramBuilder, node: Node, value: Expr, extent: Extent) -> Index:
+def lookup(builder: ProgramBuilder, node: Node, value: Expr, extent: Extent) -> Index:
     """An index read from a tensor. A negative one counts from the end, and one out of range is a fault."""
     if lowest(extent) == 0:
         raise UnsupportedError(f"{node.kind} reads from an empty axis")
@@ -184,7 +184,7 @@ def _gather(builder: ProgramBuilder, node: Node) -> LazyTensor:
     end = axis + len(indices.shape)
 
     def element(point: Point) -> Expr:
-        row = _lookup(builder, node, indices.at(*point[axis:end]), table.shape[axis])
+        row = lookup(builder, node, indices.at(*point[axis:end]), table.shape[axis])
         return table.at(*point[:axis], row, *point[end:])
 
     return builder.result(node, element)
@@ -196,7 +196,8 @@ def _gather_elements(builder: ProgramBuilder, node: Node) -> LazyTensor:
     if any(not at_most(n, m) for i, (n, m) in enumerate(zip(indices.shape, table.shape, strict=True)) if i != axis):
         raise UnsupportedError("the indices of GatherElements are larger than its data")
     return builder.result(
-        node, lambda point: table.at(*_with(point, axis, _lookup(builder, node, indices.at(*point), table.shape[axis])))
+        node,
+        lambda point: table.at(*with_index(point, axis, lookup(builder, node, indices.at(*point), table.shape[axis]))),
     )
 
 
@@ -208,7 +209,7 @@ def _gather_nd(builder: ProgramBuilder, node: Node) -> LazyTensor:
 
     def element(point: Point) -> Expr:
         found = (
-            _lookup(builder, node, indices.at(*point[:outer], constant(i)), table.shape[batch + i])
+            lookup(builder, node, indices.at(*point[:outer], constant(i)), table.shape[batch + i])
             for i in range(fixed(indices.shape[-1]))
         )
         return table.at(*point[:batch], *found, *point[outer:])
