@@ -26,6 +26,8 @@ DECLINED = {
     r"mod_float.*_fmod_0.*": "Mod on floats",
     r"qlinearmatmul_.*float16": "any type but float32",
     r"negative_pad_(axes|reflect|wrap)": "negative or wider",
+    r"lstm_with_peepholes": "sequence lengths",
+    r"scatter.*_mean.*": "by mean",
     r"range_b?float.*": "Range of floats",
 }
 FIRST_PARAMETER = {"Trilu": 1, "Dropout": 1, "CumSum": 1, "Range": 0}
