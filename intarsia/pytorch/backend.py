@@ -21,7 +21,7 @@ from intarsia.runtime.plan import FallbackWarning, Plan
 
 _DECIDED_BY_PYTORCH = ("dims", "inputs", "state", "layouts", "device", "mesh")
 _MOST_PLANS = 8  # of one graph with one set of weights
-_MOST_WEIGHT_SETS = 128  # PyTorch gives one graph to all modules of a class, such as a model's layers
+_MOST_SINGLE_USES = 3  # sets of weights in a row that served only one call
 
 
 def compile_graph(
@@ -81,6 +81,7 @@ def _warn(reason: str) -> None:
 class _WeightSet:
     watch: WeightWatch
     plans: list[tuple[str, RangedPlan]] = field(default_factory=list)  # each with the numbers that it was tuned for
+    reused: bool = False
 
 
 class TunedGraph:
@@ -93,6 +94,7 @@ class TunedGraph:
         self._weight_sets: dict[tuple[int, ...], _WeightSet] = {}
         self._lock = threading.Lock()
         self._refused = False
+        self._single_uses = 0
 
     def __call__(self, *arguments: Any) -> Any:
         with self._lock:
@@ -126,12 +128,20 @@ class TunedGraph:
         return tuned.plan
 
     def _weight_set(self, weights: Sequence[torch.Tensor]) -> _WeightSet:
+        """PyTorch gives one graph to all modules of a class, such as a model's layers, so there may be many."""
         key = tuple(map(id, weights))
         known = self._weight_sets.get(key)
-        if known is None or not known.watch.unchanged(weights):
-            watch = WeightWatch(weights)
-            equal = (each.plans for each in self._weight_sets.values() if each.watch.digest == watch.digest)
-            known = self._weight_sets[key] = _WeightSet(watch, next(equal, []))
-            if len(self._weight_sets) > _MOST_WEIGHT_SETS:
-                del self._weight_sets[next(iter(self._weight_sets))]
-        return known
+        if known is not None and known.watch.unchanged(weights):
+            known.reused = True
+            return known
+        outdated = [other for other, each in self._weight_sets.items() if other == key or each.watch.abandoned]
+        if outdated:
+            reused = any(self._weight_sets[other].reused for other in outdated)
+            self._single_uses = 0 if reused else self._single_uses + 1
+            if self._single_uses == _MOST_SINGLE_USES:
+                raise UnsupportedError("its weights change after every call")
+        watch = WeightWatch(weights)
+        plans = next((each.plans for each in self._weight_sets.values() if each.watch.digest == watch.digest), [])
+        for other in outdated:
+            del self._weight_sets[other]
+        return self._weight_sets.setdefault(key, _WeightSet(watch, plans))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -25,11 +26,16 @@ class WeightWatch:
     """PyTorch counts a tensor's in-place changes, except through `.data` or NumPy, so some values are compared too."""
 
     def __init__(self, weights: Sequence[torch.Tensor]) -> None:
+        self._owners = list(map(weakref.ref, weights))
         self._counted = [place for place, weight in enumerate(weights) if not weight.is_inference()]
         self._probes = [_probe(weight) for weight in weights if weight.is_cpu and weight.numel()]
         self._addresses = list(map(torch.Tensor.data_ptr, weights))
         self._state = self._state_of(weights)
         self.digest = digest_of(weights)
+
+    @property
+    def abandoned(self) -> bool:
+        return any(owner() is None for owner in self._owners)
 
     def unchanged(self, weights: Sequence[torch.Tensor]) -> bool:
         # The addresses come first, because a probe must not read memory that its weight has left.

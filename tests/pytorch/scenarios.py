@@ -77,6 +77,11 @@ def changed_weights():
     with expecting(jobs=1):
         model.table.weight[5, 3] += 0.01
         same(fast, model, IDS)
+        same(fast, model, IDS)
+    with expecting(warning="change after every call"):  # both have plans already
+        for seed in (0, 1) * 3:
+            model.load_state_dict(Tagger(seed).state_dict(), assign=seed)
+            same(fast, model, IDS)
 
 
 def ranges_and_views():
@@ -89,7 +94,7 @@ def ranges_and_views():
     def inputs(past, new):
         return torch.randn(3, past), torch.randn(3, new), torch.randn(3, past + new), 0.5
 
-    fast = compiled(function, dynamic=True, backends=["c"])
+    fast = compiled(function, dynamic=True)
     with expecting(jobs=1):
         for sizes in (5, 4), (2, 16), (16, 7):
             given = inputs(*sizes)

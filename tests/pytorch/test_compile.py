@@ -19,6 +19,7 @@ def failures(service, tmp_path_factory):
         pytest.skip("needs PyTorch, which `make test` installs")
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(torch)]))
     environment = os.environ | {"PYTHONPATH": path, "INTARSIA_HOME": str(tmp_path_factory.mktemp("home"))}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # PyTorch is installed without bytecode
     found = {}
     for names in FIRST, SECOND:
         line = [sys.executable, Path(__file__).with_name("scenarios.py"), service.url, *names]
