@@ -117,9 +117,23 @@ def test_the_form_reads_sizes_aloud_refuses_in_place_and_keeps_what_was_typed(br
         expect(alert).to_contain_text("The model is odd; check the sizes under Dimensions.")
         link(page, "Tune this model with other options").click()
         expect_the_form_as_typed()
+        announce()
         start.click()
         expect_state(page, "queued")
         assert jobs_of(store)[0].options == pinned
+
+        page.go_back()
+        np.savez(tmp_path / "two.npz", x=np.ones((2, 1), np.float32))
+        samples.set_input_files(tmp_path / "two.npz")
+        expect(batch).to_have_accessible_description("Every size from 2 to 8, as in the samples")
+        batch.fill("1 .. 16")
+        seq.fill("2*batch")
+        page.get_by_label("State").fill(" x=y \n")
+        announce()
+        start.click()
+        expect_state(page, "queued")
+        ranged = jobs_of(store)[0].options
+        assert (ranged.dims, ranged.state, len(ranged.inputs)) == ({"batch": "1..16", "seq": "2*batch"}, ["x=y"], 2)
 
 
 def test_a_broken_module_leaves_the_upload_box_and_leaving_ends_an_upload(browser, local_store, tmp_path):

@@ -60,12 +60,13 @@ function sizes(job) {
   const best = (row) => Math.min(...Object.values(row.baselines).filter((time) => time != null));
   const columns = [
     ["Size", (row, size) => (size === job.size ? h("strong", sizeLabel(row)) : h("a", { href: href(`/jobs/${job.id}`, { size }) }, sizeLabel(row))), "wrap"],
+    job.sizes.some((row) => row.runtime) && ["Winner", (row) => (row.runtime ? `${row.runtime} alone` : "Intarsia’s partitions")],
     ["Latency", (row) => format.time(row.latency_us), "number"],
     ["Best baseline", (row) => format.time(isFinite(best(row)) ? best(row) : null), "number"],
     ["Speed-up", (row) => format.speedup(speedupOf(row)), "number"],
     ["Largest error", (row) => format.error(row.max_error), "number"],
   ];
-  return card("Sizes", "The plan holds all of these. The rest of this page shows the one in bold.", table(columns, job.sizes));
+  return card("Sizes", "The plan holds all of these. The rest of this page shows the one in bold.", table(columns.filter(Boolean), job.sizes));
 }
 
 function timeSpent(job, plan) {
