@@ -63,6 +63,12 @@ def test_from_an_upload_to_its_partitions_comparison_and_costs(browser, service,
         expect(page.get_by_label("The graph.")).to_be_focused()
 
         page.goto(options)
+        page.get_by_label("rows").fill("3")
+        page.get_by_label("Threads").fill("1")
+        page.get_by_label("c", exact=True).check()
+        button(page, "Estimate").click()
+        expect(page.get_by_role("row", name="rows=3")).to_contain_text(re.compile(r"µs.*100%"))
+        page.get_by_label("c", exact=True).uncheck()
         runtime = tune(page, "onnxruntime")
         expect(page.get_by_role("row", name="onnxruntime alone")).to_contain_text("µs")
         link(page, "History").click()

@@ -4,9 +4,10 @@ import { go, href } from "../address.js";
 import { get, jobStarter, post } from "../api.js";
 import { h, keepingFocus, put } from "../dom.js";
 import * as format from "../format.js";
-import { attempt, card, facts, failure, field, firstFew, input, notice, select } from "../widgets.js";
+import { actionButton, attempt, card, facts, failure, field, firstFew, input, notice, select } from "../widgets.js";
 import { readDims } from "./dims.js";
 import { optionsOf, saveDraft } from "./draft.js";
+import { estimateCard } from "./estimate.js";
 import { fileInput, uploadBlob } from "./uploads.js";
 
 export async function optionsForm(graph, inputs, draft, signal) {
@@ -14,6 +15,7 @@ export async function optionsForm(graph, inputs, draft, signal) {
   const kinds = new Map(workers.items.map(({ device }) => [device.model, device.kind]));
   const [button, outlet, start] = [h("button.primary", "Start tuning"), h("div.stack"), jobStarter(signal)];
   const tryOnModel = (trial) => post(`/graphs/${graph.id}/inputs`, trial, signal);
+  const jobOf = (readings) => ({ graph_id: graph.id, ...optionsOf(draft, readings, kinds) });
   const sizes = sizeFields(inputs.dims, draft);
 
   const record = () => {
@@ -26,15 +28,18 @@ export async function optionsForm(graph, inputs, draft, signal) {
   };
   const oninput = () => {
     record();
-    put(outlet); // a refusal was of what the form held before
+    put(outlet); // a refusal or an estimate was of what the form held before
   };
   const onsubmit = (event) => {
     event.preventDefault();
     const readings = record();
     attempt([button], outlet, async () => {
       if (readings.size) await tryOnModel({ dims: Object.fromEntries([...readings].map(([name, { high }]) => [name, high])) });
-      go(`/jobs/${(await start({ graph_id: graph.id, ...optionsOf(draft, readings, kinds) })).id}`);
+      go(`/jobs/${(await start(jobOf(readings))).id}`);
     });
+  };
+  const estimate = async () => {
+    if (form.reportValidity()) put(outlet, estimateCard(await post("/estimate", jobOf(record()), signal)));
   };
   const form = h(
     "form",
@@ -49,7 +54,7 @@ export async function optionsForm(graph, inputs, draft, signal) {
     inputs.dims.length > 0 && card("Dimensions", "The model leaves these open. Give each a size (8), a list (1, 4, 8), a range (1..512) or a sum of others (past+seq).", sizes.element),
     card("Options", "All are optional.", optionFields(draft, specs.items, workers.items)),
     outlet,
-    h("div.actions", button),
+    h("div.actions", button, actionButton("button", "Estimate", outlet, estimate, "Predict the latency from stored costs, and run nothing")),
   );
   sizes.read();
   return form;
