@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -59,7 +60,12 @@ def explain(
 
 def described(graph: Graph) -> dict[str, Any]:
     """The fields of an explanation that give the graph itself."""
-    computed = {name: str(known) for name, known in graph.types.items() if name not in graph.constants}
+    labels = {str(symbol): symbol.label for symbol in graph.symbols}  # the model's own names for its dimensions
+    computed = {
+        name: re.sub(r"\w+", lambda word: labels.get(word[0]) or word[0], str(known))
+        for name, known in graph.types.items()
+        if name not in graph.constants
+    }
     nodes = [
         PlanNode(name=node.name, op=node.op, inputs=[n for n in node.reads if n in computed], outputs=[*node.writes])
         for node in graph.nodes

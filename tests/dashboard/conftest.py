@@ -15,3 +15,9 @@ def browser():
 def local_store(home):
     with open_store(Settings.embedded(home)) as opened:
         yield opened
+
+
+@pytest.fixture
+def long_leases(monkeypatch):
+    """A worker that a test only announces stays live to the end."""
+    monkeypatch.setenv("INTARSIA_LEASE_SECONDS", "3600")

@@ -20,7 +20,7 @@ DISTURBED = "Other work disturbed the race; with the device idle, --fresh may fi
 
 
 @pytest.mark.parametrize("settings", ["postgresql+redis"], indirect=True)
-def test_behind_a_proxy_an_outage_and_a_revoked_token_are_told_and_outlived(browser, store):
+def test_behind_a_proxy_an_outage_and_a_revoked_token_are_told_and_outlived(browser, long_leases, store):
     done = succeeded_job(store, name="Über net.onnx")
     store.workers.announce("worker", SHARED_POOL, CPU_OFFER)
     job = submit(store)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import pytest
 from playwright.sync_api import expect
 
 from intarsia_store.job_search import JobQuery
@@ -40,18 +41,17 @@ def test_a_double_click_acts_once_and_a_rerun_keeps_every_option(browser, local_
     assert [each.options for each in jobs_of(local_store)] == [job.options] * 2
 
 
-def test_the_form_reads_sizes_aloud_refuses_in_place_and_keeps_what_was_typed(browser, local_store, tmp_path):
+@pytest.mark.usefixtures("long_leases")
+def test_the_form_spells_out_sizes_refuses_in_place_and_keeps_what_was_typed(browser, local_store, tmp_path):
     store, model, sample, notes = local_store, tmp_path / "sum.onnx", tmp_path / "eight.npz", tmp_path / "notes.npz"
     onnx.save(model_of(OUTER_SUM), model)
     np.savez(sample, x=np.ones((8, 1), np.float32))
     notes.write_text("no arrays")
+    for name, offer in (("cpu", CPU_OFFER), ("gpu", GPU_OFFER)):
+        store.workers.announce(name, SHARED_POOL, offer)
     with workerless_page(browser, store, refusals=(422,)) as page:
         batch, seq, alert = page.locator("#dim-0"), page.locator("#dim-1"), page.get_by_role("alert")
         start, samples = button(page, "Start tuning"), page.get_by_label("Sample inputs")
-
-        def announce():
-            for name, offer in (("cpu", CPU_OFFER), ("gpu", GPU_OFFER)):
-                store.workers.announce(name, SHARED_POOL, offer)
 
         page.goto("/#/new")
         page.get_by_label("Choose a model").set_input_files(model)
@@ -84,11 +84,9 @@ def test_the_form_reads_sizes_aloud_refuses_in_place_and_keeps_what_was_typed(br
         expect(page.locator("#reading-0")).to_contain_text("The samples have 8")
         batch.clear()
         page.get_by_label("Threads").fill("3")
-        announce()
         page.reload()
         page.get_by_label("Device").select_option("Test CPU")
         page.get_by_label("Precision").select_option("tf32")
-        announce()
         start.click()
         expect(alert).to_contain_text("only a CUDA device has tf32; choose another Precision, or a GPU under Device.")
         page.get_by_label("Precision").select_option("fp16")
@@ -117,7 +115,6 @@ def test_the_form_reads_sizes_aloud_refuses_in_place_and_keeps_what_was_typed(br
         expect(alert).to_contain_text("The model is odd; check the sizes under Dimensions.")
         link(page, "Tune this model with other options").click()
         expect_the_form_as_typed()
-        announce()
         start.click()
         expect_state(page, "queued")
         assert jobs_of(store)[0].options == pinned
@@ -129,7 +126,6 @@ def test_the_form_reads_sizes_aloud_refuses_in_place_and_keeps_what_was_typed(br
         batch.fill("1 .. 16")
         seq.fill("2*batch")
         page.get_by_label("State").fill(" x=y \n")
-        announce()
         start.click()
         expect_state(page, "queued")
         ranged = jobs_of(store)[0].options

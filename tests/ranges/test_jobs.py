@@ -17,6 +17,7 @@ from tokenizers.pre_tokenizers import Whitespace
 
 import intarsia
 from intarsia.graph.ort_session import OrtSession
+from intarsia.jobs.explanation import Explanation
 from intarsia.measure.compare import worst_difference
 from intarsia.runtime.cpu import generated
 from intarsia.runtime.file import read_plan
@@ -76,6 +77,8 @@ def test_a_job_reports_each_band(decoding):
         ((low, high),) = size.band.values()
         assert low <= size.dims["batch"] * size.dims["seq"] <= high
         assert size.dims["total"] == size.dims["past"] + size.dims["seq"]
+    (wide,) = Explanation.model_validate_json(decoding[0].explanation.read_bytes()).other_sizes
+    assert wide.types["present.0.k"] == "float32[batch,2,(seq + past),8]"
 
 
 def test_a_plan_tells_its_inputs_and_ranges(decoding):

@@ -46,7 +46,10 @@ function readSum(text, highOf) {
 }
 
 function readBlank(name, sampled) {
-  if (sampled.length > 1) return { high: sampled.at(-1), text: `Every size from ${figure(sampled[0])} to ${figure(sampled.at(-1))}, as in the samples` };
+  if (sampled.length > 1) {
+    const range = readRange(`${sampled[0]}..${sampled.at(-1)}`, sampled);
+    return { ...range, text: `${range.text}, as in the samples` };
+  }
   if (sampled.length) return { high: sampled[0], text: `One size: ${figure(sampled[0])}, as in the samples` };
   if (/batch/i.test(name)) return { value: 1, high: 1, text: "One size: 1, unless you give another" };
   refuse("Give a size, or attach samples.");

@@ -21,9 +21,10 @@ export function jobHeading(job, tab, signal) {
     );
   const { fresh, dims, threads, precision } = job.options;
   const succeeded = job.state === "succeeded";
+  const sampled = Object.keys(job.band ?? {}).length ? {} : job.dims; // a band's are only where it was timed
   const setup = [
     job.device?.model ?? job.device_name,
-    ...format.variant({ ...job.options, dims: { ...job.dims, ...dims }, threads: job.threads ?? threads, precision: job.precision ?? precision }),
+    ...format.variant({ ...job.options, dims: { ...sampled, ...dims }, threads: job.threads ?? threads, precision: job.precision ?? precision }),
     fresh && "measured afresh",
   ];
   return [
