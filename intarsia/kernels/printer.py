@@ -72,11 +72,12 @@ _TEMPLATES = {
     "and": "{0} & {1}",
     "or": "{0} | {1}",
     "xor": "{0} ^ {1}",
+    "shift_left": "(unsigned long long){0} << {1}",
+    "shift_right": "{0} >> {1}",
     "not": "{0} ^ 1",
     "where": "{0} ? {1} : {2}",
     "larger": "{0} > {1} ? {0} : {1}",
     "smaller": "{0} < {1} ? {0} : {1}",
-    "shift_right": "{0} >> {1}",
     "centre": "{0} - {1}",  # this and the next two carry what `quantised.py` knows of a value
     "fitted": "{0}",
     "narrowable": "{0}",

@@ -154,6 +154,9 @@ def integers(dtype, random):
     divisor = np.where(z == 0, z.dtype.type(3), z)
     formulas = [*binary("Add Sub Mul Equal Less GreaterOrEqual"), "Div(x, d)", "Mod(x, d)", "Mod<fmod=1>(x, d)"]
     formulas += unary("Abs Sign Cast<to=1> Cast<to=3> Cast<to=7> Cast<to=9>" + " Neg" * signed)
+    formulas += [*binary("BitwiseAnd BitwiseOr BitwiseXor"), *unary("BitwiseNot")]
+    if not signed and x.itemsize != 2:
+        formulas += [f's = Mod(z, width); BitShift<direction="{way}">(x, s)' for way in ("LEFT", "RIGHT")]
     if x.itemsize != 2:  # here and below, the reference lacks the other types
         formulas += [*binary("Max Min"), "Clip(x, low, high)"]
     feeds = {"x": x, "z": z, "d": divisor}
@@ -162,7 +165,7 @@ def integers(dtype, random):
         feeds["small"] = np.full((2, 100), 16000001, dtype)
         formulas += ["ReduceMax(rows, last)", "ReduceMin(rows, last)", "ReduceSum(small, last)", "MatMul(rows, w)"]
     constants = {"low": np.array(2, dtype), "high": np.array(100, dtype), "w": np.ones((37, 3), dtype)}
-    return suite_of(feeds, formulas, last=[1], **constants)
+    return suite_of(feeds, formulas, last=[1], width=np.array(8 * x.itemsize, dtype), **constants)
 
 
 def booleans(random):

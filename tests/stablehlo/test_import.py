@@ -193,9 +193,9 @@ def test_small_and_unsigned_integers_wrap_as_in_jax(dtype):
 
 def test_every_unsupported_op_is_named():
     def function(x):
-        return jnp.sort(x) + lax.fori_loop(0, 3, lambda _, y: y * y, x), jnp.fft.fft(x).real
+        return x.at[jnp.array([1, 2])].add(1), jnp.fft.fft(x).real
 
-    with pytest.raises(BadInputError, match=r"stablehlo\.sort \(at %0/%0\), stablehlo\.while .*complex.*\.fft"):
+    with pytest.raises(BadInputError, match=r"stablehlo\.scatter \(at %\d+\), .*complex.*\.fft"):
         import_module(text_of(function, *normal(4)))
 
 

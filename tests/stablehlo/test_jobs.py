@@ -120,10 +120,10 @@ def test_a_faulty_import_does_not_agree_with_itself(tmp_path, monkeypatch):
 
 
 def test_a_job_names_an_unsupported_op(service, tmp_path):
-    (tmp_path / "sort.mlir").write_text(jax.jit(jax.numpy.sort).lower(BLOCK_INPUTS[1]).as_text())
+    (tmp_path / "fft.mlir").write_text(jax.jit(lambda x: jax.numpy.fft.fft(x).real).lower(BLOCK_INPUTS[1]).as_text())
     with Client(service.url) as client:
-        job = client.wait(client.submit(client.upload_graph(tmp_path / "sort.mlir").id, JobOptions(**QUICK)).id)
-    assert job.state == "failed" and "stablehlo.sort" in job.error
+        job = client.wait(client.submit(client.upload_graph(tmp_path / "fft.mlir").id, JobOptions(**QUICK)).id)
+    assert job.state == "failed" and "stablehlo.fft" in job.error
 
 
 def test_kernels_and_candidates_take_a_module(tmp_path):

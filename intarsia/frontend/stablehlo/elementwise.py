@@ -8,9 +8,10 @@ from functools import partial
 
 import numpy as np
 
+from intarsia.frontend.stablehlo.bits import order_key
 from intarsia.frontend.stablehlo.exact import is_nan
 from intarsia.frontend.stablehlo.idioms import simplify
-from intarsia.frontend.stablehlo.program import Op, UnsupportedOpError
+from intarsia.frontend.stablehlo.program import Op
 from intarsia.frontend.stablehlo.tensors import BOOL, Builder, Tensor, epsilon_of, extreme
 from intarsia.graph.ir import HALF_TYPES, DType, is_float
 
@@ -72,9 +73,13 @@ def enum_value(attribute: str) -> str:
     return attribute.removesuffix(">").rpartition(" ")[2]
 
 
+def is_total(comparison: Op) -> bool:
+    return enum_value(comparison.attributes.get("compare_type", "")) == "TOTALORDER"
+
+
 def _compare(b: Builder, op: Op, *operands: Tensor) -> Tensor:
-    if enum_value(op.attributes.get("compare_type", "")) == "TOTALORDER":
-        raise UnsupportedOpError("in total order")
+    if is_total(op):
+        operands = tuple(order_key(b, each) for each in operands)
     direction = enum_value(op.attributes["comparison_direction"])
     numbers = (b.cast(each, np.dtype(np.int32)) if each.dtype == BOOL else each for each in operands)
     result = b.apply(_COMPARISONS[direction], *numbers, dtype=BOOL)

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from intarsia.errors import BadInputError
-from intarsia.frontend.stablehlo import elementwise, movement, products, reductions
+from intarsia.frontend.stablehlo import bits, elementwise, movement, products, reductions, sorting
 from intarsia.frontend.stablehlo.attributes import (
     SDY_CONSTRAINTS,
     is_hlo_constraint,
@@ -23,7 +23,7 @@ from intarsia.frontend.stablehlo.exact import spell_out
 from intarsia.frontend.stablehlo.files import result_name
 from intarsia.frontend.stablehlo.mlir import Module
 from intarsia.frontend.stablehlo.program import Block, Op, Program, UnsupportedOpError, Value
-from intarsia.frontend.stablehlo.tensors import INT64, Builder, Tensor
+from intarsia.frontend.stablehlo.tensors import BOOL, INT64, Body, Builder, Tensor
 from intarsia.layout import annotations as keys
 from intarsia.layout.annotations import located, set_metadata
 
@@ -32,9 +32,12 @@ _MAX_CALL_DEPTH = 64
 _MAX_ELEMENTS = 1 << 40
 _OPSET, _IR_VERSION = 20, 10
 _MOST_NAMED = 12
+_MOST_UNROLLED_TURNS, _MOST_UNROLLED_TENSORS = 32, 1000  # tuning takes longer with each tensor
 
 _LOWERERS: dict[str, Callable[..., Tensor | list[Tensor]]] = {
     **elementwise.LOWERERS,
+    **bits.LOWERERS,
+    **sorting.LOWERERS,
     **movement.LOWERERS,
     **products.LOWERERS,
     **reductions.LOWERERS,
@@ -59,6 +62,7 @@ class _Lowering:
         self._refused: dict[str, str] = {}  # each kind of op that cannot be lowered, and where it first stands
         self._clusters: dict[str, str] = {}
         self._sizes: dict[str, int] = {}
+        self._bodies = 0
 
     def model(self) -> onnx.ModelProto:
         main = self._program.main
@@ -82,7 +86,7 @@ class _Lowering:
         if not outputs:
             raise BadInputError("@main returns nothing, so there is nothing to tune; give it a result")
         spell_out(self._builder)
-        graph = _graph(self._builder, inputs, outputs)
+        graph = _graph(Body(self._builder, "", inputs, {}, outputs), {})
         declared = zip([*graph.input, *graph.output], main.argument_attributes + main.result_attributes, strict=True)
         for info, attributes in declared:
             for key, text in signature_metadata(self._program, attributes).items():
@@ -133,6 +137,10 @@ class _Lowering:
             return self._with_signature(self._block(function.body, given, f"{scope}/", {}), function.result_attributes)
         if op.name == keys.CLUSTER and len(op.blocks) == 1 and not op.blocks[0].arguments and op.blocks[0].ops:
             return self._cluster(op, scope, visible)
+        if op.name in ("stablehlo.while", "stablehlo.case", "stablehlo.if"):
+            if not all(map(_is_plain, op.operands + op.results)):
+                raise UnsupportedOpError("on values that are not plain tensors")
+            return (self._while if op.name == "stablehlo.while" else self._case)(op, operands, scope, visible)
         if is_hlo_constraint(op):
             return operands
         if op.name == "stablehlo.composite":
@@ -147,6 +155,79 @@ class _Lowering:
         if [(each.dtype, each.shape) for each in results] != [(each.dtype, each.shape) for each in op.results]:
             raise UnsupportedOpError("with these types")
         return results
+
+    def _while(self, op: Op, operands: list[Tensor], scope: str, visible: Mapping[Value, Tensor]) -> list[Tensor]:
+        """A short loop that counts is unrolled, so that its body is tuned with all the rest."""
+        (test, step), b = op.blocks, self._builder
+        (entered,) = self._block(test, operands, f"{scope}/test/", visible)
+        carried, going, earlier = operands, entered, len(b.tensors)
+        for turn in range(_MOST_UNROLLED_TURNS):
+            if not going.scalar or len(b.tensors) - earlier > _MOST_UNROLLED_TENSORS or self._holds_loop(step):
+                break
+            carried = self._block(step, carried, f"{scope}/{turn}/", visible)
+            (going,) = self._block(test, carried, f"{scope}/{turn}/test/", visible)
+        if going.scalar is False:
+            return carried
+
+        def one_turn(given: list[Tensor], outer: Mapping[Value, Tensor]) -> list[Tensor]:
+            results = self._block(step, given[2:], "", outer)
+            return [*self._block(test, results, "test/", outer), *results]
+
+        counters = [b.constant(2**63 - 1), entered]
+        body = self._body(op, [*counters, *operands], visible, one_turn)
+        loop = b.new("Loop", [*counters, *operands, *body.captured.values()], BOOL, (), body=body)
+        return b.results(loop, [(x.dtype, x.shape) for x in operands])
+
+    def _holds_loop(self, block: Block) -> bool:
+        """Whether it holds a loop, which would be tried again in each turn of this one."""
+        return any(
+            op.name == "stablehlo.while"
+            or ((name := _callee(op)) and self._holds_loop(self._program.functions[name].body))
+            for op in block.walk()
+        )
+
+    def _case(self, op: Op, operands: list[Tensor], scope: str, visible: Mapping[Value, Tensor]) -> list[Tensor]:
+        """An index out of range takes the last branch."""
+        b, (index,), (first, *others) = self._builder, operands, op.blocks
+        if index.dtype == BOOL:
+            index = b.apply("Sub", 1, b.cast(index, INT64))
+        if index.scalar is not None or not others:
+            chosen = op.blocks[index.scalar if index.scalar in range(len(op.blocks)) else -1]
+            return self._block(chosen, (), f"{scope}/", visible)
+        later = Value("", "", index.dtype, ())
+        rest = replace(op, operands=(later,), blocks=tuple(others))
+        visible, is_first = {**visible, later: b.apply("Sub", index, 1)}, b.apply("Equal", index, 0, dtype=BOOL)
+        yes = self._body(op, [], visible, lambda _, outer: self._block(first, (), "", outer))
+        no = self._body(rest, [], visible, lambda _, outer: self._case(rest, [outer[later]], "", outer))
+        captured = [*yes.captured.values(), *no.captured.values()]
+        choice = b.new("If", [is_first, *captured], BOOL, (), then_branch=yes, else_branch=no)
+        return b.results(choice, [(x.dtype, x.shape) for x in yes.outputs])
+
+    def _body(
+        self,
+        op: Op,
+        like: Sequence[Tensor],
+        visible: Mapping[Value, Tensor],
+        lower: Callable[[list[Tensor], Mapping[Value, Tensor]], list[Tensor]],
+    ) -> Body:
+        outer, own = self._builder, Builder()
+        read = [*op.operands, *(value for block in op.blocks for inner in block.walk() for value in inner.operands)]
+        inputs, captured, inside = [own.new("", (), x.dtype, x.shape) for x in like], {}, {}
+        for value in dict.fromkeys(value for value in read if value in visible):
+            x = visible[value]
+            if x.scalar is None:
+                inside[value] = own.new("", (), x.dtype, x.shape)
+                captured[inside[value]] = x
+            else:
+                inside[value] = own.expand(own.constant(x.scalar, x.dtype), x.shape)
+        self._builder = own
+        try:
+            outputs = lower(inputs, inside)
+        finally:
+            self._builder = outer
+        spell_out(own)
+        self._bodies += 1
+        return Body(own, f"body {self._bodies}/", inputs, captured, outputs)
 
     def _cluster(self, op: Op, scope: str, visible: Mapping[Value, Tensor]) -> list[Tensor]:
         earlier = len(self._builder.tensors)
@@ -178,33 +259,42 @@ def _is_plain(value: Value) -> bool:
     return value.dtype is not None and math.prod(value.shape) <= _MAX_ELEMENTS
 
 
-def _graph(builder: Builder, inputs: list[Tensor], returned: list[Tensor]) -> onnx.GraphProto:
+def _graph(body: Body, outer: Mapping[Tensor, str]) -> onnx.GraphProto:
+    builder, prefix = body.builder, body.prefix
     outputs: dict[Tensor, str] = {}
-    for position, tensor in enumerate(returned):
+    for position, tensor in enumerate(body.outputs):
         if not tensor.op or tensor in outputs or tensor.metadata.keys() - {keys.CLUSTER}:
             builder.scope = result_name(position)
             tensor = builder.new("Identity", [tensor], tensor.dtype, tensor.shape)
-        outputs[tensor] = result_name(position)
-    live = set(outputs)
+        outputs[tensor] = prefix + result_name(position)
+    live = {*outputs, *body.inputs}
     for tensor in reversed(builder.tensors):
         if tensor in live:
             live.update(tensor.operands)
     names, uses, graph = dict[Tensor, str](), Counter[str](), onnx.GraphProto(name="main")
     for tensor in (each for each in builder.tensors if each in live):
-        label = tensor.name or f"{tensor.scope}/{tensor.op or 'constant'}"
+        label = prefix + (tensor.name or f"{tensor.scope}/{tensor.op or 'constant'}")
         uses[label] += 1
         label += f"_{uses[label]}" * (uses[label] > 1)
-        names[tensor] = outputs.get(tensor, label)
+        names[tensor] = outer[body.captured[tensor]] if tensor in body.captured else outputs.get(tensor, label)
         if tensor.value is not None:
             graph.initializer.append(numpy_helper.from_array(tensor.value, label))
         elif tensor.op:
-            operands = [names[each] for each in tensor.operands]
-            graph.node.append(helper.make_node(tensor.op, operands, [names[tensor]], label, **tensor.attributes))
+            graph.node.append(_node(tensor, label, names))
             for key, text in tensor.metadata.items():
                 set_metadata(graph.node[-1], key, text)
-    graph.input.extend(_declare(tensor.name, tensor) for tensor in inputs)
+    graph.input.extend(_declare(names[tensor], tensor) for tensor in body.inputs)
     graph.output.extend(_declare(name, tensor) for tensor, name in outputs.items())
     return graph
+
+
+def _node(tensor: Tensor, label: str, names: Mapping[Tensor, str]) -> onnx.NodeProto:
+    bodies = {key: value for key, value in tensor.attributes.items() if isinstance(value, Body)}
+    own = tensor.operands[: len(tensor.operands) - sum(len(body.captured) for body in bodies.values())]
+    operands = [names[each] + ("" if tensor.position is None else f":{tensor.position}") for each in own]
+    results = [f"{label}:{position}" for position in range(tensor.results)] or [names[tensor]]
+    attributes = tensor.attributes | {key: _graph(body, names) for key, body in bodies.items()}
+    return helper.make_node(tensor.op, operands, results, label, **attributes)
 
 
 def _declare(name: str, tensor: Tensor) -> onnx.ValueInfoProto:

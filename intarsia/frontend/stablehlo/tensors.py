@@ -54,6 +54,8 @@ class Tensor:
     value: Array | None = None
     name: str = ""  # set when it is exactly that value
     metadata: dict[str, str] = field(default_factory=dict)
+    results: int = 0  # how many it has, if it stands for an op with several
+    position: int | None = None  # which of its operand's results it is
     of_image: bool = False  # a Transpose that only undoes the move to channels first
 
     @property
@@ -70,6 +72,17 @@ class Tensor:
         """The number that fills it, or None."""
         value = self.compact.value
         return value.item() if value is not None and value.size == 1 else None
+
+
+@dataclass(frozen=True)
+class Body:
+    """The attribute of a Loop or an If. The outer tensors that it reads are the op's operands too."""
+
+    builder: Builder
+    prefix: str  # of its names, which must differ from all others
+    inputs: list[Tensor]
+    captured: dict[Tensor, Tensor]  # the outer tensor for each
+    outputs: list[Tensor]
 
 
 class Builder:
@@ -101,6 +114,15 @@ class Builder:
         if key not in self._known:
             self._known[key] = self.new(op, operands, dtype, shape, **attributes)
         return self._known[key]
+
+    def results(self, node: Tensor, types: Sequence[tuple[DType, Sequence[int]]]) -> list[Tensor]:
+        """Of an op that has several. Each is reshaped, since ONNX infers no shape for what leaves a loop."""
+        node.results = len(types)
+        parts = [self.new("Identity", [node], dtype, shape) for dtype, shape in types]
+        for position, part in enumerate(parts):
+            part.position = position
+        shaped = [self.new("Reshape", [x, self.constant(x.shape)], x.dtype, x.shape, allowzero=1) for x in parts]
+        return [self.new("Identity", [x], x.dtype, x.shape) for x in shaped]
 
     def constant(self, value: Any, dtype: DType = INT64) -> Tensor:
         array = np.asarray(value, dtype)

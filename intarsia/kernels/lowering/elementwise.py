@@ -166,6 +166,14 @@ def _cast(builder: ProgramBuilder, node: Node) -> LazyTensor:
     return builder.result(node, element)
 
 
+def _bit_shift(node: Node, x: Expr, amount: Expr) -> Expr:
+    """A shift by the whole width, or by less than 0, is undefined in C. Here it leaves only copies of the sign."""
+    width, left = 8 * x.dtype.itemsize, node.attr("direction") == "LEFT"
+    steps = apply("and", amount, width - 1)
+    beyond = x.like(0) if left or x.dtype.kind == "u" else apply("shift_right", x, width - 1)
+    return where(apply("eq", steps, amount), apply("shift_left" if left else "shift_right", x, steps), beyond)
+
+
 def _dropout(builder: ProgramBuilder, node: Node) -> LazyTensor:
     if builder.parameter(node, 2, default=False):
         raise UnsupportedError("Dropout is in training mode")
@@ -175,6 +183,9 @@ def _dropout(builder: ProgramBuilder, node: Node) -> LazyTensor:
 LOWERERS: dict[str, Lowerer] = {
     **{op: _library(op.lower()) for op in ("Exp", "Log", "Sqrt", "Tanh", "Sin", "Cos", "Floor", "Ceil")},
     **{op: _direct(op.lower()) for op in ("Add", "Sub", "Mul", "Neg", "And", "Or", "Xor", "Not")},
+    **{f"Bitwise{op}": _direct(op.lower()) for op in ("And", "Or", "Xor")},
+    "BitwiseNot": _pointwise(lambda _, x: apply("xor", x, literal(-1, x.dtype))),
+    "BitShift": _pointwise(_bit_shift),
     "Round": _library("rint"),
     "Erf": _real(_erf),
     "Reciprocal": _real(lambda x: x.like(1) / x),
