@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 from benchmarks import chart, results
@@ -47,6 +48,9 @@ def high_water_bytes(parent: psutil.Process) -> int:
 def tune(model: SuiteModel, plan: Path, options: list[str], home: str) -> Tuned:
     dims = [f"--dim={name}={size}" for name, size in model.dims.items()]
     command = [sys.executable, "-m", "intarsia_cli", "tune", model.path(DEFAULT_FOLDER), "-o", plan, "--json"]
+    if model.inputs:
+        np.savez(given := Path(home, "inputs.npz"), **model.inputs)
+        options = [*options, f"--inputs={given}"]
     with plan.with_suffix(".json").open("w+") as output:
         start, peak = time.monotonic(), 0
         process = psutil.Popen([*command, *dims, *options], stdout=output, env={**os.environ, "INTARSIA_HOME": home})

@@ -89,7 +89,8 @@ def main() -> None:
     arguments = parser.parse_args()
     model, threads, dims = arguments.model, arguments.threads, MODELS[arguments.name].dims
     graph = import_model(model, dims)
-    feeds = second_sample(graph, first_sample(graph, {}), {})
+    given = MODELS[arguments.name].inputs
+    feeds = second_sample(graph, first_sample(graph, given), given)
     if arguments.save_inputs:
         write_arrays(arguments.save_inputs, feeds)
     paths = {"plan": arguments.plan, "second": arguments.second}

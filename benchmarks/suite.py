@@ -18,6 +18,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from benchmarks import speech
 from benchmarks.decoders import DECODERS, export_decoder
 from benchmarks.networks import NETWORKS, Network
 from benchmarks.skeleton import LIGHT_MODELS, seeded
@@ -33,6 +34,7 @@ class SuiteModel:
     write: Callable[[Path], None]
     dims: dict[str, int | str] = field(default_factory=dict)
     precision: str | None = None  # for `--precision`, and for the peers that have it
+    inputs: dict[str, Any] = field(default_factory=dict)  # those whose values cannot be made up
 
     def path(self, folder: Path) -> Path:
         return folder / f"{self.name}.onnx"
@@ -170,7 +172,45 @@ OPEN_SIZES = (
     SuiteModel("smollm2-int4-cache", _four_bits),
     *(SuiteModel(name, partial(export_decoder, repository)) for name, repository in DECODERS.items()),
 )
-MODELS = {model.name: model for model in SUITE + OUTSIDE + OTHER_EXPORTS + LOW_PRECISION + OPEN_SIZES}
+_OCR = partial(speech.from_wheel, speech.RAPIDOCR)
+_VAD = partial(speech.from_wheel, speech.SILERO)
+SPEECH_AND_OCR = (
+    SuiteModel("piper", speech.piper, {"batch_size": 1, "phonemes": speech.PHONEMES}, inputs=speech.PIPER_INPUTS),
+    SuiteModel(
+        "rapidocr-detector",
+        partial(_OCR, "rapidocr/models/PP-OCRv6_det_small.onnx"),
+        {f"DynamicDimension.{axis}": size for axis, size in enumerate((1, 480, 640))},
+    ),
+    SuiteModel(
+        "rapidocr-classifier",
+        partial(_OCR, "rapidocr/models/ch_ppocr_mobile_v2.0_cls_mobile.onnx"),
+        {"x:0": 6, "x:2": 48, "x:3": 192},
+    ),
+    SuiteModel(
+        "rapidocr-recogniser",
+        partial(_OCR, "rapidocr/models/PP-OCRv6_rec_small.onnx"),
+        {"DynamicDimension.0": 1, "DynamicDimension.1": 320},
+    ),
+    SuiteModel(
+        "silero-vad",
+        partial(_VAD, "silero_vad/data/silero_vad.onnx"),
+        {"input:0": 1, "input:1": 576, "state:1": 1},
+        inputs=speech.SILERO_INPUTS,
+    ),
+    SuiteModel(
+        "silero-vad-16k",
+        partial(_VAD, "silero_vad/data/silero_vad_16k_op15.onnx"),
+        {"batch": 1, "sequence": 576},
+        inputs=speech.SILERO_INPUTS,
+    ),
+    SuiteModel(
+        "silero-vad-sequence", partial(_VAD, "silero_vad/data/silero_vad_16k_sequence.onnx"), {"sequence_length": 100}
+    ),
+    SuiteModel(
+        "minilm-optimised", lambda path: speech.optimised(MODELS["minilm-hub"].ensure(path.parent), path), _HUB_DIMS
+    ),
+)
+MODELS = {model.name: model for model in SUITE + OUTSIDE + OTHER_EXPORTS + LOW_PRECISION + SPEECH_AND_OCR + OPEN_SIZES}
 
 
 def main() -> None:
