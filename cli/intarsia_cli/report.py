@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.table import Table
 
 from intarsia.api.jobs import SucceededJob
-from intarsia.jobs import Outcome, ShardingReport
+from intarsia.jobs import Outcome, OutsideOps, ShardingReport
 from intarsia_cli.terminal import console, printable, table
+
+_OUTSIDE_ROWS = 12
 
 
 def print_report(job: SucceededJob, model: str, plan: Path) -> None:
@@ -19,7 +22,8 @@ def print_report(job: SucceededJob, model: str, plan: Path) -> None:
     mesh = f" for each device of the mesh {job.sharding.mesh}" if job.sharding else ""
     heading = f"{model} on {job.device.model}: {threads}{mesh}, {job.precision}{dims}"
     screen.print(printable(heading), style="bold", soft_wrap=True)
-    for each in (_latencies(job), _shares(job), *([_sizes(job)] if job.sizes else [])):
+    outside = [outside_table(job.outside, "Share of time")] if job.outside else []
+    for each in (_latencies(job), _shares(job), *outside, *([_sizes(job)] if job.sizes else [])):
         screen.print()
         screen.print(each)
     screen.print()
@@ -80,6 +84,17 @@ def _shares(job: SucceededJob) -> Table:
         moves.setdefault(name, []).append(item.cost_us)
     for name, costs in moves.items():
         rows.add_row(printable(name), str(len(costs)), "", f"{sum(costs) / total:.0%}")
+    return rows
+
+
+def outside_table(outside: Sequence[OutsideOps], share: str) -> Table:
+    rows = table("Outside generated kernels", "Nodes", share, "Why", figures=("Nodes", share))
+    shown, rest = outside[:_OUTSIDE_ROWS], outside[_OUTSIDE_ROWS:]
+    for each in shown:
+        spent = "unknown" if each.share is None else f"{each.share:.0%}"
+        rows.add_row(printable(each.op), str(each.nodes), spent, printable(each.reason))
+    if rest:
+        rows.add_row(f"{len(rest)} more", str(sum(each.nodes for each in rest)), "", "--json lists them")
     return rows
 
 

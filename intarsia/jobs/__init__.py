@@ -177,6 +177,15 @@ class PartitionReport(BaseModel):
     schedule: dict[str, object] = {}
 
 
+class OutsideOps(BaseModel):
+    """The nodes of one op type that run outside generated kernels for one reason."""
+
+    op: str
+    reason: str
+    nodes: int
+    share: float | None  # of the plan's time, from 0 to 1
+
+
 class ConversionReport(BaseModel):
     tensor: str
     source: list[int]
@@ -262,6 +271,7 @@ class JobResult(BaseModel):
     outcomes: dict[Outcome, int] = {}  # of the measured and cached keys
     partitions: list[PartitionReport]
     conversions: list[ConversionReport] = []
+    outside: list[OutsideOps] = []  # the largest share first
     layouts: dict[str, str] = {}  # of the inputs and outputs that were given a mode, as in `{1,3,2,0}`
     device: Device
     backend_versions: dict[str, str] = {}

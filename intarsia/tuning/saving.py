@@ -15,6 +15,7 @@ from intarsia.runtime.manifest import Manifest, MeasuredLatency
 from intarsia.tuning import reporting
 from intarsia.tuning.building import BuiltProgram, PlanBuilder
 from intarsia.tuning.explaining import baseline_rival, explain
+from intarsia.tuning.outside import outside_ops
 from intarsia.tuning.packing import Packings, packed_weights
 from intarsia.tuning.planner import Planner
 from intarsia.tuning.records import Costs, Partitioning, SavedPlan, Tuned, Verdict
@@ -53,6 +54,13 @@ class PlanWriter:
             explanation.other_sizes.append(described)
         sizes = [tuned, *(other for _, other in other_sizes)]
         result = reporting.job_result(sizes, partitions, conversions, self.boundary_modes(winner))
+        others = [
+            (part.nodes, report.cost_us / (result.predicted_us or 1))
+            for part, report in zip(winner.partitions, partitions, strict=True)
+            if part.backend != work.generator
+        ]
+        catalog = work.open(Planner).catalog(tuned.verdict.merged)
+        result.outside = outside_ops(work.graph, catalog, work.generator, others, costs)
         path = work.scratch / "result.plan"
         saved = SavedPlan(result, path, path.with_suffix(".json"), reporting.tensor_layouts(work, winner))
         return write_files(saved, plan, explanation)

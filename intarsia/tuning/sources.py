@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -15,14 +15,17 @@ from intarsia.devices.cpu import cpu_device
 from intarsia.devices.cuda import REFERENCE_GPU
 from intarsia.devices.device import DeviceKind, Precision, Target
 from intarsia.frontend.dimensions import Dimension
-from intarsia.frontend.importer import import_model
+from intarsia.frontend.files import read_arrays
+from intarsia.frontend.model import read_sized_model
 from intarsia.frontend.precision import with_precision
 from intarsia.graph.ir import Graph
 from intarsia.graph.structure import structure_digest
+from intarsia.jobs import OutsideOps
 from intarsia.layout.order import Layouts
 from intarsia.search import Cover, solve
 from intarsia.tuning.assembly import conversion_region
 from intarsia.tuning.catalog import Catalog, copy_estimate
+from intarsia.tuning.outside import outside_ops
 
 
 class KernelFile(BaseModel):
@@ -33,19 +36,27 @@ class KernelFile(BaseModel):
 class KernelListing(BaseModel):
     kernels: list[KernelFile]
     unsupported: list[str]
+    outside: list[OutsideOps]  # the same nodes by op type, with estimated shares
 
 
 def write_kernel_sources(
-    model: Path, device: DeviceKind, dims: Mapping[str, Dimension], folder: Path, precision: Precision | None = None
+    model: Path,
+    device: DeviceKind,
+    dims: Mapping[str, Dimension],
+    folder: Path,
+    precision: Precision | None = None,
+    inputs: Sequence[Path] = (),
 ) -> KernelListing:
-    graph = import_model(model, dims)
-    sources, unsupported = kernel_sources(with_precision(graph, precision, device) if precision else graph, device)
+    graph = read_sized_model(model, dims, list(map(read_arrays, inputs)), (), None).graph
+    sources, unsupported, outside = kernel_sources(
+        with_precision(graph, precision, device) if precision else graph, device
+    )
     folder.mkdir(parents=True, exist_ok=True)
     files = []
     for number, (text, nodes) in enumerate(sources.items()):
         files.append(KernelFile(file=f"kernel_{number:03d}{_generator(device).suffix}", nodes=nodes))
         (folder / files[-1].file).write_text(text)
-    return KernelListing(kernels=files, unsupported=unsupported)
+    return KernelListing(kernels=files, unsupported=unsupported, outside=outside)
 
 
 def _generator(device: DeviceKind) -> Generator:
@@ -54,7 +65,7 @@ def _generator(device: DeviceKind) -> Generator:
     return backend
 
 
-def kernel_sources(graph: Graph, device: DeviceKind) -> tuple[dict[str, list[str]], list[str]]:
+def kernel_sources(graph: Graph, device: DeviceKind) -> tuple[dict[str, list[str]], list[str], list[OutsideOps]]:
     """The text of each distinct kernel with the nodes that it runs, and the nodes that are left to the fallback."""
     target = Target(device=REFERENCE_GPU if device == "cuda" else cpu_device(), threads=cpu_device().cores)
     backend = get_backend(GENERATORS[device])
@@ -81,4 +92,11 @@ def kernel_sources(graph: Graph, device: DeviceKind) -> tuple[dict[str, list[str
             schedule = backend.schedules(region, layouts, target).schedules[0]
             texts[key] = _generator(device).source(region, layouts, schedule, target)
         sources.setdefault(texts[key], []).extend(names)
-    return sources, unsupported
+    spent = sum(catalog.choices[items[index]].cost for index in cover.chosen)
+    sized = all(map(graph.is_static, graph.nodes))  # otherwise nothing says how much work some nodes are
+    left = [
+        (item.nodes, catalog.choices[item].cost / spent if sized else None)
+        for item in (items[index] for index in cover.chosen)
+        if item.backend == FALLBACK
+    ]
+    return sources, unsupported, outside_ops(graph, catalog, backend.name, left, {})

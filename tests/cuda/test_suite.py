@@ -41,7 +41,7 @@ def test_every_kernel_compiles_at_its_default_schedule(name, precision, architec
     graph = with_precision(weightless(name), precision)
     products = [node for node in graph.nodes if node.op in ("Conv", "Gemm", "MatMul")]
     assert {graph.types[node.outputs[0]].dtype for node in products} == {STORAGE_TYPES[precision]}
-    sources, unsupported = kernel_sources(graph, "cuda")
+    sources, unsupported, _ = kernel_sources(graph, "cuda")
     assert not unsupported
     assert sorted(node for nodes in sources.values() for node in nodes) == sorted(graph.index_of)
     compile_with_nvrtc(list(sources), architectures)

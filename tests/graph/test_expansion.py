@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+import intarsia
 from intarsia.errors import IntarsiaError
 from intarsia.frontend.state import appending_orders
 from intarsia.graph.ort_session import OrtSession
@@ -12,7 +13,8 @@ from intarsia.graph.session import evaluate
 from intarsia.kernels.lowering import LOWERERS
 from tests.kernels.test_onnx_cases import as_array, cases_by_op
 from tests.ranges.models import RangedKernel
-from tests.support.graphs import imported, model_of, weights
+from tests.support.graphs import imported, model_of, saved, weights
+from tests.support.jobs import tune_locally
 from tests.support.kernels import cpu_target, whole_region
 
 RANDOM = np.random.default_rng(0)
@@ -207,3 +209,15 @@ def test_a_short_counted_loop_is_unrolled(turns, condition, unrolls):
     graph, feeds = imported(model), {"x": weights(2, 4)}
     assert is_plain(graph) == unrolls
     assert_same(evaluate(graph, feeds), as_written(model, feeds))
+
+
+def test_a_session_of_grouped_queries_is_tuned_and_right(tmp_path):
+    model = grouped("do_rotary=1", packed=False)
+    options = {"dims": {"b": 1, "s": 1, "p": "0..12", "t": "p+s"}, "state": ["pk=nk", "pv=nv"], "backends": ["c"]}
+    plan = intarsia.load_plan(tune_locally(saved(model, tmp_path), tmp_path, **options).plan)
+    session, feeds = plan.session(), grouped_feeds(1, 1, 0)
+    for step in range(4):
+        given = {name: grouped_feeds(1, 1, step)[name] for name in ("qkv", "mask")}
+        expected = as_written(model, feeds | given)
+        assert_same(session.run(given), {"y": expected["y"]})
+        feeds = {"pk": expected["nk"], "pv": expected["nv"]}

@@ -54,6 +54,9 @@ def test_bfloat16_with_an_op_for_the_fallback(tmp_path):
     result, error = tuned_error(model, tmp_path, backends=["c"])
     assert (result.precision, [part.backend for part in result.partitions]) == ("bf16", ["c", "onnxruntime"])
     assert error < 2e-2
+    (outside,) = result.outside
+    assert (outside.op, outside.nodes, outside.reason) == ("Atan", 1, "no generated kernel for Atan")
+    assert outside.share == pytest.approx(result.partitions[1].cost_us / result.predicted_us)
 
 
 def test_a_runtime_s_own_op_sequences_and_a_loop(tmp_path):

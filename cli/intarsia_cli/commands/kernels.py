@@ -11,7 +11,7 @@ import typer
 from intarsia.devices.device import DeviceKind, Precision
 from intarsia.errors import BadInputError, IntarsiaError
 from intarsia_cli.arguments import DimsOption, JsonOption, ModelArgument, model_file, parse_dims
-from intarsia_cli.terminal import errors_as_json, printable
+from intarsia_cli.terminal import console, errors_as_json, printable
 
 _TIMEOUT_SECONDS = 600
 
@@ -24,12 +24,19 @@ def kernels(
     device: Annotated[DeviceKind, typer.Option(help="It need not be present.")] = "cpu",
     precision: Annotated[Precision | None, typer.Option(help="Default: the model's own.")] = None,
     dims: DimsOption = None,
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE.npz", exists=True, dir_okay=False, help="Sample inputs, for their sizes. Repeatable."
+        ),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a model's generated kernels as source files that compile alone."""
     from intarsia.isolation.child import Child, ChildFailedError
     from intarsia.isolation.memory import child_memory_limit
     from intarsia.tuning.sources import write_kernel_sources
+    from intarsia_cli.report import outside_table
 
     with errors_as_json(as_json), closing(Child(child_memory_limit())) as child:
         sizes = parse_dims(dims)
@@ -41,7 +48,9 @@ def kernels(
             raise BadInputError(f"cannot make the folder {folder}: {error.strerror}; change -o") from None
         try:
             # Importing a model runs its constant parts, which may crash or never end.
-            listing = child.call(write_kernel_sources, file, device, sizes, folder, precision, timeout=_TIMEOUT_SECONDS)
+            listing = child.call(
+                write_kernel_sources, file, device, sizes, folder, precision, inputs or [], timeout=_TIMEOUT_SECONDS
+            )
         except ChildFailedError as error:
             raise IntarsiaError(f"writing the kernels of {file} failed: {error}") from error
     if as_json:
@@ -50,4 +59,6 @@ def kernels(
     for kernel in listing.kernels:
         print(printable(f"{kernel.file}: {', '.join(kernel.nodes)}"))
     print(printable(f"Wrote {len(listing.kernels)} kernels to {folder}"))
-    print(printable(f"Nodes left to the fallback: {', '.join(listing.unsupported) or 'none'}"))
+    print(f"Nodes left to the fallback: {len(listing.unsupported) or 'none'}")
+    if listing.outside:
+        console().print(outside_table(listing.outside, "Estimated share"))
