@@ -13,13 +13,27 @@ from intarsia.telemetry import disable_telemetry
 if TYPE_CHECKING:
     from intarsia.client.client import Client
     from intarsia.client.tuning import tune
+    from intarsia.runtime.inference_session import InferenceSession
     from intarsia.runtime.plan import FallbackWarning, Plan, load_plan
     from intarsia.runtime.session import CapacityError
 
-__all__ = ["BadInputError", "CapacityError", "Client", "FallbackWarning", "IntarsiaError", "Plan", "load_plan", "tune"]
+__all__ = [
+    "BadInputError",
+    "CapacityError",
+    "Client",
+    "FallbackWarning",
+    "InferenceSession",
+    "IntarsiaError",
+    "Plan",
+    "load_plan",
+    "tune",
+]
 
 _CLIENT_MODULES = {"Client": "intarsia.client.client", "tune": "intarsia.client.tuning"}
-_RUNTIME_MODULES = {"CapacityError": "intarsia.runtime.session"}
+_RUNTIME_MODULES = {
+    "CapacityError": "intarsia.runtime.session",
+    "InferenceSession": "intarsia.runtime.inference_session",
+}
 
 disable_telemetry()
 

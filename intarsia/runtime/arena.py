@@ -15,21 +15,36 @@ class Allocation:
     last: int
 
 
-def place(blocks: Sequence[Allocation]) -> tuple[list[int], int]:
-    """Each block's offset, and the arena's size. The lowest gap is taken, as the likeliest to be in cache."""
-    offsets = [0] * len(blocks)
-    live: list[tuple[int, int, int]] = []  # start, end, last step
-    size = 0
+Stacking = Sequence[tuple[int, Sequence[int]]]
+"""From the lowest block up, each one's number and those of the blocks below it that are alive at the same time."""
+
+
+def stack(blocks: Sequence[Allocation]) -> Stacking:
+    """The lowest gap is taken, as the likeliest to be in cache. The result holds at any other sizes of the blocks."""
+    spans: list[tuple[int, int, int]] = []  # start, end, number
+    live: list[tuple[int, int, int]] = []
+    below: list[list[int]] = [[] for _ in blocks]
     for number in sorted(range(len(blocks)), key=lambda i: (blocks[i].first, -blocks[i].nbytes)):
         block = blocks[number]
         needed = aligned(block.nbytes)
-        live = sorted(span for span in live if span[2] >= block.first)
+        live = sorted(span for span in live if blocks[span[2]].last >= block.first)
         offset = 0
         for start, end, _ in live:
             if offset + needed <= start:
                 break
             offset = max(offset, end)
-        offsets[number] = offset
-        live.append((offset, offset + needed, block.last))
-        size = max(size, offset + needed)
-    return offsets, size
+        spans.append(own := (offset, offset + needed, number))
+        for other in live:
+            lower, upper = (other, own) if other < own else (own, other)
+            below[upper[2]].append(lower[2])
+        live.append(own)
+    return [(number, below[number]) for *_, number in sorted(spans)]
+
+
+def place(stacking: Stacking, nbytes: Sequence[int]) -> tuple[list[int], int]:
+    """Each block's offset when the blocks have these sizes, and the arena's size."""
+    offsets, ends = [0] * len(nbytes), [0] * len(nbytes)
+    for number, below in stacking:
+        offsets[number] = max(map(ends.__getitem__, below), default=0)
+        ends[number] = offsets[number] + aligned(nbytes[number])
+    return offsets, max(ends, default=0)

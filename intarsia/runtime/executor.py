@@ -15,19 +15,19 @@ from intarsia.errors import BadInputError, IntarsiaError, UnsuitedInputError
 from intarsia.graph.mapped import release_pages
 from intarsia.graph.types import Array, ValueType
 from intarsia.layout.order import inverse
-from intarsia.runtime.arena_layout import lay_out
+from intarsia.runtime.arena import place
 from intarsia.runtime.backend_loaders import load_kernel
 from intarsia.runtime.cpu.engine import CpuEngine, CpuSegment
-from intarsia.runtime.engine import Accelerator, Engine, FaultReport, Launch, Memory, Segment, StreamSlot
+from intarsia.runtime.engine import ALIGNMENT, Accelerator, Engine, FaultReport, Launch, Memory, Segment, aligned
 from intarsia.runtime.formulas import Sizes, typical_sizes
 from intarsia.runtime.kernel import DeviceStep, HostStep
+from intarsia.runtime.linking import link
 from intarsia.runtime.program import DeviceProgram
 from intarsia.runtime.ranged import Capacities, RangedValues
-from intarsia.runtime.streams import assign_streams
+from intarsia.runtime.state import StateBuffers
 
 LoadedStep = DeviceStep | HostStep
 KnownSteps = dict[object, tuple[LoadedStep, list[Array]]]  # the arrays are held, since the key has their identities
-Room = Mapping[int, Array]  # by an output's position: bytes that begin with the input which it extends, or that will
 _STATUS = np.dtype(np.int32)
 _LEAST_LENT_BYTES = 1 << 14  # fewer are copied sooner than the launches are pointed at them
 _RELEASE_BYTES = 1 << 24
@@ -70,8 +70,9 @@ class Executor:
     """Owns an arena, so it serves one thread at a time. Loaded steps may be shared with other executors.
 
     With `defers_faults`, a run on device arrays is only queued, and a later call raises its fault. A program that is
-    one segment works directly in the device arrays that `bound` has for its inputs and outputs. It begins with
-    room for `sizes`.
+    one segment works directly in the device arrays that `bound` has for its inputs and outputs. Each pair in
+    `resident` is an input and the output that extends it, which the program does not list: a session's buffer has both.
+    It begins with room for `sizes`.
     """
 
     def __init__(
@@ -84,6 +85,7 @@ class Executor:
         defers_faults: bool = False,
         bound: Mapping[int, Any] | None = None,
         sizes: Sizes = (),
+        resident: Sequence[tuple[int, int]] = (),
     ) -> None:
         self._program, self._loaded, self._engine = program, loaded, engine
         self._allocate_arena = allocate_arena or engine.allocate
@@ -94,7 +96,7 @@ class Executor:
         self._spent = [{value for value in step.inputs if last_use[value] == n} for n, step in enumerate(program.steps)]
         self._arena: Memory | None = None
         self._views: dict[int, Any] = {}
-        self._lent: dict[int, list[Callable[[int], None]]] = {}  # the caller's arrays, which are used where they lie
+        self._redirects: list[Callable[[Array], None]] = []
         self._stopwatch: Callable[[], float] | None = None
         self._runs = [
             (on_device, list(numbers))
@@ -115,11 +117,19 @@ class Executor:
         }
         on_host = (step for step, each in zip(program.steps, loaded, strict=True) if not isinstance(each, DeviceStep))
         crossing = {*program.outputs, *(value for step in on_host for value in step.inputs + step.outputs)}
-        lent = () if self._accelerator else program.inputs  # an accelerator copies them into the arena
-        self._ranged = RangedValues(program, crossing | set(program.inputs).difference(lent))
-        inner = (known for value, known in enumerate(program.values) if value not in lent and known.static)
-        workspaces = (step.kernel.workspace_bytes for step in program.steps)
-        self._capacities = Capacities([*(known.size_in_bytes for known in inner), *workspaces])
+        copied = program.inputs if self._accelerator else ()  # into the arena
+        self._ranged = RangedValues(program, crossing.union(copied))
+        on_cpu, kept = isinstance(engine, CpuEngine), [value for pair in resident for value in pair]
+        runs = [numbers for on_device, numbers in self._runs if on_device]
+        side_by_side = bool(self._accelerator) and program.side_by_side
+        self._linked = linked = link(program, runs, _LEAST_LENT_BYTES if on_cpu else None, kept, side_by_side)
+        if isinstance(engine, CpuEngine) and self._sizes:
+            self._allocate_arena = engine.allocate_apart
+        self._addresses = np.zeros(len(linked.lent), np.uintp)  # of the lent values in this run, resident ones first
+        self._lent = {value: slot for slot, value in enumerate(linked.lent) if slot >= len(kept)}
+        self._resident_on_host = [(slot // 2, value) for slot, value in enumerate(kept) if value in crossing]
+        self._shapes = {value: program.values[value].dims for value in self._lent}
+        self._capacities = Capacities(linked.blocks)
         self._lay_out()
         self._resize(sizes or self._sizes)
         borrowed = {*program.inputs, *program.fixed}
@@ -128,20 +138,15 @@ class Executor:
         self._output_orders = [
             (n, inverse(program.orders[v])) for n, v in enumerate(program.outputs) if v in program.orders
         ]
-        appended = {
-            s.outputs[out] for s in program.steps for n, out in s.kernel.appends if s.inputs[n] in program.inputs
-        }
-        self._appended = [(n, v) for n, v in enumerate(program.outputs) if v in appended and v in self._lent]
         self._whole = _whole_program_step(program, loaded)
 
     def _lay_out(self) -> None:
-        segments = iter(self._bind([numbers for on_device, numbers in self._runs if on_device]))
+        segments = iter(self._bind())
         self._items: list[_BoundSegment | int] = []
         for on_device, numbers in self._runs:
             self._items += [next(segments)] if on_device else numbers
         self._last = self._items[-1] if self._items and isinstance(self._items[-1], _BoundSegment) else None
         self._results = [(v, v in self._on_device and v not in self._lent) for v in self._program.outputs]
-        self._shapes = {value: self._program.values[value].dims for value in self._lent}
 
     def _resize(self, sizes: Sizes) -> None:
         if not sizes:
@@ -150,7 +155,7 @@ class Executor:
         if self._capacities.grow(sizes) or not self._items:
             self._items = []
             self.synchronize()  # queued runs still use the arena, and may have a fault to report
-            self._arena, self._views = None, {}
+            self._arena, self._views, self._redirects = None, {}, []
             self._lay_out()
         self._size_table[:] = sizes[: len(self._size_table)]
         for item in self._items:
@@ -159,79 +164,58 @@ class Executor:
         shapes, constants = self._ranged.at(sizes)
         self._shapes |= shapes
         self._fixed |= constants
-        for value in shapes.keys() & self._views.keys() - self._lent.keys():
+        for value in shapes.keys() & self._linked.places.keys():
             known = ValueType(self._program.values[value].dtype, shapes[value])
             self._views[value] = cast(Memory, self._arena).view(self._offsets[value], known)
         self._sizes = sizes
 
-    def _bind(self, runs: Sequence[list[int]]) -> list[_BoundSegment]:
-        if not runs:
+    def _bind(self) -> list[_BoundSegment]:
+        linked, steps, types = self._linked, self._program.steps, self._program.values
+        if not linked.segments:
             return []
-        steps = self._program.steps
-        born: dict[int, int] = {}
-        uploads: list[list[int]] = []
-        for numbers in runs:
-            made = {value: number for number in reversed(numbers) for value in steps[number].outputs}
-            read = dict.fromkeys(value for number in numbers for value in steps[number].inputs)
-            uploads.append([value for value in read if value not in made and value not in born])
-            born = dict.fromkeys(uploads[-1], numbers[0]) | made | born  # several steps may each write a part
-        side_by_side = self._accelerator if self._program.side_by_side else None
-        streams = [assign_streams([steps[number] for number in numbers]) for numbers in runs] if side_by_side else []
-        ends = list(range(len(steps)))
-        for numbers, spread_out in zip(runs, streams, strict=False):
-            ends[numbers[0] : numbers[-1] + 1] = [numbers[last] for last in spread_out.horizons]
-        status = ValueType(_STATUS, (len(steps),))
-        if isinstance(self._engine, CpuEngine):
-            hosts = {value for fed in uploads for value in fed}.difference(self._program.inputs)
-            outer = {*self._program.inputs, *self._program.outputs}.intersection(born) - hosts
-            types = self._program.values
-            self._lent = {v: [] for v in outer if types[v].ranged or types[v].nbytes >= _LEAST_LENT_BYTES}
-            self._allocate_arena = self._engine.allocate_apart if self._size_table.size else self._allocate_arena
-        placed = lay_out(self._program, born, ends, status.nbytes, self._lent, self._capacities)
-        self._arena = arena = self._allocate_arena(placed.size)
-        self._offsets = placed.values
-        self._views = {
-            value: arena.view(offset, self._program.values[value]) for value, offset in placed.values.items()
-        }
+        offsets, size = place(linked.stacking, list(map(self._capacities, linked.blocks)))
+        # Lent values are first bound past the blocks, each to an address that nothing else has.
+        lent_bytes = (aligned(max(types[value].nbytes, 1)) for value in linked.lent)
+        *apart, size = itertools.accumulate(lent_bytes, initial=size + ALIGNMENT * bool(linked.lent))
+        self._arena = arena = self._allocate_arena(size)
+        self._offsets = linked.addresses(offsets) | dict(zip(linked.lent, apart, strict=True))
+        self._views = {value: arena.view(offset, types[value]) for value, offset in self._offsets.items()}
         adjacent = {value for step in steps if step.kernel.adjacent_outputs for value in step.outputs}
-        self._bound = {value: array for value, array in self._bound.items() if value in born and value not in adjacent}
+        self._bound = {v: array for v, array in self._bound.items() if v in self._views and v not in adjacent}
         self._views |= self._bound
-        addresses = {value: arena.pointer + offset for value, offset in placed.values.items()}
+        start, size_table = arena.pointer, self._size_table.ctypes.data
+        blocks = [start + offset for offset in offsets]
+        addresses = {value: start + offset for value, offset in self._offsets.items()}
         addresses |= {value: array.data.ptr for value, array in self._bound.items()}
-        self._status = arena.view(placed.status, status)
+        self._status = arena.view(offsets[0], ValueType(_STATUS, (len(steps),)))
         self._clear_status()
         if self._accelerator and any(step.kernel.faults for step in steps):
             self._report = self._accelerator.fault_report(self._status)
 
-        def launches(number: int) -> Sequence[Launch]:
-            step, loaded = steps[number], self._loaded[number]
-            assert isinstance(loaded, DeviceStep)
-            inputs, outputs = ([addresses[v] for v in side] for side in (step.inputs, step.outputs))
-            inputs += [self._size_table.ctypes.data] * bool(step.kernel.sizes)
-            status_word = arena.pointer + placed.status + number * _STATUS.itemsize
-            return loaded.bind(inputs, outputs, arena.pointer + placed.workspaces[number], status_word)
-
         def whole_block(value: int) -> Any:
-            if not (known := self._program.values[value]).ranged:
+            if not (known := types[value]).ranged:
                 return self._views[value]
-            count = self._capacities(known.size_in_bytes) // known.element.itemsize
-            return arena.view(placed.values[value], ValueType(known.dtype, (count,)))
+            block, start_in_block = linked.places[value]
+            count = (self._capacities(linked.blocks[block]) - start_in_block) // known.element.itemsize
+            return arena.view(self._offsets[value], ValueType(known.dtype, (count,)))
 
         segments = []
-        for position, (numbers, fed) in enumerate(zip(runs, uploads, strict=True)):
-            bound = [launches(number) for number in numbers]
+        for numbers, fed, slots in linked.segments:
+            bound = [
+                cast(DeviceStep, self._loaded[number]).bind(*linked.operands(number, blocks, addresses, size_table))
+                for number in numbers
+            ]
             can_fault = any(steps[number].kernel.faults for number in numbers)
             if self._accelerator:
-                slots = streams[position].slots if side_by_side else [StreamSlot(0)] * len(bound)
                 made_here = {value for number in numbers for value in steps[number].outputs}
                 results = [whole_block(value) for value in made_here.intersection(self._program.outputs)]
                 closing = self._report.closing(results) if self._report and can_fault else ()
                 segment = self._accelerator.branches(bound, slots, closing)
             else:
                 segment = self._engine.segment(bound)
-            for value, redirects in self._lent.items():
-                redirects.append(cast(CpuSegment, segment).redirector(self._views[value]))
-            copies = [value for value in fed if value not in self._lent and value not in self._bound]
+            if linked.lent:
+                self._redirects.append(cast(CpuSegment, segment).redirector([start + offset for offset in apart]))
+            copies = [value for value in fed if value in linked.places and value not in self._bound]
             segments.append(_BoundSegment(fed, copies, bound, segment, can_fault))
         return segments
 
@@ -239,12 +223,18 @@ class Executor:
         self._engine.write(self._status, np.zeros(len(self._program.steps), _STATUS))
 
     def run(
-        self, inputs: Sequence[Any], times: list[float] | None = None, sizes: Sizes = (), room: Room | None = None
+        self,
+        inputs: Sequence[Any],
+        times: list[float] | None = None,
+        sizes: Sizes = (),
+        state: StateBuffers | None = None,
+        into: Mapping[int, Array] | None = None,
     ) -> list[Any]:
         """The inputs must have the program's types, with their axes in the model's order. The outputs are the caller's.
 
         `times`, if given, receives each step's microseconds. Without `sizes`, they are those of the last run, and at
-        first the typical ones. An output that extends an input is written into `room`, if it has some there.
+        first the typical ones. `state` has the resident values. `into` has arrays for outputs, by position, and
+        those that suit the kernels are written in place.
         """
         if sizes and sizes != self._sizes:
             self._resize(sizes)
@@ -258,13 +248,18 @@ class Executor:
         elif self._whole and times is None:
             results = list(self._whole.run(inputs))
         else:
-            results = self._run(inputs, times, False, room)
+            results = self._run(inputs, times, False, state, into)
         for position, order in self._output_orders:
             results[position] = results[position].transpose(order)
         return results
 
     def _run(
-        self, inputs: Sequence[Any], times: list[float] | None, on_device: bool, room: Room | None = None
+        self,
+        inputs: Sequence[Any],
+        times: list[float] | None,
+        on_device: bool,
+        state: StateBuffers | None = None,
+        into: Mapping[int, Array] | None = None,
     ) -> list[Any]:
         engine, views, held = self._engine, self._views, self._fixed.copy()
         defers = on_device and self._defers_faults
@@ -272,17 +267,8 @@ class Executor:
             # A run that looks at its own status must not mistake an earlier run's for it.
             self.raise_earlier_fault() if defers else self.synchronize()
         held.update(zip(self._program.inputs, inputs))  # noqa: B905 (a keyword doubles its time)
-        for position, value in self._appended if room else ():
-            if room and position in room:
-                held[value] = np.ndarray(self._shapes[value], views[value].dtype, room[position])
-        for value, redirects in self._lent.items():
-            if (array := held.get(value)) is None:
-                array = held[value] = np.empty(self._shapes[value], views[value].dtype)
-            elif not ((flags := array.flags).c_contiguous and flags.aligned):
-                array = held[value] = array.copy()
-            address = array.ctypes.data
-            for redirect in redirects:
-                redirect(address)
+        if self._redirects:
+            self._lend(held, state, into)
         for item in self._items:
             if not isinstance(item, _BoundSegment):
                 self._run_on_host(item, held, times)
@@ -305,6 +291,28 @@ class Executor:
         if self._last and self._last.can_fault and not defers:
             self._raise_faults()  # it waits for the device, so the results' copies are queued first
         return results
+
+    def _lend(self, held: dict[int, Any], state: StateBuffers | None, into: Mapping[int, Array] | None) -> None:
+        """Point the launches at the caller's arrays."""
+        program, views, addresses = self._program, self._views, self._addresses
+        if state:
+            addresses[: len(state.addresses)] = state.addresses
+            for number, value in self._resident_on_host:
+                held[value] = np.ndarray(self._shapes[value], views[value].dtype, state.buffers[number])
+        for position, given in into.items() if into else ():
+            if (value := program.outputs[position]) in self._lent and value not in held:
+                order = program.orders.get(value, ())
+                ordered = given.transpose(order) if len(order) == given.ndim else given
+                if (ordered.shape, ordered.dtype) == (self._shapes[value], views[value].dtype):
+                    held[value] = ordered
+        for value, slot in self._lent.items():
+            if (array := held.get(value)) is None:
+                array = held[value] = np.empty(self._shapes[value], views[value].dtype)
+            elif not ((flags := array.flags).c_contiguous and flags.aligned):
+                array = held[value] = array.copy()
+            addresses[slot] = array.ctypes.data
+        for redirect in self._redirects:
+            redirect(addresses)
 
     def _run_on_host(self, number: int, held: dict[int, Any], times: list[float] | None) -> None:
         step, start = self._program.steps[number], time.perf_counter()

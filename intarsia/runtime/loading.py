@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,9 +15,10 @@ from intarsia.graph.mapped import release_pages
 from intarsia.graph.types import Array
 from intarsia.runtime.engine import Accelerator, Engine
 from intarsia.runtime.engines import open_engine
-from intarsia.runtime.executor import Executor, KnownSteps, LoadedStep, Room, load_steps
+from intarsia.runtime.executor import Executor, KnownSteps, LoadedStep, load_steps
 from intarsia.runtime.formulas import Sizes
 from intarsia.runtime.program import DeviceProgram
+from intarsia.runtime.state import StateBuffers
 
 if TYPE_CHECKING:
     from intarsia.runtime.cuda.binding import BoundPlan
@@ -48,19 +50,32 @@ class LoadedProgram:
     """A program's kernels, loaded once, and as many executors as have been needed at one time."""
 
     def __init__(
-        self, program: DeviceProgram, steps: Sequence[LoadedStep], constants: Mapping[str, Array], loader: ProgramLoader
+        self,
+        program: DeviceProgram,
+        steps: Sequence[LoadedStep],
+        constants: Mapping[str, Array],
+        loader: ProgramLoader,
+        resident: Sequence[tuple[int, int]] = (),
     ) -> None:
-        self._parts, self._loader = (program, steps, constants), loader
+        self._parts, self._loader, self._resident = (program, steps, constants), loader, resident
         self._gpu_process = os.getpid() if loader.on_accelerator else None
         # On a GPU, `synchronize` must not spoil another thread's capture, or take the fault that its run waits for.
         self._locks: dict[Executor, threading.Lock] = {}
         self._idle = [self._new_executor()]  # a list needs no lock, which a fork could leave held
 
     def _new_executor(self) -> Executor:
-        executor = Executor(*self._parts, self._loader.engine(), defers_faults=True)
+        executor = Executor(*self._parts, self._loader.engine(), defers_faults=True, resident=self._resident)
         if self._gpu_process:
             self._locks[executor] = threading.Lock()
         return executor
+
+    def with_resident(self, pairs: Sequence[tuple[int, int]]) -> LoadedProgram:
+        """The same kernels for sessions, which keep the inputs and outputs at these positions in their own buffers."""
+        program, steps, constants = self._parts
+        resident = [(program.inputs[before], program.outputs[after]) for before, after in pairs]
+        kept = {value for pair in resident for value in pair}
+        inputs, outputs = (tuple(v for v in side if v not in kept) for side in (program.inputs, program.outputs))
+        return LoadedProgram(replace(program, inputs=inputs, outputs=outputs), steps, constants, self._loader, resident)
 
     def synchronize(self) -> None:
         for executor, lock in list(self._locks.items()):
@@ -77,21 +92,26 @@ class LoadedProgram:
         return BoundPlan(program, new_executor, cast("CudaEngine", self._loader.engine()), inputs, names, outputs)
 
     def run(
-        self, inputs: Sequence[Any], times: list[float] | None = None, sizes: Sizes = (), room: Room | None = None
+        self,
+        inputs: Sequence[Any],
+        times: list[float] | None = None,
+        sizes: Sizes = (),
+        state: StateBuffers | DeviceState | None = None,
+        into: Mapping[int, Array] | None = None,
     ) -> list[Any]:
         """Arrays have the model's own shapes. Only their strides follow the program's orders."""
         if self._gpu_process and self._gpu_process != os.getpid():
             raise IntarsiaError("CUDA does not survive a fork; load a GPU plan in each process, after the fork")
-        if self._gpu_process and room:
-            return cast("DeviceState", room).run(*self._parts, inputs, sizes)
+        if state and not isinstance(state, StateBuffers):
+            return state.run(*self._parts, inputs, sizes)
         try:
             executor = self._idle.pop()
         except IndexError:
             executor = self._new_executor()
         try:
             if not self._gpu_process:
-                return executor.run(inputs, times, sizes, room)
+                return executor.run(inputs, times, sizes, state, into)
             with self._locks[executor]:
-                return executor.run(inputs, times, sizes, room)
+                return executor.run(inputs, times, sizes)
         finally:
             self._idle.append(executor)

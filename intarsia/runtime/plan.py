@@ -12,15 +12,16 @@ from functools import partial
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from intarsia.devices.cpu import usable_cores
 from intarsia.errors import BadInputError, UnavailableError, UnsuitedInputError, UnsupportedError
-from intarsia.graph.dims import check_names, conform
-from intarsia.graph.types import ValueType
+from intarsia.graph.types import Array, ValueType
 from intarsia.layout.order import Order, laid_out
+from intarsia.runtime.arrays import checked_inputs, checked_outputs, deliver
 from intarsia.runtime.dlpack import adopted
-from intarsia.runtime.executor import Room
 from intarsia.runtime.file import PlanSource, plan_bytes, read_plan, write_plan
 from intarsia.runtime.forks import ProcessLocal
 from intarsia.runtime.formulas import Sizes
@@ -28,10 +29,12 @@ from intarsia.runtime.guards import Shapes, SizeMatcher
 from intarsia.runtime.loading import LoadedProgram, ProgramLoader
 from intarsia.runtime.manifest import Manifest, Variant
 from intarsia.runtime.program import DeviceProgram
-from intarsia.runtime.session import Session
 
 if TYPE_CHECKING:
     from intarsia.runtime.cuda.binding import BoundPlan
+    from intarsia.runtime.cuda.session import DeviceState
+    from intarsia.runtime.resident import ResidentState
+    from intarsia.runtime.session import Session
     from intarsia.runtime.sharded.loading import LoadedShardedProgram
 
     _Selection = tuple[LoadedProgram | LoadedShardedProgram, Sizes]
@@ -54,6 +57,7 @@ class Plan:
         self._target = replace(target, threads=threads or min(target.threads, usable_cores()))
         self._defaults = {name: manifest.constants[name] for name in manifest.optional}
         self._result_names = manifest.result_names
+        self._resident: ResidentState | None = None
         self._fallback: LoadedProgram | None = None
         self._fallback_runs = Counter[Shapes]()
         self._lock = ProcessLocal(threading.Lock)
@@ -90,6 +94,15 @@ class Plan:
         return dict(self._manifest.inputs)
 
     @property
+    def outputs(self) -> dict[str, ValueType]:
+        """Each output's `dtype` and `shape`, as the model declares them."""
+        return self._manifest.output_types
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._manifest
+
+    @property
     def ranges(self) -> dict[str, tuple[int, int]]:
         """The least and the greatest size of each dimension that was tuned for a range."""
         return dict(self._manifest.ranges)
@@ -102,7 +115,12 @@ class Plan:
             from intarsia.runtime.cuda.session import CudaSession
 
             return CudaSession(self._manifest, self._run, self._loader.engine())
-        return Session(self._manifest, self._run)
+        from intarsia.runtime.resident import ResidentState
+        from intarsia.runtime.session import Session
+
+        if self._resident is None:
+            self._resident = ResidentState(self._manifest, [program for _, program in self._variants])
+        return Session(self._manifest, self._resident, self._run)
 
     @property
     def orders(self) -> dict[str, Order]:
@@ -125,11 +143,20 @@ class Plan:
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(load_plan, threads=self._asked_threads), (plan_bytes(self._manifest),)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The model's outputs by name, as arrays that the caller owns. Safe to call from several threads at once."""
-        return self._run(inputs, None)
+    def run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The model's outputs by name, as arrays that the caller owns. Safe to call from several threads at once.
 
-    def _run(self, inputs: Mapping[str, Any], room: Room | None) -> dict[str, Any]:
+        `outputs` may give arrays for some of them, which are then written and returned.
+        """
+        if not outputs:
+            return self._run(inputs)
+        into = checked_outputs(self._result_names, outputs)
+        deliver(results := self._run(inputs, into), into)
+        return {**results, **outputs}
+
+    def _run(
+        self, inputs: Mapping[str, Any], into: Mapping[str, Array] | None = None, state: DeviceState | None = None
+    ) -> dict[str, Any]:
         if self._defaults:
             inputs = {**self._defaults, **inputs}
         try:
@@ -144,17 +171,25 @@ class Plan:
         if selected is not None:
             program, sizes = selected
             try:
-                results = (
-                    cast(LoadedProgram, program).run(arrays, None, sizes, room)
-                    if sizes or room
-                    else program.run(arrays)
-                )
+                if (sizes or into or state) and isinstance(program, LoadedProgram):
+                    results = program.run(arrays, None, sizes, state, self._apart(into, arrays) if into else None)
+                else:
+                    results = program.run(arrays)
                 return dict(zip(self._result_names, results))  # noqa: B905 (a keyword doubles its time)
             except UnsuitedInputError as error:
                 if not self._fall_back:
                     raise
                 reason = str(error)
         return self._run_fallback(arrays, reason)
+
+    def _apart(self, into: Mapping[str, Array], inputs: list[Any]) -> dict[int, Array]:
+        """By position, the arrays that kernels may write while they still read the inputs."""
+        hosts = [array for array in inputs if isinstance(array, np.ndarray)]
+        return {
+            self._result_names.index(name): array
+            for name, array in into.items()
+            if not any(np.may_share_memory(array, other) for other in hosts)
+        }
 
     def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any] | None = None) -> BoundPlan:
         """Tie a GPU plan to device arrays, which its runs then read and write in place. Missing outputs are made."""
@@ -188,14 +223,7 @@ class Plan:
         return times
 
     def _checked(self, inputs: Mapping[str, Any]) -> list[Any]:
-        """The inputs in the model's order, as arrays of its element types."""
-        check_names(inputs, self._manifest.inputs)
-        arrays = []
-        for name, declared in self._manifest.inputs.items():
-            if name not in inputs:
-                raise BadInputError(f"input {name!r} is missing; pass an array of type {declared}")
-            arrays.append(conform(name, declared, adopted(name, inputs[name], self._target.device.kind)))
-        return arrays
+        return checked_inputs(self._manifest.inputs, inputs, self._target.device.kind)
 
     def _select(self, arrays: list[Any]) -> _Selection | None:
         """The variant for these checked inputs. Later inputs with their signature go to it with no checks."""

@@ -105,9 +105,9 @@ def test_run_still_takes_and_returns_the_cache(decoding):
 
 def test_the_cache_is_appended_to_where_it_lies(decoding):
     session = converse(intarsia.load_plan(decoding[0].plan), decoding[1], 1, [4])
-    before = session._state["past.0.k"]
+    before = session._resident.arrays(*session._stored)["past.0.k"]
     step(session)
-    after = session._state["past.0.k"]
+    after = session._resident.arrays(*session._stored)["past.0.k"]
     assert (after.ctypes.data, after.shape[2]) == (before.ctypes.data, 5)
 
 

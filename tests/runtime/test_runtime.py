@@ -26,7 +26,7 @@ from intarsia.backends.engines import open_tuning_engine
 from intarsia.backends.registry import get_backend
 from intarsia.devices import cpu
 from intarsia.kernels.toolchain import build_library
-from intarsia.runtime.arena import Allocation, place
+from intarsia.runtime.arena import Allocation, place, stack
 from intarsia.runtime.cpu.native import load_library
 from intarsia.runtime.file import plan_bytes, read_plan
 from intarsia.runtime.guards import SizeGuard
@@ -311,7 +311,10 @@ def test_kernels_share_the_weights_that_they_pack_alike_whatever_else_they_read(
 def test_blocks_alive_together_never_overlap_and_others_share(seed):
     random = np.random.default_rng(seed)
     blocks = [Allocation(int(random.integers(1, 5000)), first, first + int(random.integers(4))) for first in range(60)]
-    offsets, size = place(blocks)
+    stacking = stack(blocks)
+    if seed % 2:  # as at other run-time sizes
+        blocks = [replace(block, nbytes=int(random.integers(1, 5000))) for block in blocks]
+    offsets, size = place(stacking, [block.nbytes for block in blocks])
     for step in range(64):
         live = sorted((at, at + b.nbytes) for at, b in zip(offsets, blocks, strict=True) if b.first <= step <= b.last)
         assert all(end <= start for (_, end), (start, _) in zip(live, [*live[1:], (size, 0)], strict=False))

@@ -95,15 +95,13 @@ class CpuSegment:
     def run(self) -> None:
         self._team.get().run(self._address, self._count, None)
 
-    def redirector(self, view: Array) -> Callable[[int], None]:
-        """A function that makes the launches use another address where they were bound to `view`."""
-        words, slots = self._arguments.data, np.flatnonzero(self._arguments == view.ctypes.data).tolist()
-
-        def redirect(address: int) -> None:
-            for slot in slots:
-                words[slot] = address
-
-        return redirect
+    def redirector(self, bound: Sequence[int]) -> Callable[[Array], None]:
+        """A function that gives the launches other addresses where they were bound to these, which ascend."""
+        known = np.array(bound, np.uintp)
+        nearest = np.searchsorted(known, self._arguments).clip(max=len(known) - 1)
+        slots = np.flatnonzero(known[nearest] == self._arguments)
+        words, which = self._arguments, nearest[slots]
+        return lambda addresses: words.put(slots, addresses.take(which))
 
     def profile(self) -> list[float]:
         clock = np.empty(len(self._table) + 1, np.int64)

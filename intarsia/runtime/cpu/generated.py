@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from intarsia.devices.cpu import cpu_device, instruction_set, supports
 from intarsia.devices.device import Target
 from intarsia.errors import UnavailableError
 from intarsia.graph.types import Array
+from intarsia.runtime.cpu.calls import stage_arguments, weight_arguments, weight_packs
 from intarsia.runtime.cpu.engine import CpuLaunch
 from intarsia.runtime.cpu.native import Library, load_library
 from intarsia.runtime.engine import Engine, Memory
@@ -26,19 +26,16 @@ def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Eng
             raise UnavailableError(f"its kernels use {extension}, which this CPU lacks")
     settings, library = kernel.settings, load_library(kernel.binary)
     uploaded = list(map(engine.upload, constants))
-    sizes = [end - start for start, end in itertools.pairwise(settings["prepared"])]
-    prepared: dict[int, Memory] = {}
+    prepared: dict[int, int] = {}
     used: dict[tuple[object, ...], _PackedWeights] = {}
     fresh: list[int] = []  # the setup functions whose results are not there yet
-    for pack in settings["packs"]:
-        sources, own_sizes = [constants[n] for n in pack["constants"]], [sizes[n] for n in pack["prepared"]]
-        key = (pack["digest"], *own_sizes, *map(id, sources))
-        if (packed := used.get(key) or _packed_weights.get(key)) is None:
-            packed = _PackedWeights(list(map(engine.allocate, own_sizes)), sources)
-            fresh += pack["setup"]
-        used[key] = packed
-        prepared.update(zip(pack["prepared"], packed.buffers, strict=True))
-    addresses = [memory.pointer for memory in uploaded] + [prepared[n].pointer for n in range(len(sizes))]
+    for pack in weight_packs(settings, constants):
+        if (packed := used.get(pack.key) or _packed_weights.get(pack.key)) is None:
+            packed = _PackedWeights(list(map(engine.allocate, pack.buffers.values())), pack.sources)
+            fresh += pack.setup
+        used[pack.key] = packed
+        prepared.update(zip(pack.buffers, (memory.pointer for memory in packed.buffers), strict=True))
+    addresses = weight_arguments([memory.pointer for memory in uploaded], prepared)
     if fresh:
         setup = _launches(library, "setup", settings["setup"], [0, *addresses])
         engine.segment([[setup[number] for number in sorted(fresh)]]).run()
@@ -65,8 +62,7 @@ class CStep:
     owners: Sequence[object]  # which keep those valid
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CpuLaunch]:
-        scratch = [workspace + offset for offset in self.settings["scratch"][:-1]]
-        arguments = [status, *self.addresses, *inputs, *outputs, *scratch]
+        arguments = stage_arguments(self.settings, self.addresses, inputs, outputs, workspace, status)
         return _launches(self.library, "stage", self.settings["stages"], arguments)
 
 

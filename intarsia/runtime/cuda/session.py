@@ -15,26 +15,30 @@ from intarsia.layout.order import Order, inverse, laid_out, row_major
 from intarsia.runtime.cuda.engine import CudaEngine, CudaMemory
 from intarsia.runtime.dlpack import on_gpu
 from intarsia.runtime.engine import Engine
-from intarsia.runtime.executor import Executor, LoadedStep, Room
+from intarsia.runtime.executor import Executor, LoadedStep
 from intarsia.runtime.formulas import Sizes, size_function
 from intarsia.runtime.kernel import DeviceStep
 from intarsia.runtime.manifest import Manifest, StatePair
 from intarsia.runtime.program import DeviceProgram
+from intarsia.runtime.resident import ResidentState
 from intarsia.runtime.session import Session
 
 _NOTHING = ValueType(np.dtype(np.uint8), (0,))
 
 
 class CudaSession(Session):
-    def __init__(
-        self, manifest: Manifest, run: Callable[[Mapping[str, Any], Room], dict[str, Any]], engine: Engine
-    ) -> None:
-        super().__init__(manifest, run)
+    def __init__(self, manifest: Manifest, run: Callable[..., dict[str, Any]], engine: Engine) -> None:
         self._engine = cast(CudaEngine, engine)
+        self._device = device = list[DeviceState]()  # the callback holds no `self`, whose memory must go when it does
+        super().__init__(manifest, ResidentState(manifest, ()), lambda inputs: run(inputs, state=device[0]))
 
-    def _reserve(self, state: Mapping[str, Any]) -> Room:
-        """A plan hands the room to its program unread, and a GPU's program runs through it."""
-        return cast(Room, DeviceState(self._manifest, self._engine))
+    def _first_state(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        self._device[:] = [DeviceState(self._manifest, self._engine)]
+        return super()._first_state(inputs)
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._device.clear()
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs are on the device only if an input is, wherever the state lies."""

@@ -1,0 +1,90 @@
+"""Links a program: where its values lie, and what each step is given. An executor and exported C both run the result.
+
+Nothing here touches memory. Sizes stay formulas, and a place is a block and an offset within it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from intarsia.graph.sizes import Extent, typical
+from intarsia.runtime.arena import Allocation, Stacking, stack
+from intarsia.runtime.engine import StreamSlot, aligned
+from intarsia.runtime.program import DeviceProgram
+from intarsia.runtime.streams import assign_streams
+
+STATUS_BYTES = 4  # for each step, in block 0
+
+
+class LinkedSegment(NamedTuple):
+    steps: list[int]
+    uploads: list[int]  # the values that come from the host
+    slots: list[StreamSlot]
+
+
+@dataclass(frozen=True)
+class LinkedProgram:
+    program: DeviceProgram
+    segments: list[LinkedSegment]
+    blocks: list[Extent]  # the bytes of the status words, then of each step's workspace, then of the values
+    stacking: Stacking
+    places: dict[int, tuple[int, int]]  # of the values in the arena
+    lent: list[int]  # the inputs and outputs that are used where the caller has them
+
+    def addresses(self, blocks: Sequence[int]) -> dict[int, int]:
+        """Of the values in the arena, given those of the blocks."""
+        return {value: blocks[block] + offset for value, (block, offset) in self.places.items()}
+
+    def operands(
+        self, number: int, blocks: Sequence[int], values: Mapping[int, int], size_table: int
+    ) -> tuple[list[int], list[int], int, int]:
+        """What `DeviceStep.bind` takes for one step, given the addresses of everything."""
+        step = self.program.steps[number]
+        inputs = [values[value] for value in step.inputs] + [size_table] * bool(step.kernel.sizes)
+        return inputs, [values[value] for value in step.outputs], blocks[1 + number], blocks[0] + number * STATUS_BYTES
+
+
+def link(
+    program: DeviceProgram,
+    runs: Sequence[list[int]],
+    least_lent_bytes: int | None,
+    resident: Collection[int] = (),
+    side_by_side: bool = False,
+) -> LinkedProgram:
+    """`runs` has each run of consecutive device steps. `resident` values lie in a session's own memory."""
+    steps, types = program.steps, program.values
+    born: dict[int, int] = {}
+    ends = list(range(len(steps)))  # for each step, the last that may run beside it
+    segments = []
+    for numbers in runs:
+        made = {value: number for number in reversed(numbers) for value in steps[number].outputs}
+        read = dict.fromkeys(value for number in numbers for value in steps[number].inputs)
+        uploads = [value for value in read if value not in made and value not in born]
+        born = dict.fromkeys(uploads, numbers[0]) | made | born  # several steps may each write a part
+        slots = [StreamSlot(0)] * len(numbers)
+        if side_by_side:
+            streams = assign_streams([steps[number] for number in numbers])
+            slots, ends[numbers[0] : numbers[-1] + 1] = streams.slots, [numbers[last] for last in streams.horizons]
+        segments.append(LinkedSegment(numbers, uploads, slots))
+    lent = list(resident)
+    if least_lent_bytes is not None:
+        hosts = {value for segment in segments for value in segment.uploads}.difference(program.inputs)
+        outer = {*program.inputs, *program.outputs}.intersection(born) - hosts
+        lent += [value for value in sorted(outer) if types[value].ranged or types[value].nbytes >= least_lent_bytes]
+    needed_until = dict.fromkeys(program.outputs, len(steps))
+    for step, end in zip(steps, ends, strict=True):
+        needed_until |= {value: max(end, needed_until.get(value, 0)) for value in step.inputs + step.outputs}
+    blocks: list[Extent] = [STATUS_BYTES * len(steps), *(step.kernel.workspace_bytes for step in steps)]
+    lives, places = [(-1, len(steps)), *enumerate(ends)], {}
+    adjacent = {value: step.outputs for step in steps if step.kernel.adjacent_outputs for value in step.outputs}
+    apart = set(lent)
+    for group in dict.fromkeys(adjacent.get(value, (value,)) for value in born if value not in apart):
+        starts = list(itertools.accumulate((aligned(types[value].nbytes) for value in group[:-1]), initial=0))
+        places |= {value: (len(blocks), start) for value, start in zip(group, starts, strict=True)}
+        blocks.append(starts[-1] + types[group[-1]].size_in_bytes)
+        lives.append((born[group[0]], max(needed_until[value] for value in group)))
+    stacking = stack([Allocation(typical(nbytes), *life) for nbytes, life in zip(blocks, lives, strict=True)])
+    return LinkedProgram(program, segments, blocks, stacking, places, lent)
