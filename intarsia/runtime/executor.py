@@ -195,8 +195,7 @@ class Executor:
         def whole_block(value: int) -> Any:
             if not (known := types[value]).ranged:
                 return self._views[value]
-            block, start_in_block = linked.places[value]
-            count = (self._capacities(linked.blocks[block]) - start_in_block) // known.element.itemsize
+            count = self._capacities(known.size_in_bytes) // known.element.itemsize
             return arena.view(self._offsets[value], ValueType(known.dtype, (count,)))
 
         segments = []

@@ -1,6 +1,6 @@
 """Links a program: where its values lie, and what each step is given. An executor and exported C both run the result.
 
-Nothing here touches memory. Sizes stay formulas, and a place is a block and an offset within it.
+Nothing here touches memory. Sizes stay formulas, and a place is the number of a block.
 """
 
 from __future__ import annotations
@@ -31,12 +31,12 @@ class LinkedProgram:
     segments: list[LinkedSegment]
     blocks: list[Extent]  # the bytes of the status words, then of each step's workspace, then of the values
     stacking: Stacking
-    places: dict[int, tuple[int, int]]  # of the values in the arena
+    places: dict[int, int]  # the block of each value in the arena
     lent: list[int]  # the inputs and outputs that are used where the caller has them
 
     def addresses(self, blocks: Sequence[int]) -> dict[int, int]:
         """Of the values in the arena, given those of the blocks."""
-        return {value: blocks[block] + offset for value, (block, offset) in self.places.items()}
+        return {value: blocks[block] for value, block in self.places.items()}
 
     def operands(
         self, number: int, blocks: Sequence[int], values: Mapping[int, int], size_table: int
@@ -78,13 +78,18 @@ def link(
     for step, end in zip(steps, ends, strict=True):
         needed_until |= {value: max(end, needed_until.get(value, 0)) for value in step.inputs + step.outputs}
     blocks: list[Extent] = [STATUS_BYTES * len(steps), *(step.kernel.workspace_bytes for step in steps)]
-    lives, places = [(-1, len(steps)), *enumerate(ends)], {}
+    lives, places = [(-1, len(steps)), *enumerate(ends)], dict[int, int]()
     adjacent = {value: step.outputs for step in steps if step.kernel.adjacent_outputs for value in step.outputs}
     apart = set(lent)
+    members = [[number] for number in range(len(blocks))]  # the blocks that are stacked as one
     for group in dict.fromkeys(adjacent.get(value, (value,)) for value in born if value not in apart):
-        starts = list(itertools.accumulate((aligned(types[value].nbytes) for value in group[:-1]), initial=0))
-        places |= {value: (len(blocks), start) for value, start in zip(group, starts, strict=True)}
-        blocks.append(starts[-1] + types[group[-1]].size_in_bytes)
+        members.append(list(range(len(blocks), len(blocks) + len(group))))
+        places |= dict(zip(group, members[-1], strict=True))
+        blocks += [types[value].size_in_bytes for value in group]
         lives.append((born[group[0]], max(needed_until[value] for value in group)))
-    stacking = stack([Allocation(typical(nbytes), *life) for nbytes, life in zip(blocks, lives, strict=True)])
+    sizes = (sum(aligned(typical(blocks[number])) for number in together) for together in members)
+    stacking: list[tuple[int, Sequence[int]]] = []
+    for number, below in stack([Allocation(nbytes, *life) for nbytes, life in zip(sizes, lives, strict=True)]):
+        stacking.append((members[number][0], [members[lower][-1] for lower in below]))
+        stacking += [(upper, [lower]) for lower, upper in itertools.pairwise(members[number])]
     return LinkedProgram(program, segments, blocks, stacking, places, lent)
