@@ -31,6 +31,11 @@ def appended():
     )
 
 
+def mixed_values():
+    g = OpenGraph(0)
+    return g.model(g.add("MatMul", [g.input((2, "a", "b")), g.input((2, "b", 8))]))
+
+
 LONG = {"a": (1, 9), "b": (1, 700)}
 TEMPLATES = [
     (one_op("Softmax", ("a", "b")), LONG, [{"reduction": kind, "block": 64} for kind in ("thread", "warp", "block")]),
@@ -39,6 +44,7 @@ TEMPLATES = [
     (one_op("Transpose", ("a", "b")), {"a": (1, 90), "b": (1, 200)}, [{"tiled": True}]),
     (one_op("ReduceSum", ("a", "b"), [1]), {"a": (1, 2), "b": (2000, 9000)}, [{"parts": 16}]),
     (one_op("ReduceSum", ("a", "b"), [1]), {"a": (1, 3), "b": (0, 40)}, [{}]),
+    (mixed_values(), {"a": (1, 2), "b": (1, 300)}, [{"parts": 16}]),
     (appended(), {"a": (1, 3), "b": (0, 40)}, [{"early": True}]),
 ]
 
@@ -80,6 +86,11 @@ def small_grids(monkeypatch):
 
 def test_each_kind_of_kernel():
     check([pair for model, ends, space in TEMPLATES for pair in variants_of(model, ends, lambda *_, s=space: s)])
+
+
+def test_a_product_over_a_cache_is_offered_in_parts():
+    region = whole(imported(mixed_values(), {"a": 1, "b": "1..300"}))
+    assert {schedule["parts"] for schedule in CupyBackend().schedules(region, {}, TARGET).schedules} == {1, 16}
 
 
 def test_random_graphs():

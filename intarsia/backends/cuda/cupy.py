@@ -14,7 +14,7 @@ from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph
 from intarsia.graph.sizes import typical
 from intarsia.graph.structure import digest
-from intarsia.kernels.cuda.builder import LONG_REDUCTION, lower_for_gpu
+from intarsia.kernels.cuda.builder import lower_for_gpu, may_be_cut
 from intarsia.kernels.cuda.emitter import CudaFile, emit
 from intarsia.kernels.cuda.nvrtc import OPTIONS, check_architecture, compile_cuda, nvrtc_version
 from intarsia.kernels.cuda.schedule import CudaSchedule, launches_early, schedule_space
@@ -109,7 +109,7 @@ class CupyBackend:
 def _in_parts(region: Graph, layouts: Layouts, sweeps: Sequence[Sweep]) -> list[CudaSchedule]:
     """The likeliest schedules that spread a long reduction over several blocks."""
     found: list[CudaSchedule] = []
-    long = any(typical(item.size) >= LONG_REDUCTION for sweep in sweeps for item in sweep.reductions)
+    long = any(may_be_cut(item.size) for sweep in sweeps for item in sweep.reductions)
     for parts in (16, 128) if long else ():
         if len(split := sweeps_of(lower_for_gpu(region, layouts, parts).stages)) > len(sweeps):
             found += [schedule.model_copy(update={"parts": parts}) for schedule in schedule_space(split)[:2]]
