@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
@@ -17,6 +18,8 @@ from intarsia_store.errors import StoreUnavailableError
 from intarsia_store.sqlite import connect_sqlite
 
 _URL_FORMS = "INTARSIA_DATABASE_URL must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE"
+# The rest of such a password would be taken for the host, and so be looked up and shown in messages.
+_AT_SIGN_IN_PASSWORD = re.compile(r"[^:]*://[^:/]*:[^@]*@[^?]*@")
 # A server that vanishes without closing its connections is noticed in about half a minute.
 _POSTGRESQL_TIMEOUTS = {
     "connect_timeout": "10",
@@ -56,6 +59,8 @@ def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.I
 
 class Database:
     def __init__(self, url: str) -> None:
+        if _AT_SIGN_IN_PASSWORD.match(url):
+            raise BadInputError("INTARSIA_DATABASE_URL has a second @; write %40 for any @ in the password")
         try:
             parsed = make_url(url)
         except (exc.ArgumentError, ValueError):

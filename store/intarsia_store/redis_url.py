@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
+from urllib.parse import urlsplit
 
 from redis.connection import parse_url
 
@@ -21,6 +22,8 @@ def redis_arguments(url: str) -> dict[str, Any]:
         raise BadInputError(
             "INTARSIA_BROKER_URL has a port or an option that is not a number; percent-encode any password in it"
         ) from None
+    if "@" in (parts := urlsplit(url)).path + parts.fragment:  # the rest of a password, which messages would show
+        raise BadInputError("INTARSIA_BROKER_URL has a / or a # before its @; percent-encode the password")
     tls = given.pop("connection_class", None) is not None
     if unknown := given.keys() - {*_ADDRESS, *SOCKET_OPTIONS, *(_TLS_OPTIONS if tls else ())}:
         raise BadInputError(

@@ -15,6 +15,7 @@ from intarsia.errors import BadInputError
 from intarsia_service.listener import listen, url_of
 from intarsia_service.server import serving
 from intarsia_store.costs.cache import CostCache
+from intarsia_store.database import Database
 from intarsia_store.errors import StoreUnavailableError
 from intarsia_store.queue.broker import Broker, Message
 from intarsia_store.queue.routing import SHARED_POOL
@@ -74,6 +75,28 @@ def test_the_check_can_be_switched_off_and_the_password_given_as_an_option(tls_r
 def test_a_bad_option_is_named(url, message):
     with pytest.raises(BadInputError, match=message):
         Broker(url)
+
+
+@pytest.mark.parametrize(
+    ("connect", "url"),
+    [
+        (Database, "postgresql://me:my@s3cret@127.0.0.1/db"),
+        (Database, "postgresql://me:my@own/s3cret@127.0.0.1/db"),
+        (Broker, "redis://:/s3cret@127.0.0.1/0"),
+        (Broker, "redis://:12/s3cret@127.0.0.1/0"),
+        (Broker, "redis://:#s3cret@127.0.0.1/0"),
+        (Broker, "redis://:my/s3cret@127.0.0.1/0"),
+    ],
+)
+def test_a_password_that_breaks_its_url_is_refused_and_not_shown(connect, url):
+    with pytest.raises(BadInputError, match="password") as refusal:
+        connect(url)
+    assert "s3cret" not in str(refusal.value)
+
+
+def test_an_at_sign_may_be_encoded_or_in_the_user_or_an_option():
+    with closing(Database("postgresql://me@work:my%40s3cret@127.0.0.1/db?application_name=a@b")) as database:
+        assert database.location == "postgresql://me%40work:***@127.0.0.1/db"
 
 
 def test_the_store_works_through_pgbouncer_in_transaction_mode(postgres, home):
