@@ -57,6 +57,8 @@ def _read_table(peer: Endpoint, ours: Endpoint) -> tuple[int, int] | None:
         for fields in map(str.split, table.read_text().splitlines()):
             if fields[1:3] == wanted:
                 return int(fields[7]), int(fields[9])
+    if ":" not in peer[0]:  # some clients, such as Java's, reach an IPv4 address from an IPv6 socket
+        return _read_table((f"::ffff:{peer[0]}", peer[1]), (f"::ffff:{ours[0]}", ours[1]))
     return None
 
 

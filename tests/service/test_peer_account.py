@@ -1,9 +1,11 @@
 import os
 import socket
 
+import psutil
 import pytest
 
 from intarsia_service import peer_account
+from intarsia_service.listener import listen
 from intarsia_service.peer_account import peer_uid
 from tests.service.problems import problem_detail
 
@@ -24,6 +26,20 @@ def test_a_connection_has_an_owner_only_while_it_is_open():
         with accepted:
             assert peer_uid(peer, ours) is None
         assert peer_uid(ours, ("127.0.0.1", 1)) is None  # a listener is nobody's connection
+
+
+@pytest.mark.usefixtures("_one_source_alone")
+@pytest.mark.parametrize(("host", "dialled"), [("::1", "::1"), ("127.0.0.1", "::ffff:127.0.0.1")])
+def test_an_ipv6_socket_has_an_owner_too(host, dialled):
+    if not any(each.address == "::1" for card in psutil.net_if_addrs().values() for each in card):
+        pytest.skip("needs IPv6 on the loopback interface")
+    with listen(host, 0) as listener:
+        ours = listener.getsockname()[:2]
+        with socket.create_connection((dialled, ours[1])):
+            accepted, peer = listener.accept()
+            assert peer_uid(peer[:2], ours) == os.geteuid()
+        with accepted:
+            assert peer_uid(peer[:2], ours) is None
 
 
 def test_the_account_comes_from_the_connection_and_not_from_a_header(http, monkeypatch):
