@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from intarsia.errors import UnsupportedError
-from intarsia.graph.ir import Array, Graph, ValueType
+from intarsia.graph.ir import RESHAPE_OPS, Array, Graph, ValueType
 from intarsia.graph.session import evaluate
 from intarsia.graph.sizes import Extent, at_most, greater, highest, lesser, lowest, volume
 
 _MOST_ELEMENTS = 64
-_RESHAPES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_RESHAPES = (*RESHAPE_OPS, "Cast", "Identity")
 _SELECTIONS = ("Expand", "Slice", "Tile", "Transpose")
 
 

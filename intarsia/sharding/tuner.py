@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pydantic import BaseModel, Field
 
 from intarsia.jobs import Progress, StageName
-from intarsia.sharding.finishing import ShardedPlanWriter
 from intarsia.sharding.model import ShardedModel
+from intarsia.sharding.plan_writer import ShardedPlanWriter
 from intarsia.sharding.records import Probe, ShardCostKeys, ShardedVerdict, StoredAssignment
 from intarsia.tuning.cost_store import CostStore, usable_costs
 from intarsia.tuning.measuring import Measurer
