@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from intarsia.kernels.c.loops import CpuRegion, LoopNest, LoopSchedule
 from intarsia.kernels.c.pipeline import PLAIN_RIVALS, StripSchedule, StripTemplate
-from intarsia.kernels.c.stage import CpuProgram, CpuStage, Link, find_stages
+from intarsia.kernels.c.stage import ChainLink, CpuProgram, CpuStage, find_stages
 from intarsia.kernels.c.tiles import TiledProduct, tile_schedules
 from intarsia.kernels.expr import Buffer
 
@@ -32,7 +32,7 @@ class AttentionTemplate(StripTemplate):
         return [*strips, *tile_schedules(products[-1])[:PLAIN_RIVALS]]
 
     @staticmethod
-    def chain(stages: Sequence[CpuStage]) -> list[Link]:
+    def chain(stages: Sequence[CpuStage]) -> list[ChainLink]:
         def feeder(stage: CpuStage, sources: Sequence[Buffer]) -> CpuStage | None:
             writers = [other for other in stages if other.buffers[0] in sources]
             readers = [other for other in stages if writers and writers[0].buffers[0] in other.buffers[1:]]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from intarsia.graph.sizes import Extent, ceiling, fixed, volume
-from intarsia.kernels.c.stage import Link, TaskPrinter
+from intarsia.kernels.c.stage import ChainLink, TaskPrinter
 from intarsia.kernels.c.steps import FLOAT_STEP, NIBBLE_STEPS, runnable
 from intarsia.kernels.c.tiles import TiledProduct
 from intarsia.kernels.expr import FLOAT32, INT8, UINT8, Buffer, Const, Expr, Operation, Within, branch, load
@@ -116,7 +116,7 @@ def _quantised_blocks(
 
 
 @dataclass(frozen=True)
-class BlockQuantiser(Link):
+class BlockQuantiser(ChainLink):
     """Rounds each block of activations to signed bytes, as ONNX Runtime does at accuracy level 4."""
 
     axes: tuple[Axis, ...]  # the last runs through a block

@@ -20,7 +20,7 @@ from intarsia.graph.sizes import (
     volume,
 )
 from intarsia.kernels.c.sequential import OrderedStore, recurrence
-from intarsia.kernels.c.stage import CpuProgram, CpuStage, Link, Producer, TaskPrinter, find_stages
+from intarsia.kernels.c.stage import ChainLink, CpuProgram, CpuStage, Producer, TaskPrinter, find_stages
 from intarsia.kernels.expr import (
     FLOAT32,
     Branch,
@@ -161,7 +161,7 @@ def image_order(image: LazyTensor) -> Order:
 
 
 @dataclass(frozen=True)
-class LoopNest(Link, Nest):
+class LoopNest(ChainLink, Nest):
     @property
     def kept_input(self) -> Buffer | None:
         return self.keeps

@@ -20,7 +20,7 @@ from intarsia.graph.sizes import (
     typical,
 )
 from intarsia.kernels.c.product import ProductTemplate
-from intarsia.kernels.c.stage import CpuProgram, CpuStage, Link, TaskPrinter, find_stages
+from intarsia.kernels.c.stage import ChainLink, CpuProgram, CpuStage, TaskPrinter, find_stages
 from intarsia.kernels.c.tiles import ProductSchedule, TiledProduct, tile_schedules
 from intarsia.kernels.expr import Buffer, Load, Within, load
 from intarsia.kernels.index import Axis, Index, invert, new_axis
@@ -43,7 +43,7 @@ class StripTemplate(ProductTemplate):
     schedule: StripSchedule
 
     @staticmethod
-    def chain(stages: Sequence[CpuStage]) -> list[Link]:
+    def chain(stages: Sequence[CpuStage]) -> list[ChainLink]:
         """The last stages, if the family can run them in strips."""
         raise NotImplementedError
 
@@ -80,10 +80,10 @@ class Pipeline(CpuStage):
     group: Axis
     top: Axis
     row: Axis
-    stages: tuple[Link, ...]
+    stages: tuple[ChainLink, ...]
 
     @property
-    def members(self) -> Sequence[Link]:
+    def members(self) -> Sequence[ChainLink]:
         return self.stages
 
     @property
@@ -110,14 +110,14 @@ class Pipeline(CpuStage):
         return self.group.extent * strips
 
 
-def _row_count(chain: Sequence[Link]) -> Extent:
+def _row_count(chain: Sequence[ChainLink]) -> Extent:
     """Attention's heads are rows like any other. Winograd's batch is the points of a patch, which stay together."""
     product = find_stages(TiledProduct, chain)[0]
     batch, rows, *_ = product.sizes
     return batch * rows if product is chain[0] else rows
 
 
-def _row_size(link: Link, rows: Extent) -> Extent:
+def _row_size(link: ChainLink, rows: Extent) -> Extent:
     return exact_quotient(link.target.size, rows) or ceiling(highest(link.target.size), highest(rows))
 
 
@@ -126,7 +126,7 @@ def _strip_rows(extent: Extent, height: int, symbol: int) -> Extent:
     return Symbol(symbol, 1, height, min(height, typical(extent))).size if isinstance(extent, Size) else height
 
 
-def _pipeline(chain: Sequence[Link], height: int, spare_symbol: int) -> Pipeline | None:
+def _pipeline(chain: Sequence[ChainLink], height: int, spare_symbol: int) -> Pipeline | None:
     rows, extent = _row_count(chain), find_stages(TiledProduct, chain)[0].rows[-1].extent
     row = new_axis(_strip_rows(extent, height, spare_symbol))
     extent = extent if isinstance(extent, Size) else height  # a fixed strip is a group of its own
@@ -143,7 +143,7 @@ def _pipeline(chain: Sequence[Link], height: int, spare_symbol: int) -> Pipeline
     return replace(empty, stages=tuple(filter(None, links)))
 
 
-def _in_strip(link: Link, narrow: dict[Buffer, Buffer], strip: Pipeline) -> Link | None:
+def _in_strip(link: ChainLink, narrow: dict[Buffer, Buffer], strip: Pipeline) -> ChainLink | None:
     """The stage for one strip, with narrow buffers in place of those that the chain passes along."""
     # At first, one axis runs over the group's rows, since the index algebra cannot know that `top + row` stays in it.
     ranged = isinstance(strip.row.extent, Size)
@@ -167,7 +167,7 @@ def _in_strip(link: Link, narrow: dict[Buffer, Buffer], strip: Pipeline) -> Link
             return load(narrow[term.buffer], local(term.buffer, term.offset))
         return term
 
-    def substituted(link: Link, replacements: Mapping[Any, Term]) -> Link:
+    def substituted(link: ChainLink, replacements: Mapping[Any, Term]) -> ChainLink:
         return link.map_terms(rewriter(lambda term: replacements.get(term, term)))
 
     link = substituted(link, digits).map_terms(rewriter(localize))

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from intarsia.graph.sizes import Extent, fixed, volume
-from intarsia.kernels.c.stage import Link, TaskPrinter
+from intarsia.kernels.c.stage import ChainLink, TaskPrinter
 from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Load, Within, branch, literal, load
 from intarsia.kernels.index import Axis, Index, constant, flatten, indices_of, new_axes
 from intarsia.kernels.lowering.builder import LazyTensor, Point, ProgramBuilder, RecurrentStep, stored_tensor
@@ -18,7 +18,7 @@ _TOTALS = 8  # vectors of them; fewer would leave the multipliers waiting for th
 
 
 @dataclass(frozen=True)
-class OrderedStore(Link):
+class OrderedStore(ChainLink):
     """One thread stores the points in order, so those that share a place all take effect."""
 
     axes: tuple[Axis, ...]
@@ -53,7 +53,7 @@ class _StepProduct:
 
 
 @dataclass(frozen=True)
-class Recurrence(Link):
+class Recurrence(ChainLink):
     """Each item of the batch is a task. The packed matrices are all that it reads again, so they stay in the cache."""
 
     item: Axis

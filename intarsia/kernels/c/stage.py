@@ -84,7 +84,7 @@ class CpuStage:
         return None
 
     @property
-    def members(self) -> Sequence[Link]:
+    def members(self) -> Sequence[ChainLink]:
         """The stages that were joined to make it."""
         raise NotImplementedError
 
@@ -103,7 +103,7 @@ class CpuStage:
 
 
 @dataclass(frozen=True)
-class Link(CpuStage):
+class ChainLink(CpuStage):
     """A stage that stores `target[offset] = value`. A pipeline is a chain of these."""
 
     target: Buffer
@@ -115,7 +115,7 @@ class Link(CpuStage):
         return find(Load, self.value)
 
     @property
-    def members(self) -> Sequence[Link]:
+    def members(self) -> Sequence[ChainLink]:
         return (self,)
 
     @property
@@ -131,7 +131,7 @@ class Link(CpuStage):
 
 
 @dataclass(frozen=True)
-class Producer(Link):
+class Producer(ChainLink):
     """A link whose `value` is an epilogue, in which `total` stands for what the stage itself has computed."""
 
     total: Load

@@ -27,7 +27,7 @@ from intarsia.graph.sizes import (
 )
 from intarsia.kernels.c.loops import CpuRegion, strided
 from intarsia.kernels.c.pipeline import PLAIN_RIVALS, StripSchedule, StripTemplate
-from intarsia.kernels.c.stage import CpuProgram, CpuStage, Link, Producer, TaskPrinter, find_stages, plain_store
+from intarsia.kernels.c.stage import ChainLink, CpuProgram, CpuStage, Producer, TaskPrinter, find_stages, plain_store
 from intarsia.kernels.c.steps import FLOAT_STEP
 from intarsia.kernels.c.tiles import ProductSchedule, TiledProduct, tile_schedules
 from intarsia.kernels.expr import FLOAT32, Buffer, Expr, Load, Within, branch, literal, load
@@ -103,7 +103,7 @@ class WinogradTemplate(StripTemplate):
         return [*tile_schedules(products[-1])[:PLAIN_RIVALS], *schedules] if schedules else []
 
     @staticmethod
-    def chain(stages: Sequence[CpuStage]) -> list[Link]:
+    def chain(stages: Sequence[CpuStage]) -> list[ChainLink]:
         match stages:
             case [*_, InputTransform() as first, TiledProduct() as product, OutputTransform() as last]:
                 return [first, product, last] if product.target in last.buffers else []
