@@ -7,7 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from intarsia.graph.ir import DType
-from intarsia.kernels.expr import FLOAT32, INT8, INT32, UINT8, Const, Expr, Operation, apply, literal
+from intarsia.kernels.expr import FLOAT32, INT8, INT32, UINT8, Const, Expr, Load, Operation, apply, literal
+from intarsia.kernels.terms import find
+
+_BYTES = {INT8: "signed_byte", UINT8: "unsigned_byte"}
 
 
 def as_int32(value: Expr) -> Expr:
@@ -30,9 +33,22 @@ def dequantise(level: Expr, zero: Expr, scale: Expr) -> Expr:
 
 def quantise(value: Expr, zero: Expr, scale: Expr, dtype: DType) -> Expr:
     """Ties go to even, and NaN becomes the least level, as in ONNX Runtime."""
-    limits, shift = np.iinfo(dtype), as_int32(zero).to(FLOAT32)
-    above = apply("larger", apply("rint", value / scale) + shift, limits.min)
-    return Operation(dtype, "fitted", (apply("smaller", above, limits.max).to(INT32),))
+    limits, zero = np.iinfo(dtype), as_int32(zero)
+    # A result that was just computed has rounding errors of its own, so a reciprocal's last bit cannot matter.
+    if isinstance(scale, Const) and 2**-100 < scale.value < 2**100 and _follows_a_product(value):
+        steps = value * (1 / scale.value)
+    else:
+        steps = value / scale
+    # A compiler cannot see through a rounded product. With limits that it could see, or with no rounding between
+    # them, it would branch on them.
+    low, high = (apply("mul", zero.to(FLOAT32), -1) + limit for limit in (limits.min, limits.max))
+    level = apply("smaller", apply("rint", apply("larger", steps, low)), high).to(INT32) + zero
+    return Operation(dtype, "fitted", (apply(_BYTES[dtype], level) if dtype in _BYTES else level,))
+
+
+def _follows_a_product(value: Expr) -> bool:
+    """Products, windows and other sums leave their totals in scratch memory."""
+    return any(item.buffer.role == "scratch" for item in find(Load, value))
 
 
 def narrowable(value: Expr) -> Expr:
@@ -64,16 +80,17 @@ class QuantisedValue:
                 return QuantisedValue(level, zero, scale, 8, stored.dtype == INT8)
             case Operation(name="and", operands=(_, Const(value=3 | 15 as mask))):
                 return QuantisedValue(level, zero, scale, mask.bit_length(), False)
-            case Operation(
-                name="cast", operands=(Operation(name="smaller", operands=(_, Const(value=127 | 255 as top))),)
-            ):
-                return QuantisedValue(level, zero, scale, 8, top == 127)
+            case Operation(name="signed_byte" | "unsigned_byte" as name):
+                return QuantisedValue(level, zero, scale, 8, name == "signed_byte")
         return None
 
     @property
     def stored(self) -> Expr:
         """The level in its own type, where it was read from memory."""
-        return self.level.children[0] if isinstance(self.level.children[0], Expr) and self.bits == 8 else self.level
+        match self.level:
+            case Operation(name="cast", operands=(narrow,)):
+                return narrow
+        return self.level
 
     @property
     def parameters(self) -> frozenset[object]:

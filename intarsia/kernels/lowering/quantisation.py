@@ -71,6 +71,8 @@ def _rounded(
 ) -> LazyTensor:
     _require_float32(builder, scale)
     dtype: DType = builder.region.types[node.outputs[0]].element
+    if dtype.itemsize > 2:
+        raise UnsupportedError("no generated kernel quantises to more than 16 bits")
     scales, zeros = (_parameter(builder, name, source.shape, axis, block) for name in (scale, zero))
     return builder.result(node, lambda point: quantise(source.at(*point), zeros(point), scales(point), dtype))
 
