@@ -8,9 +8,8 @@ from intarsia.graph.ir import VIEW_OPS
 from intarsia.kernels.lowering import LOWERERS, elementwise, movement, normalization, quantisation, reductions, scans
 
 _LIGHT = sorted({*elementwise.LOWERERS, *movement.LOWERERS, *quantisation.POINTWISE, "Resize", "BatchNormalization"})
-_EPILOGUE = sorted(
-    {*elementwise.LOWERERS, *quantisation.POINTWISE, *VIEW_OPS, "BatchNormalization"}
-)  # each reads a result once
+# Each of these reads a result once.
+_EPILOGUE = sorted({*elementwise.LOWERERS, *quantisation.POINTWISE, *VIEW_OPS, "BatchNormalization"})
 _PROLOGUE = sorted({*elementwise.LOWERERS, "BatchNormalization"})
 _ROW_WISE = sorted(
     {*reductions.LOWERERS, *normalization.LOWERERS, *quantisation.REDUCTIONS, *scans.LOWERERS} - set(_LIGHT)

@@ -78,6 +78,7 @@ _TEMPLATES = {
     "where": "{0} ? {1} : {2}",
     "larger": "{0} > {1} ? {0} : {1}",
     "smaller": "{0} < {1} ? {0} : {1}",
+    "float_bits": "(int)ix_bits({0})",
     "centre": "{0} - {1}",  # this and the next four carry what `quantised.py` knows of a value
     **dict.fromkeys(("fitted", "signed_byte", "unsigned_byte", "narrowable"), "{0}"),
     "max": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",

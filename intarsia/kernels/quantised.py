@@ -10,6 +10,7 @@ from intarsia.graph.ir import DType
 from intarsia.kernels.expr import FLOAT32, INT8, INT32, UINT8, Const, Expr, Load, Operation, apply, literal
 from intarsia.kernels.terms import find
 
+_BITS_OF_ZERO = int(np.float32(1.5 * 2**23).view(np.int32))
 _BYTES = {INT8: "signed_byte", UINT8: "unsigned_byte"}
 
 
@@ -39,10 +40,11 @@ def quantise(value: Expr, zero: Expr, scale: Expr, dtype: DType) -> Expr:
         steps = value * (1 / scale.value)
     else:
         steps = value / scale
-    # A compiler cannot see through a rounded product. With limits that it could see, or with no rounding between
-    # them, it would branch on them.
-    low, high = (apply("mul", zero.to(FLOAT32), -1) + limit for limit in (limits.min, limits.max))
-    level = apply("smaller", apply("rint", apply("larger", steps, low)), high).to(INT32) + zero
+    # A compiler cannot see through a rounded product. With a limit that it could see, it would branch on it.
+    least = apply("mul", zero.to(FLOAT32), -1) + limits.min
+    # Adding 1.5 * 2^23 leaves the rounded integer in the low bits, and the bits of any larger float are larger.
+    bits = Operation(INT32, "float_bits", (apply("larger", steps, least) + 1.5 * 2**23,))
+    level = apply("smaller", bits + (zero - _BITS_OF_ZERO), limits.max)
     return Operation(dtype, "fitted", (apply(_BYTES[dtype], level) if dtype in _BYTES else level,))
 
 

@@ -193,6 +193,18 @@ def test_static_convolutions(dtype, channels, filters, group):
     assert off.mean() < 0.005  # ties only
 
 
+def test_integer_convolutions_take_any_image():
+    text = """g (float[a,3,b,c] x) => (int32[a,20,d,e] y) {
+        q, scale, zero = DynamicQuantizeLinear(x)
+        y = ConvInteger <pads=[1,1,1,1], strides=[2,2]> (q, w, zero, own) }"""
+    model = model_of(text, w=levels(np.uint8, 20, 3, 3, 3), own=np.uint8(100))
+    region = whole_region(imported(model, {"a": "1..2", "b": "1..20", "c": "1..30"}))
+    kernel = RangedKernel(region, {}, {}, cpu_target())
+    for sizes in ({"a": 1, "b": 1, "c": 1}, {"a": 2, "b": 20, "c": 30}, {"a": 1, "b": 7, "c": 13}):
+        feeds = {"x": floats(sizes["a"], 3, sizes["b"], sizes["c"])}
+        np.testing.assert_array_equal(kernel.run(feeds, sizes)["y"], evaluate(imported(model, sizes), feeds)["y"])
+
+
 def test_each_reader_gets_its_own_dequantiser():
     text = "g (int8[4] x) => (float[4] y) { d = DequantizeLinear(x, s)  r = Relu(d)  y = Add(r, d) }"
     graph = with_own_dequantisers(graph_of(text, s=np.float32(0.5)))

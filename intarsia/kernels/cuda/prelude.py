@@ -33,6 +33,7 @@ struct alignas(sizeof(T) * N < {MAX_ACCESS_BYTES} ? sizeof(T) * N : {MAX_ACCESS_
 }};""",
     "max(": "#define max(a, b) ((a) > (b) ? (a) : (b))",  # in run-time sizes, whose operands differ in type
     **{f"ix_{name}(": _function(name) for name in FUNCTIONS},
+    "ix_bits(": f"{_HELPER} unsigned ix_bits(float x) {{ return __float_as_uint(x); }}",
     # The compiler never merges these intrinsics with an addition.
     "ix_mul32(": f"{_HELPER} float ix_mul32(float x, float y) {{ return __fmul_rn(x, y); }}",
     "ix_mul64(": f"{_HELPER} double ix_mul64(double x, double y) {{ return __dmul_rn(x, y); }}",
