@@ -28,8 +28,8 @@ def multiplies_of(region: Graph, node: Node) -> int:
         return math.prod(x[:2]) * sum(map(math.prod, weights))
     if node.kind not in _PRODUCTS or not region.is_static(node):
         return 0
-    weights = node.inputs[3 if node.op.startswith("QLinear") else 1]
-    left, right, result = (region.types[name].dims for name in (node.inputs[0], weights, node.outputs[0]))
+    second = node.inputs[3 if node.op.startswith("QLinear") else 1]
+    left, right, result = (region.types[name].dims for name in (node.inputs[0], second, node.outputs[0]))
     depth = math.prod(right[1:]) if "Conv" in node.op else left[0 if node.attr("transA", 0) else -1]
     return math.prod(result) * depth
 
