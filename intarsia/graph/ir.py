@@ -38,6 +38,11 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype == BFLOAT16
 
 
+def float_limits(dtype: DType) -> Any:
+    """As `np.finfo`, for bfloat16 too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     """One operation. An empty name in `inputs` or `outputs` is an omitted operand or result."""

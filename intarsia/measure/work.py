@@ -22,10 +22,10 @@ _LARGEST_PARAMETER = 8  # elements; such a constant is a scalar or a shape, not 
 
 def multiplies_of(region: Graph, node: Node) -> int:
     if node.kind in ("ConvTranspose", "GRU", "LSTM", "RNN") and region.is_static(node):
-        x, *weights = (region.types[name].dims for name in node.reads[: 2 if node.op == "ConvTranspose" else 3])
+        x, *matrices = (region.types[name].dims for name in node.reads[: 2 if node.op == "ConvTranspose" else 3])
         if node.op == "ConvTranspose":
-            return math.prod(x) * math.prod(weights[0][1:])
-        return math.prod(x[:2]) * sum(map(math.prod, weights))
+            return math.prod(x) * math.prod(matrices[0][1:])
+        return math.prod(x[:2]) * sum(map(math.prod, matrices))
     if node.kind not in _PRODUCTS or not region.is_static(node):
         return 0
     second = node.inputs[3 if node.op.startswith("QLinear") else 1]

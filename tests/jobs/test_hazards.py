@@ -19,8 +19,6 @@ from tests.support.jobs import tune_remotely
 
 CASES = json.loads((HAZARDS / "cases.json").read_text())
 NEED_THE_FALLBACK = {
-    "diamond_cycle",
-    "empty_optional_names",
     "if_captures_outer_values",
     "nonzero_data_dependent",
     "random_twins",

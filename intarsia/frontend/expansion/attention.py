@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-import ml_dtypes
 import numpy as np
 
 from intarsia.frontend.expansion.writer import Expansion, NodeWriter
+from intarsia.graph.ir import float_limits
 from intarsia.graph.sizes import Extent, Extents, fixed, highest, lesser
 
 _SWAP = [0, 2, 1, 3]
@@ -143,7 +143,7 @@ def _microsoft_bias(w: NodeWriter, at_mask: int, query: Heads, key: Heads, past:
         else:
             mask = w.reshape(mask, batch, 1, query.length if len(shape) == 3 else 1, key.length)
             shown = w.op("Greater", mask, w.constant(0, w.dtype(at_mask)))
-        least = float(ml_dtypes.finfo(w.dtype()).min)
+        least = float(float_limits(w.dtype()).min)
         bias = w.op("Where", shown, w.number(0), w.number(max(w.node.attr("mask_filter_value", -10000.0), least)))
     if w.node.attr("unidirectional", 0):
         w.require(past + query.length == key.length)
@@ -200,7 +200,8 @@ def _group_query_attention(w: NodeWriter) -> list[str]:
     w.require(key.length == length and w.shape(5) in [(batch,), (batch, 1)])
 
     last = w.reshape(w.cast(w.node.inputs[5]), batch, 1, 1, 1)
-    rows, start = 1, w.constant(past)
+    rows: Extent = 1
+    start = w.constant(past)
     if highest(batch) > 1:
         spare = w.op("Sub", last, w.constant(length - 1))
         rows, start = batch, w.op("Where", w.op("Less", spare, w.constant(0)), w.constant(0), spare)

@@ -33,7 +33,8 @@ def _inline(w: NodeWriter, original: onnx.GraphProto, operands: Sequence[str], s
     names |= {value.name: operand for value, operand in zip(body.input, operands, strict=True)}
     kept = [not stored.keys() & set(proto.output) for proto in body.node]
     for graph in nested_graphs([body]):
-        for named in (*graph.input, *graph.output, *graph.initializer):
+        declared: list[onnx.ValueInfoProto | onnx.TensorProto] = [*graph.input, *graph.output, *graph.initializer]
+        for named in declared:
             named.name = names.get(named.name, named.name)
         for tensors in (each for proto in graph.node for each in (proto.input, proto.output)):
             tensors[:] = [names.get(name, name) for name in tensors]

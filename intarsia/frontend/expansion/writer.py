@@ -63,7 +63,7 @@ class NodeWriter:
         self.nodes.append(node)
         self.types |= dict.fromkeys(node.writes, ValueType(None, None))
 
-    def op(self, op: str, *operands: str, label: str = "", **attributes: Any) -> str:
+    def op(self, op: str, *operands: str, label: Any = "", **attributes: Any) -> str:
         recipe = (op, operands, repr(attributes))
         if recipe not in self.shared:
             name = self.shared[recipe] = self.fresh(label or op)

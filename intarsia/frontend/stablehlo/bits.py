@@ -7,14 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from statistics import NormalDist
 
-import ml_dtypes
 import numpy as np
 from numpy.polynomial import Chebyshev
 
 from intarsia.frontend.stablehlo.exact import is_nan
 from intarsia.frontend.stablehlo.program import Op, UnsupportedOpError
 from intarsia.frontend.stablehlo.tensors import BOOL, INT64, UINT64, Builder, Tensor
-from intarsia.graph.ir import HALF_TYPES, Array, DType, is_float
+from intarsia.graph.ir import HALF_TYPES, Array, DType, float_limits, is_float
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _ERF_INV_FITS = {_FLOAT32: (26, 4.1), _FLOAT64: (76, 6.1)}  # the degree, and the root's value next to 1
@@ -64,14 +63,14 @@ def _leading_zeros(b: Builder, _: Op, x: Tensor) -> Tensor:
 
 def _units(b: Builder, dtype: DType, exponent: Tensor) -> Tensor:
     """What the last bit is worth at each value of the exponent's field."""
-    info = ml_dtypes.finfo(dtype)
+    info = float_limits(dtype)
     powers = np.clip(np.arange(1 << info.nexp), 1, (1 << info.nexp) - 2) + info.minexp - 1 - info.nmant
     return b.take(b.constant(np.ldexp(1.0, powers), _FLOAT64), exponent, 0)
 
 
 def _float_of(b: Builder, x: Tensor, dtype: DType) -> Tensor:
     """ONNX has no such op in the opset that is written, so the fields are multiplied out. A NaN loses its payload."""
-    info, bits = ml_dtypes.finfo(dtype), _unsigned(b, x)
+    info, bits = float_limits(dtype), _unsigned(b, x)
     fraction = b.cast(b.apply("BitwiseAnd", bits, (1 << info.nmant) - 1), _FLOAT64)
     exponent = b.cast(b.apply("BitwiseAnd", _shifted(b, bits, info.nmant), (1 << info.nexp) - 1), INT64)
     hidden = b.apply("Mul", b.cast(b.apply("Greater", exponent, 0, dtype=BOOL), _FLOAT64), 2.0**info.nmant)
@@ -84,7 +83,7 @@ def _float_of(b: Builder, x: Tensor, dtype: DType) -> Tensor:
 
 def _fields(b: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
     """Whether a float's sign bit is set, and its other bits. Every NaN counts as the positive, quiet one."""
-    info, wide = ml_dtypes.finfo(x.dtype), b.cast(x, _FLOAT64)
+    info, wide = float_limits(x.dtype), b.cast(x, _FLOAT64)
     top, finite = (1 << info.nexp) - 1, b.apply("Less", b.apply("Abs", wide), math.inf, dtype=BOOL)
     size = b.where(finite, b.apply("Abs", wide), b.constant(0, _FLOAT64))
     # The logarithm gives the exponent, or the one above it.
@@ -136,7 +135,7 @@ def _erf_inv_ratio(roots: Array) -> Array:
 def _erf_inv(b: Builder, _: Op, given: Tensor) -> Tensor:
     x = b.cast(given, _FLOAT32) if given.dtype in HALF_TYPES else given
     degree, last = _ERF_INV_FITS[x.dtype]
-    first, *others = Chebyshev.interpolate(_erf_inv_ratio, degree, [0, last]).coef
+    first, *others = Chebyshev.interpolate(_erf_inv_ratio, degree, [0, last]).coef.tolist()
     rest = b.apply("Mul", b.apply("Sub", 1, x), b.apply("Add", x, 1))
     u = b.apply("Sub", b.apply("Mul", b.apply("Sqrt", b.apply("Abs", b.apply("Log", rest))), 2 / last), 1)
     twice, newer = b.apply("Add", u, u), b.constant(0, x.dtype)
