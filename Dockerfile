@@ -1,5 +1,6 @@
 # docker build --target cpu -t intarsia .
 # docker build --target cuda -t intarsia:cuda .
+# docker build --target runtime -t intarsia:runtime .
 
 FROM python:3.11-slim-bookworm AS base
 # Workers compile the kernels that they generate.
@@ -24,6 +25,16 @@ COPY store store
 COPY worker worker
 COPY requirements.txt /dist/
 RUN pip wheel --no-deps --wheel-dir /dist .
+
+FROM wheel AS runtime-wheel
+COPY runtime runtime
+RUN pip wheel --no-deps --wheel-dir /dist/runtime ./runtime
+
+# Runs plans, and has no compiler, tuner or service. Build your application's image on it.
+FROM python:3.11-slim-bookworm AS runtime
+RUN --mount=from=runtime-wheel,source=/dist,target=/dist \
+    pip install --no-cache-dir --constraint /dist/requirements.txt /dist/runtime/*.whl
+USER 10001
 
 # The CUDA libraries come as wheels, and NVIDIA's container toolkit supplies the driver.
 FROM base AS cuda

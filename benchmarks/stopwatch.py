@@ -1,6 +1,7 @@
 """Compares the speed-up that a job reports with the one that a caller measures: `plan.run` against a plain session.
 
-It also times a fresh process from its start to its first result, with the plan and with ONNX Runtime.
+It also times the plan as exported C, and a fresh process from its start to its first result, with the plan
+and with ONNX Runtime.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ import onnx
 
 import intarsia
 from benchmarks.compare import tune
+from benchmarks.exported import exported_runner
 from benchmarks.peers import ROUNDS, interleave
 from benchmarks.suite import DEFAULT_FOLDER, MODELS, SuiteModel
 from benchmarks.tables import table
@@ -68,18 +70,22 @@ def _seconds(script: str, *arguments: object) -> float:
     return time.perf_counter() - start
 
 
-def measure(model: SuiteModel, threads: int, rounds: int, folder: Path) -> dict[str, object]:
+def measure(model: SuiteModel, threads: int, rounds: int, folder: Path, backends: list[str]) -> dict[str, object]:
     import onnxruntime
 
     path, plan, inputs = model.ensure(DEFAULT_FOLDER), folder / f"{model.name}.plan", folder / "inputs.npz"
-    job = tune(model, plan, [f"--threads={threads}"], str(folder)).job
+    job = tune(model, plan, [f"--threads={threads}", *(f"--backend={name}" for name in backends)], str(folder)).job
     feeds = first_sample(import_model(path, model.dims), {})
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     runners = {"plan": partial(intarsia.load_plan(plan).run, feeds), "session": partial(session.run, None, feeds)}
+    try:
+        runners["c"] = exported_runner(plan, feeds, folder / f"{model.name}-c")
+    except intarsia.BadInputError as error:
+        print(f"{model.name} was not exported: {error}", file=sys.stderr)
     times = interleave(runners, rounds)
-    baseline = job["baselines"]["onnxruntime"]  # None if its results were wrong
+    baseline = job["baselines"].get("onnxruntime")  # None if it was left out, or its results were wrong
     write_arrays(inputs, feeds)
     starts = [
         (_seconds(_START_PLAN, plan, inputs), _seconds(_START_SESSION, path, inputs, threads)) for _ in range(rounds)
@@ -88,11 +94,13 @@ def measure(model: SuiteModel, threads: int, rounds: int, folder: Path) -> dict[
     return {
         "Model": model.name,
         "`plan.run` (µs)": f"{times['plan']:.1f}",
+        "Exported C (µs)": f"{times['c']:.1f}" if "c" in times else "none",
         "ONNX Runtime (µs)": f"{times['session']:.1f}",
         "Caller's speed-up": f"{times['session'] / times['plan']:.2f}",
         "Reported speed-up": f"{baseline / job['latency_us']:.2f}" if baseline else "none",
         "First result (ms)": f"{plan_start * 1000:.0f}",
         "ONNX Runtime's first result (ms)": f"{session_start * 1000:.0f}",
+        "Start-up ratio": f"{plan_start / session_start:.2f}",
     }
 
 
@@ -100,6 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="models of the suite, to follow the small ones")
     parser.add_argument("--small", nargs="*", choices=SMALL, default=list(SMALL), help="default: all")
+    parser.add_argument("--backend", action="append", default=[], help="as for `tune`; a plan of `c` alone exports")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=ROUNDS)
     arguments = parser.parse_args()
@@ -107,7 +116,14 @@ def main() -> None:
         parser.error(f"no model is named {unknown[0]!r}; there are: {', '.join(MODELS)}")
     models = [*(SMALL[name] for name in arguments.small), *(MODELS[name] for name in arguments.names)]
     with tempfile.TemporaryDirectory() as folder:
-        print(table([measure(model, arguments.threads, arguments.rounds, Path(folder)) for model in models]))
+        print(
+            table(
+                [
+                    measure(model, arguments.threads, arguments.rounds, Path(folder), arguments.backend)
+                    for model in models
+                ]
+            )
+        )
 
 
 if __name__ == "__main__":

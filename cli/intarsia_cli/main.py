@@ -15,6 +15,7 @@ from intarsia_cli.commands.doctor import doctor
 from intarsia_cli.commands.estimate import estimate
 from intarsia_cli.commands.explain import explain
 from intarsia_cli.commands.export import export
+from intarsia_cli.commands.inspect import inspect
 from intarsia_cli.commands.jobs import jobs
 from intarsia_cli.commands.kernels import kernels
 from intarsia_cli.commands.layout import layout
@@ -37,6 +38,7 @@ for command in (
     estimate,
     run,
     explain,
+    inspect,
     export,
     jobs,
     costs,

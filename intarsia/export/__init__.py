@@ -1,1 +1,1 @@
-"""Writes a plan's decisions back onto its model."""
+"""Writes a plan's decisions back onto its model, or the plan itself as C."""

@@ -30,6 +30,7 @@ PACKAGES = {
     "postgres": "postgresql",
     "qemu-aarch64": "qemu-user",
     "redis-server": "redis-server",
+    "setarch": "util-linux",
     "setpriv": "util-linux",
     "systemd-analyze": "systemd",
     "unshare": "util-linux",

@@ -14,8 +14,7 @@ from intarsia.devices.cuda import current_device
 from intarsia.devices.device import Precision
 from intarsia.errors import BadInputError, UnavailableError
 from intarsia.graph.ort_session import OrtSession, RuntimeRefusalError
-from intarsia.runtime.cuda.engine import CudaLaunch
-from intarsia.runtime.cuda.graphs import BlockingLaunch
+from intarsia.runtime.engine import Launch
 
 _PROVIDER = "CUDAExecutionProvider"
 _MEMORY = "cuda"
@@ -83,7 +82,9 @@ class OrtDeviceStep:
     ports: Sequence[Sequence[Port]]
     device_index: int
 
-    def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
+    def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[Launch]:
+        from intarsia.runtime.cuda.graphs import BlockingLaunch  # a CPU plan imports this module too
+
         return [BlockingLaunch(partial(self._run, inputs, outputs))]
 
     def _run(self, inputs: Sequence[int], outputs: Sequence[int]) -> None:

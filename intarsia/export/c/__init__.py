@@ -1,0 +1,1 @@
+"""Exports a plan as a folder of C that builds with `make` alone."""
