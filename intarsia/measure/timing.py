@@ -20,6 +20,7 @@ _TURN_RUNS = 30
 _LEAST_TURN_SECONDS = 0.03  # so that a small model warms up, and other work on the machine shows
 _TURN_SECONDS = 0.25  # shorter turns let one runtime's idle threads decide its rival's time
 _RACE_SECONDS_EACH = 4.0
+_STEADY = 0.05  # the interquartile range, as a share of the median
 
 
 @dataclass(frozen=True)
@@ -54,27 +55,39 @@ def time_kernels(
     return [Timing.of(taken) for taken in samples]
 
 
-def race(runners: Sequence[Callable[[], object]], after_turn: Callable[[int], object] | None = None) -> list[Timing]:
-    """Wall times of whole models, in shuffled turns. The first run of a turn refills the caches, and is not counted."""
+def race(
+    runners: Sequence[Callable[[], object]], after_turn: Callable[[int], object] | None = None, spinning: bool = True
+) -> list[Timing]:
+    """Wall times of whole models, in shuffled turns. The first run of a turn refills the caches, and is not counted.
+
+    Turns can be short unless some runner leaves idle threads `spinning`.
+    """
     samples: list[list[float]] = [[] for _ in runners]
     shuffler, start = random.Random(0), time.perf_counter()
     for finished in range(1, _RACE_ROUNDS + 1):
         for number in shuffler.sample(range(len(runners)), len(runners)):
             runners[number]()
-            samples[number] += _turn(runners[number])
+            samples[number] += _turn(runners[number], _TURN_SECONDS if spinning else _LEAST_TURN_SECONDS)
             if after_turn:
                 after_turn(number)
         if finished >= _FIRST_ROUNDS and time.perf_counter() - start > _RACE_SECONDS_EACH * len(runners):
             break
+        if finished > _FIRST_ROUNDS and _settled(list(map(Timing.of, samples))):
+            break
     return list(map(Timing.of, samples))
 
 
-def _turn(runner: Callable[[], object]) -> list[float]:
+def _settled(timings: Sequence[Timing]) -> bool:
+    """Whether every time is steady, and the leader so far ahead that more rounds could not change the winner."""
+    first, *others = sorted(timings, key=lambda timing: timing.median_us)
+    steady = all(timing.spread_us <= timing.median_us * _STEADY for timing in timings)
+    return steady and all(other.median_us > first.median_us * (1 + 2 * _STEADY) for other in others)
+
+
+def _turn(runner: Callable[[], object], seconds: float) -> list[float]:
     taken: list[float] = []
     began = time.perf_counter()
-    while len(taken) < 2 or time.perf_counter() - began < (
-        _TURN_SECONDS if len(taken) < _TURN_RUNS else _LEAST_TURN_SECONDS
-    ):
+    while len(taken) < 2 or time.perf_counter() - began < (seconds if len(taken) < _TURN_RUNS else _LEAST_TURN_SECONDS):
         start = time.perf_counter()
         runner()
         taken.append((time.perf_counter() - start) * 1e6)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from intarsia.backends.protocol import Generator
@@ -25,8 +25,9 @@ def explain(
     reports: Sequence[PartitionReport],
     conversions: Sequence[ConversionReport],
     baselines: Sequence[Rival],
+    built_sources: Mapping[str, bytes],
 ) -> Explanation:
-    graph, sources = workload.graph, _generated_sources(workload, winner)
+    graph, sources = workload.graph, _generated_sources(workload, winner, built_sources)
     owner = {node: place for place, part in enumerate(winner.partitions) for node in part.nodes}
     rivals: dict[int, list[Rival]] = defaultdict(list)
     invited = [(item, None) for item in catalog if item.backend in catalog.competitors]
@@ -73,12 +74,14 @@ def described(graph: Graph) -> dict[str, Any]:
     return {"inputs": list(graph.inputs), "outputs": list(graph.outputs), "types": computed, "nodes": nodes}
 
 
-def _generated_sources(workload: Workload, winner: Partitioning) -> dict[str, str]:
+def _generated_sources(workload: Workload, winner: Partitioning, built: Mapping[str, bytes]) -> dict[str, str]:
     """The source of each distinct kernel that a generator wrote for the plan, by cost key."""
     sources = {}
     for key, part in {part.key: part for part in winner.partitions}.items():
         backend = get_backend(part.backend)
-        if isinstance(backend, Generator):
+        if built.get(key):
+            sources[key] = built[key].decode()
+        elif isinstance(backend, Generator):
             region, layouts = workload.region(part.implementation)
             schedule = part.schedule or backend.schedules(region, layouts, workload.target).schedules[0]
             sources[key] = backend.source(region, layouts, schedule, workload.target)

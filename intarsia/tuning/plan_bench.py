@@ -27,6 +27,7 @@ from intarsia.runtime.engine import Accelerator
 from intarsia.runtime.plan import Plan
 from intarsia.runtime.streams import assign_streams
 from intarsia.tuning.building import PlanBuilder
+from intarsia.tuning.catalog import is_runtime
 from intarsia.tuning.kernel_bench import KernelBench, Trial, time_copies
 from intarsia.tuning.records import Partition, Partitioning
 from intarsia.tuning.workload import Workload
@@ -152,6 +153,10 @@ class PlanBench:
             for n, each in enumerate(entrants)
         ]
 
+        spinning = any(
+            isinstance(each, str) or any(is_runtime(part.backend) for part in each.partitions) for each in entrants
+        )
+
         def take(between: Callable[[], None]) -> list[Timing]:
             def after_turn(number: int) -> None:
                 if number in plans:
@@ -163,7 +168,7 @@ class PlanBench:
 
             for plan in plans.values():
                 plan.profiles.clear()
-            return race(runners, after_turn)
+            return race(runners, after_turn, spinning)
 
         timings = enumerate(self._workload.timed(take))
         return [

@@ -81,7 +81,9 @@ class PlanWriter:
             for baseline, objection in planner.baselines()
             if baseline.backend != winner.baseline
         ]
-        explanation = explain(work, planner.catalog(verdict.merged), costs, winner, partitions, conversions, beaten)
+        sources = {key: step.kernel.source for key, step in zip(built.keys, built.program.steps, strict=True)}
+        catalog = planner.catalog(verdict.merged)
+        explanation = explain(work, catalog, costs, winner, partitions, conversions, beaten, sources)
         return partitions, conversions, explanation
 
 
