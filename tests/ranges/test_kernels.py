@@ -84,3 +84,26 @@ def test_a_weights_product_has_a_tile_for_every_count_of_rows():
     g = OpenGraph(0)
     model = g.model(g.add("Gelu", [g.add("MatMul", [g.input(("a", "b", 100)), g.weight(100, 150, scale=0.1)])]))
     assert_right_at_many_sizes(model, {"a": (1, 2), "b": (1, 16)}, lambda space: space[:2])
+
+
+def test_a_product_of_no_depth_gives_zeros():
+    g = OpenGraph(0)
+    model = g.model(g.add("MatMul", [g.input((2, 7, "b")), g.input((2, "b", 16))]))
+    assert_right_at_many_sizes(model, {"b": (0, 9)}, lambda space: space[:1])
+
+
+def test_a_product_may_be_empty_at_the_typical_size():
+    g = OpenGraph(0)
+    rest = g.add("Slice", [g.input(("b", 100)), *(g.constant([n]) for n in (8, 99, 0))])
+    rows = g.add("MatMul", [rest, g.weight(100, 100, scale=0.1)])
+    model = g.model(g.add("MatMul", [rows, g.add("Transpose", [rows])]))
+    assert_right_at_many_sizes(model, {"b": (1, 20)}, lambda space: space[:1])
+
+
+def test_rows_whose_least_count_is_not_known_have_every_tile():
+    g = OpenGraph(0)
+    x = g.input(("b", "c", 16))
+    halves = g.sizes(*(g.add("Div", [g.size(x, axis), g.constant([2])]) for axis in (0, 1)))
+    corner = g.add("Softmax", [g.add("Slice", [x, halves, g.constant([99, 99]), g.constant([0, 1])])])
+    model = g.model(g.add("MatMul", [corner, g.weight(16, 16)]))
+    assert_right_at_many_sizes(model, {"b": (1, 40), "c": (1, 40)}, lambda space: space[-1:])

@@ -19,6 +19,7 @@ from intarsia.graph.sizes import (
     common_factor,
     exact_quotient,
     fixed,
+    greater,
     highest,
     lesser,
     lowest,
@@ -203,8 +204,8 @@ def _most_rows(product: TiledProduct, vectors: int) -> int:
 def tile_schedules(product: TiledProduct) -> list[ProductSchedule]:
     """The best tile shapes by a model of their loads, at each cache block that could matter."""
     isa = product.isa
-    _, rows, depth, columns = map(typical, product.sizes)
-    extent, all_vectors = typical(product.rows[-1].extent), -(-columns // isa.lanes)
+    _, rows, depth, columns, extent = (max(typical(size), 1) for size in (*product.sizes, product.rows[-1].extent))
+    all_vectors = -(-columns // isa.lanes)
 
     def shape(vectors: int, most_rows: int) -> tuple[int, int]:
         vectors = min(vectors, all_vectors)
@@ -263,6 +264,8 @@ class TileGrid:
         whole = product.left.buffer.nbytes
         own = whole // batch if isinstance(batch, int) else exact_quotient(whole, batch) or whole
         blocks = ceiling(min(own, rows * depth * product.step.left_bytes, key=typical), product.schedule.block_kb << 10)
+        if lowest(depth) < 1:  # a product of no depth must still write its zeros
+            blocks = greater(blocks, 1)
         others = batch * product.panel.extent
         # Units of equal size must go round evenly, unless there are so many that one more hardly shows.
         if isinstance(blocks, int) and isinstance(others, int):
@@ -296,7 +299,8 @@ def _tile_heights(extent: Extent, most: int) -> tuple[int, ...]:
     if isinstance(extent, int):
         height = _ceil(extent, _ceil(extent, most))
         return tuple(sorted({height, extent % height or height}, reverse=True))
-    counts = range(max(lowest(extent), 1), min(highest(extent), lowest(extent) + most * (most + 1)) + 1)
+    least = max(lowest(extent), 1)
+    counts = range(least, min(highest(extent), least + most * (most + 1)) + 1)
     found = {height for n in counts for height in (n // _ceil(n, most), _ceil(n, _ceil(n, most)))}
     return tuple(sorted(found, reverse=True))
 
@@ -312,7 +316,7 @@ def _prefetch_bytes(product: TiledProduct, grid: TileGrid) -> int:
         return 0
     return _ceil(
         product.width * product.step.right_bytes,
-        max(min(typical(grid.tiles) // typical(grid.blocks), lowest(grid.tiles)), 1),
+        max(min(typical(grid.tiles) // max(typical(grid.blocks), 1), lowest(grid.tiles)), 1),
     )
 
 

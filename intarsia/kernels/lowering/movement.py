@@ -161,7 +161,7 @@ def _pad(builder: ProgramBuilder, node: Node) -> LazyTensor:
 
 def lookup(builder: ProgramBuilder, node: Node, value: Expr, extent: Extent) -> Index:
     """An index read from a tensor. A negative one counts from the end, and one out of range is a fault."""
-    if lowest(extent) == 0:
+    if lowest(extent) < 1:
         raise UnsupportedError(f"{node.kind} reads from an empty axis")
     if isinstance(value, Const) and -lowest(extent) <= value.value < lowest(extent):
         return constant(value.value + extent * (value.value < 0))
