@@ -6,6 +6,8 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from intarsia.errors import BadInputError
 from intarsia.frontend.dimensions import Dimension, Range, evaluate_formula, parse_dimension
 from intarsia.graph.dims import check_input, check_names
@@ -52,7 +54,8 @@ def resized(graph: Graph, sample: Sample, sizes: Mapping[str, int]) -> dict[str,
         shape = [sizes.get(str(dimension), size) for dimension, size in zip(axes, array.shape, strict=True)]
         if array.size or 0 in shape:
             for axis, size in enumerate(shape):
-                array = array if size == array.shape[axis] else array.take(range(size), axis, mode="wrap")
+                if size != array.shape[axis]:  # NumPy's own wrapping takes quadratic time
+                    array = array.take(np.arange(size) % max(array.shape[axis], 1), axis)
             fitted[name] = array
     return fitted
 

@@ -10,8 +10,10 @@ from intarsia.frontend.model import Model
 from intarsia.frontend.sizing import misfit_of, point_of, resized, sizes_at, sizes_in
 from intarsia.graph.dims import conform
 from intarsia.graph.ir import VIEW_OPS, Array, Graph, is_float
+from intarsia.graph.sizes import Assignment, Symbol, value_at
 
 _VALUE_KEEPERS = frozenset({*VIEW_OPS, "Cast", "Concat", "Expand", "Identity", "Slice"})
+_LARGEST_CHECKED_BYTES = 1 << 29  # of one tensor
 _SMALL_INTEGERS = (1, 4)  # not 0, which may be a divisor or a length
 
 
@@ -56,7 +58,7 @@ def other_sizes(model: Model, first: Mapping[str, Array]) -> list[dict[str, Arra
     source, extents, symbols = model.source, model.extents, model.graph.symbols
     least = {symbol: symbol.low for symbol in symbols}
     odd = {symbol: min((symbol.typical + 1 + 2 * symbol.number) | 1, symbol.high) for symbol in symbols}
-    points = [least, *({**least, symbol: symbol.high} for symbol in symbols), odd] if symbols else []
+    points = [least, *(_far_end(model.graph, least, symbol) for symbol in symbols), odd] if symbols else []
     samples = [resized(source, first, sizes_at(extents, point)) for point in points]
     for request in model.requests if len(model.requests) > 1 else ():
         sizes = sizes_in(source, request)
@@ -64,6 +66,15 @@ def other_sizes(model: Model, first: Mapping[str, Array]) -> list[dict[str, Arra
             given = {name: conform(name, source.types[name], array) for name, array in request.items()}
             samples.append(resized(source, first, sizes_at(extents, point_of(sizes, extents))) | given)
     return [sample for sample in samples if len(sample) == len(first)]
+
+
+def _far_end(graph: Graph, least: Assignment, symbol: Symbol) -> Assignment:
+    """The upper end of one range, or as near it as memory allows."""
+    sizes = {known.size_in_bytes for known in graph.types.values() if known.static and known.ranged}
+    point = {**least, symbol: symbol.high}
+    while point[symbol] > symbol.typical and any(value_at(size, point) > _LARGEST_CHECKED_BYTES for size in sizes):
+        point[symbol] = max(point[symbol] // 2, symbol.typical)
+    return point
 
 
 def _seeded(graph: Graph, name: str, random: np.random.Generator) -> Array:

@@ -34,7 +34,7 @@ def with_concats_in_place(graph: Graph, parts: Sequence[PlacedRegion], generator
             result.append(with_windows(graph.types, part, windows))
             continue
         for operand, window in _operand_windows(graph, concat, windows):
-            if windows.get(operand) != window and graph.types[operand].nbytes:
+            if windows.get(operand) != window and graph.types[operand].size_in_bytes:
                 result.append(with_windows(graph.types, _copy(part, operand), {**windows, concat.outputs[0]: window}))
     return result
 
@@ -44,7 +44,8 @@ def _lone_concat(part: PlacedRegion, generator: str) -> Node | None:
     region, concat = part.region, part.region.nodes[0]
     if part.partition.backend != generator or [node.kind for node in region.nodes] != ["Concat"]:
         return None
-    return None if isinstance(region.types[concat.outputs[0]].extents[concat.attr("axis")], Size) else concat
+    lengths = (region.types[name].extents[concat.attr("axis")] for name in concat.reads)
+    return None if any(isinstance(length, Size) for length in lengths) else concat
 
 
 def _operand_windows(graph: Graph, concat: Node, windows: Mapping[str, TensorWindow]) -> list[tuple[str, TensorWindow]]:

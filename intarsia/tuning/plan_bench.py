@@ -64,7 +64,10 @@ class LoadedPlan:
         if reference_noise:
             steps = tuple(replace(step, kernel=with_reference_noise(step.kernel)) for step in built.program.steps)
             built = replace(built, program=replace(built.program, steps=steps))
-        self._plan = Plan(builder.manifest(partitioning, built.program), fall_back=False)
+        manifest = builder.manifest(partitioning, built.program)
+        # A band's kernels take any sizes in its ranges, and a sample's product of sizes may lie beyond the band.
+        variants = tuple(replace(each, guard=replace(each.guard, headroom=0)) for each in manifest.variants)
+        self._plan = Plan(replace(manifest, variants=variants), fall_back=False)
         release_pages()
         self._keys, self._uses = built.keys, Counter(step.key for step in partitioning.steps)
         orders, sample = workload.boundary.by_name(partitioning.orders), workload.reference.sample

@@ -2,21 +2,32 @@
 
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 
 from intarsia import BadInputError
+from intarsia.devices.cpu import cpu_device
 from intarsia.errors import UnsupportedError
+from intarsia.frontend.dimensions import Range
 from intarsia.frontend.files import write_arrays
+from intarsia.frontend.model import read_sized_model
 from intarsia.graph import sizes
 from intarsia.graph.sizes import Symbol
 from intarsia.jobs import JobOptions
+from intarsia.measure.samples import other_sizes
 from intarsia.runtime.formulas import parse_size, size_function
+from intarsia.tasks.driver import first_request
 from intarsia.tuning.bands import BandPlanner
+from intarsia.tuning.building import PlanBuilder
+from intarsia.tuning.plan_bench import PlanBench
+from intarsia.tuning.planner import Planner
+from intarsia.tuning.records import Partition, Partitioning
+from intarsia.tuning.request import WorkloadCache
 from tests.ranges.models import OpenGraph, decoder
-from tests.support.jobs import workload_of
+from tests.support.jobs import job_files, workload_of
 
 A, B = Symbol(0, 1, 9, 4), Symbol(1, 0, 7, 2)
 POINTS = list(itertools.product(range(1, 10), range(8)))
@@ -148,3 +159,34 @@ def test_bad_options_are_refused_at_submission(options, message):
 def test_state_that_does_not_fit_is_refused(tmp_path, past, state, message):
     with pytest.raises(BadInputError, match=message):
         choices(decoder(), tmp_path, dims={"batch": 1, "seq": 1, "past": past, "total": "past+seq"}, state=[state])
+
+
+def test_a_band_passes_its_check_at_sizes_whose_product_is_beyond_it(tmp_path):
+    onnx.save(layer("batch", "seq"), tmp_path / "model.onnx")
+    options = JobOptions(dims={"batch": "1..32", "seq": "1..256"}, backends=["c"])
+    request = first_request(job_files(tmp_path / "model.onnx", tmp_path), options, cpu_device())
+    band = WorkloadCache()(request).open(BandPlanner).choices()[0]
+    work = WorkloadCache()(replace(request, sizes=band))
+    assert any(sample["x"].size // 4 > band.band.high for sample, _ in work.reference.cases)
+    check = work.open(PlanBench).check(Partitioning((Partition(work.baseline("onnxruntime"), {}),)))
+    assert check.passed, check.detail
+
+
+def test_a_wide_range_is_checked_at_sizes_that_fit_in_memory(tmp_path):
+    g = OpenGraph(0)
+    x = g.input(("n", 1), "x")
+    onnx.save(g.model(g.add("Add", [x, g.add("Transpose", [x])])), tmp_path / "model.onnx")
+    model = read_sized_model(tmp_path / "model.onnx", {"n": Range(1, 10**6, 5)}, [], (), None)
+    lengths = [len(sample["x"]) for sample in other_sizes(model, {"x": np.ones((5, 1), np.float32)})]
+    assert 1000 < max(lengths) < 20_000
+
+
+def test_a_concat_whose_parts_vary_is_not_written_in_place(tmp_path):
+    g = OpenGraph(0)
+    x = g.input(("n",))
+    rest = g.add("Slice", [g.input((9,)), g.size(x, 0), g.constant([9])])
+    onnx.save(g.model(g.add("Concat", [g.add("Neg", [x]), rest], axis=0)), tmp_path / "model.onnx")
+    work = workload_of(tmp_path / "model.onnx", tmp_path, dims={"n": "1..8"}, backends=["c"])
+    planner = work.open(Planner)
+    singles = {item: (1.0, []) for item in planner.catalog([]) if len(item.nodes) == 1 and item.backend == "c"}
+    assert work.open(PlanBuilder).with_concats_in_place(planner.cheapest(singles, {})) is None
