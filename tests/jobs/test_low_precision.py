@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 
 import intarsia
+from intarsia.backends.openvino import runs_bfloat16
+from intarsia.devices.cpu import cpu_device
 from intarsia.errors import BadInputError
+from intarsia.tuning.other_precisions import OtherPrecisions
+from intarsia.tuning.plan_bench import runtime_alone
 from tests.support.graphs import model_of, saved, small_cnn, weights
 from tests.support.jobs import tune_locally, workload_of
 
@@ -50,3 +54,14 @@ def test_a_cpu_rounds_only_the_operands_of_products_to_bfloat16(tmp_path):
     graph = workload_of(layers(tmp_path), tmp_path, precision="bf16").graph
     types = {node.op: graph.types[node.inputs[0]].dtype.name for node in graph.nodes if node.op != "Cast"}
     assert types == {"MatMul": "bfloat16", "Relu": "float32"}
+
+
+@pytest.mark.skipif(not runs_bfloat16(cpu_device()), reason="needs AVX-512 BF16")
+def test_openvino_follows_the_job_s_precision_and_its_default_is_reported(tmp_path):
+    pytest.importorskip("openvino")
+    works = {name: workload_of(layers(tmp_path), tmp_path, precision=name, threads=1) for name in ("fp32", "bf16")}
+    exact, rounded = (runtime_alone(work, "openvino", {})()[0] for work in works.values())
+    assert 1e-4 < np.abs(exact - rounded).max() < 0.1
+    (note,) = OtherPrecisions(works["fp32"]).lower_default(latency_us=1e9)
+    assert "--precision bf16" in note
+    assert not OtherPrecisions(works["bf16"]).lower_default(latency_us=1e9)
