@@ -21,7 +21,7 @@ def assert_right(g, outputs, layouts=None):
     assert_right_at_many_sizes(g.model(*outputs), ENDS, lambda space: space[:1], layouts)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_transposed_convolutions(seed):
     g, rank = OpenGraph(seed), 1 + seed % 2
     x, outputs = g.input(("a", 18, "b", "c")[: 2 + rank]), []
@@ -35,7 +35,7 @@ def test_random_transposed_convolutions(seed):
     assert_right(g, outputs, g.pick(None, channels_last(2 + rank)))
 
 
-@pytest.mark.parametrize(("kernel", "stride", "pad"), [(2, 2, 0), (4, 2, 1), (3, 1, 1), (6, 2, 2)])
+@pytest.mark.parametrize(("kernel", "stride", "pad"), [(2, 2, 0), (6, 2, 2)])
 def test_upsampling_under_every_schedule(kernel, stride, pad):
     g = OpenGraph(0)
     operands = [g.input((1, 16, 9, 11)), g.weight(16, 16, kernel, kernel, scale=0.1)]

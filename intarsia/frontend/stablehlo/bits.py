@@ -135,7 +135,7 @@ def _erf_inv_ratio(roots: Array) -> Array:
 def _erf_inv(b: Builder, _: Op, given: Tensor) -> Tensor:
     x = b.cast(given, _FLOAT32) if given.dtype in HALF_TYPES else given
     degree, last = _ERF_INV_FITS[x.dtype]
-    first, *others = Chebyshev.interpolate(_erf_inv_ratio, degree, [0, last]).coef.tolist()
+    first, *others = np.asarray(Chebyshev.interpolate(_erf_inv_ratio, degree, [0, last]).coef, float).tolist()
     rest = b.apply("Mul", b.apply("Sub", 1, x), b.apply("Add", x, 1))
     u = b.apply("Sub", b.apply("Mul", b.apply("Sqrt", b.apply("Abs", b.apply("Log", rest))), 2 / last), 1)
     twice, newer = b.apply("Add", u, u), b.constant(0, x.dtype)

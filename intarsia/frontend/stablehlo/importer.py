@@ -293,7 +293,7 @@ def _node(tensor: Tensor, label: str, names: Mapping[Tensor, str]) -> onnx.NodeP
     own = tensor.operands[: len(tensor.operands) - sum(len(body.captured) for body in bodies.values())]
     operands = [names[each] + ("" if tensor.position is None else f":{tensor.position}") for each in own]
     results = [f"{label}:{position}" for position in range(tensor.results)] or [names[tensor]]
-    attributes = tensor.attributes | {key: _graph(body, names) for key, body in bodies.items()}
+    attributes: dict[str, Any] = tensor.attributes | {key: _graph(body, names) for key, body in bodies.items()}
     return helper.make_node(tensor.op, operands, results, label, **attributes)
 
 

@@ -72,8 +72,8 @@ class _ResizedAxis:
 
     def clamped(self, position: Expr) -> Expr:
         """Written so that a NaN gives 0, and clamped again as an integer, since a float may round a size up."""
-        whole = where(position > 0, apply("min", position, self.source), 0).to(INT64)
-        return apply("min", whole, self.source - 1)
+        whole = where(position > 0, apply("min", position, position.like(self.source)), 0).to(INT64)
+        return apply("min", whole, whole.like(self.source - 1))
 
     def whole_factor(self, rounding: str) -> int | None:
         """By how much it repeats each pixel, if that is all it does."""
