@@ -102,7 +102,7 @@ class LoadedProgram:
         """Arrays have the model's own shapes. Only their strides follow the program's orders."""
         if self._gpu_process and self._gpu_process != os.getpid():
             raise IntarsiaError("CUDA does not survive a fork; load a GPU plan in each process, after the fork")
-        if state and not isinstance(state, StateBuffers):
+        if state is not None and not isinstance(state, StateBuffers):
             return state.run(*self._parts, inputs, sizes)
         try:
             executor = self._idle.pop()

@@ -17,7 +17,7 @@ from intarsia.runtime.program import DeviceProgram
 def first_shape(manifest: Manifest, pair: StatePair) -> list[tuple[int, str | None, int]]:
     """For each axis of a new state: a size, and any other input and axis that override it, as for a batch."""
     kept = {each.input for each in manifest.state}
-    sources = {
+    sources: dict[str, tuple[str | None, int]] = {
         label: (name, axis)
         for name, declared in manifest.inputs.items()
         if name not in kept

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from intarsia.layout.mesh import Mesh
-from intarsia.layout.placement import Placement, parse_placement
+from intarsia import layout  # its names load on first use, which spares every plan that is not sharded
 from intarsia.runtime.program import DeviceProgram
+
+if TYPE_CHECKING:
+    from intarsia.layout.placement import Placement
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class PlacedValue:
 
     @cached_property
     def parsed(self) -> Placement:
-        return parse_placement(self.placement, partial=True)
+        return layout.parse_placement(self.placement, partial=True)
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,12 @@ class ShardedProgram:
     kind: Literal["sharded"] = "sharded"
 
     @cached_property
-    def grid(self) -> Mesh:
-        return Mesh.parse(self.mesh)
+    def grid(self) -> layout.Mesh:
+        return layout.Mesh.parse(self.mesh)
 
     @cached_property
     def parsed_placements(self) -> dict[str, Placement]:
-        return {name: parse_placement(text, partial=True) for name, text in self.placements.items()}
+        return {name: layout.parse_placement(text, partial=True) for name, text in self.placements.items()}
 
     @cached_property
     def spent(self) -> list[list[int]]:
