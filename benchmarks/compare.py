@@ -75,7 +75,7 @@ def footprints(files: list[Path], inputs: Path, threads: int) -> list[Footprint]
     return [Footprint(**loads[_LOADS // 2]) for loads in ordered]
 
 
-def measure(model: SuiteModel, threads: int, backends: list[str], folder: Path) -> Row:
+def measure(model: SuiteModel, threads: int, backends: list[str], folder: Path, again: bool = True) -> Row:
     path = model.path(DEFAULT_FOLDER)
     if not path.exists():  # in another process, so that PyTorch's threads are gone before anything is timed
         subprocess.run([sys.executable, "-m", "benchmarks.suite", model.name], check=True, stdout=sys.stderr)
@@ -86,7 +86,7 @@ def measure(model: SuiteModel, threads: int, backends: list[str], folder: Path) 
         cold, repeat = tune(model, plan, options, home), tune(model, Path(home, "repeat.plan"), options, home)
     with tempfile.TemporaryDirectory() as home:
         second = Path(home, "second.plan")
-        if model.name in results.TIMED_TUNES and threads == 2:
+        if again and model.name in results.TIMED_TUNES and threads == 2:
             tune(model, second, options, home)
         flags = [f"--second={second}"] * second.exists()
         times = in_fresh_process("peers", model.name, path, plan, threads, f"--save-inputs={inputs}", *flags)
@@ -120,6 +120,7 @@ def main() -> None:
     parser.add_argument("--backend", action="append", default=[], help="as for `intarsia tune`")
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for plans, results and the chart")
     parser.add_argument("--resume", action="store_true", help="keep the results that the folder has")
+    parser.add_argument("--once", action="store_true", help="do not compare with the plan of a second cold tune")
     parser.add_argument("--low-precision", action="store_true", help="run the low-precision suite instead")
     arguments = parser.parse_args()
     if arguments.low_precision:
@@ -130,7 +131,7 @@ def main() -> None:
     for threads in arguments.threads or [2, 1]:
         for name in arguments.models:
             if not any((row.model, row.threads) == (name, threads) for row in rows):
-                rows.append(measure(MODELS[name], threads, arguments.backend, arguments.folder))
+                rows.append(measure(MODELS[name], threads, arguments.backend, arguments.folder, not arguments.once))
                 print(f"{name} at {threads} thread(s): {rows[-1].ratio:.2f}", file=sys.stderr)
                 results.write_rows(rows, saved)
     rows.sort(key=lambda row: (list(MODELS).index(row.model), row.threads))

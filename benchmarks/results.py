@@ -16,7 +16,8 @@ _BF16_ERROR_RATIO = 1.5
 LEAST_RATIO = 0.97
 MEAN_RATIO = 1.2
 TIMED_TUNES = ("resnet50", "bert-base")  # at two threads
-_COLD_SECONDS, _REPEAT_SECONDS, _SECOND_GAP = 300, 20, 0.03
+_TIMED_REPEATS = (*TIMED_TUNES, "densenet121")
+_COLD_SECONDS, _REPEAT_SECONDS, _SECOND_GAP = 300, 8, 0.03
 _LOAD_RATIO, _MEMORY_RATIO, _PREDICTION_GAP = 2, 1.5, 0.1
 
 
@@ -64,7 +65,7 @@ class Row(BaseModel):
             f"is predicted at {self.predicted_ratio:.2f} of its time": abs(self.predicted_ratio - 1) > _PREDICTION_GAP,
             "took too much of a worker's memory": self.worker_bytes >= self.allowed_bytes,
             "took too long to tune": timed and self.tune_seconds >= _COLD_SECONDS,
-            "took too long to repeat": timed and self.repeat_seconds >= _REPEAT_SECONDS,
+            "took too long to repeat": self.model in _TIMED_REPEATS and self.repeat_seconds >= _REPEAT_SECONDS,
             f"differs by {self.second_gap:.1%} between two cold tunes": self.second_gap > _SECOND_GAP,
             f"loads in {ours.seconds / theirs.seconds:.1f} times the time": ours.seconds
             >= _LOAD_RATIO * theirs.seconds,

@@ -55,6 +55,7 @@ class Node:
     domain: str = ""
     version: int = 0  # the opset in which this op last changed meaning
     captures: tuple[str, ...] = ()  # outer tensors that its bodies read
+    assumption: str = ""  # set on a look-up that import added, which is out of range if valid inputs break this
 
     @property
     def kind(self) -> str:

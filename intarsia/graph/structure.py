@@ -61,6 +61,7 @@ def _describe(node: Node, constants: Mapping[str, Array], numbers: dict[str, int
         else _plain(onnx.helper.get_attribute_value(attribute))
         for name, attribute in sorted(node.attributes.items())
     }
+    attributes |= {" assumption": node.assumption} if node.assumption else {}
     return [node.kind, node.version, attributes, operands, [_number(name, numbers) for name in node.outputs]]
 
 

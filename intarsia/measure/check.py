@@ -77,11 +77,11 @@ class Reference:
             sizes = [math.prod(graph.types[name].dims) for name in graph.outputs if graph.types[name].static]
             wanted = _QUANTISED_VALUES // max(min(sizes, default=_QUANTISED_VALUES), 1)
             shuffles = min(max(wanted, _QUANTISED_SAMPLES[0]), _QUANTISED_SAMPLES[-1]) - 1
+        if any(node.op == "GroupQueryAttention" for node in model.source.nodes):
+            # It has no notion of padding on the left, and a plan for one sequence leaves any padding to the fallback.
+            fixed = {**fixed, **{name: self.sample[name] for name in graph.inputs if "mask" in name.lower()}}
+            return [second_sample(graph, self.sample, fixed, seed) for seed in range(1, shuffles + 1)]
         shuffled = [second_sample(graph, self.sample, fixed, seed) for seed in range(1, shuffles + 1)]
-        if any(
-            node.op == "GroupQueryAttention" for node in model.source.nodes
-        ):  # it has no notion of padding on the left
-            return shuffled
         return [*shuffled, *filter(None, [left_padded(graph, self.sample, fixed)])]
 
     def check(self, run: Callable[[Sequence[Any]], Sequence[Any]], same_noise: bool = False) -> Difference:

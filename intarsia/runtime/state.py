@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from intarsia.graph.sizes import lowest
+from intarsia.graph.sizes import Size, lowest
 from intarsia.layout.order import Order, row_major
 from intarsia.runtime.manifest import Manifest, StatePair
 from intarsia.runtime.program import DeviceProgram
@@ -16,18 +16,15 @@ from intarsia.runtime.program import DeviceProgram
 
 def first_shape(manifest: Manifest, pair: StatePair) -> list[tuple[int, str | None, int]]:
     """For each axis of a new state: a size, and any other input and axis that override it, as for a batch."""
-    kept = {each.input for each in manifest.state}
-    sources: dict[str, tuple[str | None, int]] = {
-        label: (name, axis)
-        for name, declared in manifest.inputs.items()
-        if name not in kept
-        for axis, label in enumerate(declared.shape or ())
-        if isinstance(label, str)
-    }
-    tuned = manifest.variants[0].guard.shapes[list(manifest.inputs).index(pair.input)]
+    kept, shapes = {each.input for each in manifest.state}, {}
+    sources: dict[object, tuple[str | None, int]] = {}  # by an axis's name, and by its size if that has a range
+    for (name, declared), tuned in zip(manifest.inputs.items(), manifest.variants[-1].guard.shapes, strict=True):
+        shapes[name] = list(zip(declared.shape or tuned, tuned, strict=True))
+        for axis, keys in enumerate(() if name in kept else shapes[name]):
+            sources |= {key: (name, axis) for key in keys if isinstance(key, str | Size)}
     return [
-        (0, None, 0) if axis == pair.axis else (lowest(size), *sources.get(str(label), (None, 0)))
-        for axis, (label, size) in enumerate(zip(manifest.inputs[pair.input].shape or tuned, tuned, strict=True))
+        (0, None, 0) if axis == pair.axis else (lowest(size), *sources.get(label, sources.get(size, (None, 0))))
+        for axis, (label, size) in enumerate(shapes[pair.input])
     ]
 
 

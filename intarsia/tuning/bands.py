@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from intarsia.frontend.dimensions import Dimension, Range
 from intarsia.frontend.importer import specialize_at
 from intarsia.frontend.sizing import bind_dims, point_of, sizes_in
+from intarsia.frontend.state import growing_axes
 from intarsia.graph.ir import Graph
 from intarsia.graph.sizes import Assignment, Symbol, symbols_of
 from intarsia.tuning.packing import packed_weights
@@ -34,16 +35,21 @@ class BandPlanner:
             sized, extents = bind_dims(model.source, dims, model.requests or [model.defaults], options.listed_dims)
             graph = model.graph if dims == options.variants[-1] else specialize_at(sized, extents)
             points = [point_of(sizes_in(model.source, request), extents) for request in model.requests]
-            choices += _bands(graph, dims, [point for point in points if point], bool(model.state))
+            lengths = symbols_of(graph.types[n].extents[axis] for n, axis in growing_axes(graph, model.state).items())
+            choices += _bands(graph, dims, [point for point in points if point], lengths, bool(model.state))
         return choices
 
 
 def _bands(
-    graph: Graph, dims: Mapping[str, Dimension], requests: Sequence[Assignment], stateful: bool
+    graph: Graph, dims: Mapping[str, Dimension], requests: Sequence[Assignment], lengths: list[Symbol], stateful: bool
 ) -> list[SizeChoice]:
     if not graph.symbols:
         return [SizeChoice(dims=dict(dims))]
-    across = _row_symbols(graph)
+    # A band must not pin the state's own length, which has to keep growing.
+    across = [symbol for symbol in _row_symbols(graph) if symbol not in lengths]
+    if not across:
+        band = Band(names=(lengths[0].label,), low=lengths[0].low, high=lengths[0].high)
+        return [SizeChoice(dims=dict(dims), band=band)]
 
     def rows(point: Assignment) -> int:
         return math.prod(symbol.at(point) for symbol in across)

@@ -118,6 +118,9 @@ class Catalog:
             refusal = "a tensor of 4-bit integers or 8-bit floats cannot cross a partition's boundary"
         if any(node.random for node in region.nodes) and (backend != FALLBACK or len(nodes) > 1):
             refusal = "a random op stays alone, in the fallback"
+        if backend not in GENERATORS.values() and any(node.assumption for node in region.nodes):
+            generated = GENERATORS[self._target.device.kind] in self.competitors
+            refusal = "only a generated kernel can hand the run to the fallback" if generated else refusal
         if region.symbols and not takes_ranges(get_backend(backend)):
             refusal = "it takes no sizes at run time"
         if plans_each_size(get_backend(backend)) and not self._stepping.isdisjoint(region.symbols):

@@ -6,7 +6,7 @@ import pytest
 from onnx import numpy_helper
 
 import intarsia
-from intarsia.errors import IntarsiaError
+from intarsia.errors import IntarsiaError, UnsuitedInputError
 from intarsia.frontend.state import appending_orders
 from intarsia.graph.ort_session import OrtSession
 from intarsia.graph.session import evaluate
@@ -171,7 +171,7 @@ def test_grouped_queries_at_every_length(batch, options, packed):
         assert_same(results, expected)
     if batch == 1:
         assert appending_orders(graph, {"pk": "nk", "pv": "nv"}).keys() == {"pk", "nk", "pv", "nv"}
-        with pytest.raises(IntarsiaError, match="padding in the cache"):
+        with pytest.raises(UnsuitedInputError, match="padding in the cache"):
             kernel.run(grouped_feeds(1, 1, 7, 3), {"s": 1, "p": 7})
 
 

@@ -90,6 +90,12 @@ def test_bands_cover_the_ranges_without_a_gap(tmp_path):
         assert dims["seq"].low <= seq <= dims["seq"].high
 
 
+def test_no_band_pins_the_length_of_a_state(tmp_path):
+    dims = {"batch": 1, "seq": 1, "past": "1..900", "total": "past+seq"}
+    (choice,) = choices(decoder(), tmp_path, dims=dims, state=["past.*=present.*"])
+    assert str(choice) == "past=1..900"
+
+
 def test_requests_say_which_sizes_matter(tmp_path):
     files = [tmp_path / f"{rows}.npz" for rows in (30, 50, 60)]
     for file in files:

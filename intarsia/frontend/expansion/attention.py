@@ -208,9 +208,9 @@ def _group_query_attention(w: NodeWriter) -> list[str]:
     else:
         # Looking up the amount of padding in a table of one entry fails unless it is 0.
         padding = w.op("Abs", w.op("Sub", last, w.constant(past + length - 1)))
-        label = "padding in the cache, which needs a plan for batches of more than 1"
-        padding = w.op("Mul", padding, w.constant(lesser(past, 1)), label=label)
-        last = w.op("Add", last, w.op("Gather", w.constant([0]), padding))
+        padding = w.op("Mul", padding, w.constant(lesser(past, 1)))
+        assumption = "there is padding in the cache, which only kernels for batches of more than 1 can take"
+        last = w.op("Add", last, w.op("Gather", w.constant([0]), padding, assumption=assumption))
     places = w.op("Add", w.reshape(w.count(0, length), 1, 1, length, 1), start)
     if w.node.attr("do_rotary", 0):
         cos, sin = (w.op("Gather", w.node.operand(at), places) for at in (7, 8))

@@ -44,7 +44,7 @@ def block_product(template: ProductTemplate, sums: Contraction, left: LazyTensor
     def level(part: int) -> Expr:
         place = block.index * size + word.index * per_word + byte.index + 4 * part
         value = branch([Within(place, 0, depth)], substitute(weights.level, {channel: place}), weights.level.like(0))
-        return value * 2 ** (part * bits)
+        return value * (1 << part * bits)
 
     packed = functools.reduce(operator.add, map(level, range(8 // bits))).to(UINT8)
     zero = weights.zero.value if isinstance(weights.zero, Const) else None
@@ -76,7 +76,7 @@ def block_product(template: ProductTemplate, sums: Contraction, left: LazyTensor
         )
         for value in (weights.scale, *[weights.zero.to(UINT8)] * (zero is None))
     ]
-    template.stages.append(BlockProduct(**vars(product) | {"operands": (*product.operands, *tables)}, zero=zero))
+    template.stages.append(BlockProduct(**vars(replace(product, operands=(*product.operands, *tables))), zero=zero))
     return LazyTensor(sums.shape, left.dtype, stored_tensor(product.target, sums.shape, sums.order).element)
 
 

@@ -210,10 +210,12 @@ class ProgramBuilder:
     def result_shape(self, node: Node) -> Extents:
         return self.region.types[node.outputs[0]].extents
 
-    def checked(self, valid: Expr, value: Expr, substitute: float, message: str) -> Expr:
+    def checked(self, valid: Expr, value: Expr, substitute: float, message: str, unsuited: bool = False) -> Expr:
+        """An `unsuited` input is no error: the plan hands it to the fallback."""
         if message not in self._faults:
             self._faults.append(message)
-        return Checked(value.dtype, valid, value, value.like(substitute), self._faults.index(message) + 1)
+        fault = self._faults.index(message) + 1
+        return Checked(value.dtype, valid, value, value.like(substitute), -fault if unsuited else fault)
 
     def natural_order(self, rank: int) -> Order:
         """The order in which tensors of this rank cross the region's boundary."""

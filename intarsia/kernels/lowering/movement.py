@@ -175,7 +175,12 @@ def lookup(builder: ProgramBuilder, node: Node, value: Expr, extent: Extent) -> 
     )
     count = value.like(extent)
     valid = apply("and", value > value.like(-extent - 1), value < count)
-    return Lookup(builder.checked(valid, where(value < 0, value + count, value), 0, message), extent).index
+    return Lookup(
+        builder.checked(
+            valid, where(value < 0, value + count, value), 0, node.assumption or message, bool(node.assumption)
+        ),
+        extent,
+    ).index
 
 
 def _gather(builder: ProgramBuilder, node: Node) -> LazyTensor:

@@ -86,7 +86,8 @@ def _quantize_linear(builder: ProgramBuilder, node: Node) -> LazyTensor:
 
 
 def _dequantize_linear(builder: ProgramBuilder, node: Node) -> LazyTensor:
-    real = _real(builder, *node.inputs[:2], node.operand(2), node.attr("axis", 1), node.attr("block_size", 0))
+    name, scale, zero = map(node.operand, range(3))
+    real = _real(builder, name, scale, zero, node.attr("axis", 1), node.attr("block_size", 0))
     return builder.result(node, real.element)
 
 
