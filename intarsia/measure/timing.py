@@ -19,7 +19,7 @@ _RACE_ROUNDS = 7
 _TURN_RUNS = 30
 _LEAST_TURN_SECONDS = 0.03  # so that a small model warms up, and other work on the machine shows
 _TURN_SECONDS = 0.25  # shorter turns let one runtime's idle threads decide its rival's time
-_RACE_SECONDS_EACH = 4.0
+_RACE_SECONDS_EACH = 1.5
 _STEADY = 0.05  # the interquartile range, as a share of the median
 
 
@@ -56,7 +56,10 @@ def time_kernels(
 
 
 def race(
-    runners: Sequence[Callable[[], object]], after_turn: Callable[[int], object] | None = None, spinning: bool = True
+    runners: Sequence[Callable[[], object]],
+    after_turn: Callable[[int], object] | None = None,
+    spinning: bool = True,
+    most_seconds: float = _RACE_SECONDS_EACH,
 ) -> list[Timing]:
     """Wall times of whole models, in shuffled turns. The first run of a turn refills the caches, and is not counted.
 
@@ -70,7 +73,7 @@ def race(
             samples[number] += _turn(runners[number], _TURN_SECONDS if spinning else _LEAST_TURN_SECONDS)
             if after_turn:
                 after_turn(number)
-        if finished >= _FIRST_ROUNDS and time.perf_counter() - start > _RACE_SECONDS_EACH * len(runners):
+        if finished >= _FIRST_ROUNDS and time.perf_counter() - start > most_seconds * len(runners):
             break
         if finished > _FIRST_ROUNDS and _settled(list(map(Timing.of, samples))):
             break

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -22,6 +23,7 @@ from intarsia.runtime.engine import ALIGNMENT, Accelerator, Engine, FaultReport,
 from intarsia.runtime.formulas import Sizes, typical_sizes
 from intarsia.runtime.kernel import DeviceStep, HostStep
 from intarsia.runtime.linking import link
+from intarsia.runtime.output_pool import OutputPool
 from intarsia.runtime.program import DeviceProgram
 from intarsia.runtime.ranged import Capacities, RangedValues
 from intarsia.runtime.state import StateBuffers
@@ -97,6 +99,7 @@ class Executor:
         self._arena: Memory | None = None
         self._views: dict[int, Any] = {}
         self._redirects: list[Callable[[Array], None]] = []
+        self._pools = defaultdict[int, OutputPool](OutputPool)
         self._stopwatch: Callable[[], float] | None = None
         self._runs = [
             (on_device, list(numbers))
@@ -306,7 +309,7 @@ class Executor:
                     held[value] = ordered
         for value, slot in self._lent.items():
             if (array := held.get(value)) is None:
-                array = held[value] = np.empty(self._shapes[value], views[value].dtype)
+                array = held[value] = self._pools[value].take(self._shapes[value], views[value].dtype)
             elif not ((flags := array.flags).c_contiguous and flags.aligned):
                 array = held[value] = array.copy()
             addresses[slot] = array.ctypes.data

@@ -62,7 +62,7 @@ def _bands(
     choices = []
     for low, high in zip([least, *(end + 1 for end in ends)], ends, strict=False):
         inside = sorted((point for point in requests if low <= rows(point) <= high), key=rows)
-        aim = high / 2 if high < most else min(math.sqrt(max(low, 1) * high), 2 * low if low > least else most)
+        aim = high / 2 if high < most else min(math.sqrt(max(low, 1) * high), 1.25 * low if low > least else most)
         ranges = _ranges(graph.symbols, across, low, high, inside[len(inside) // 2] if inside else _near(across, aim))
         band = Band(names=tuple(symbol.label for symbol in across), low=low, high=high)
         choices.append(SizeChoice(dims={**dims, **ranges}, band=band))

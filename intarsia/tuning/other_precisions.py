@@ -27,9 +27,9 @@ class OtherPrecisions:
         lowers = (
             work.target.precision == "fp32" and "openvino" in work.competitors and runs_bfloat16(work.target.device)
         )
-        if not lowers or latency_us < _LEAST_US or is_quantised(work.graph):
+        if not lowers or latency_us < _LEAST_US or work.packings or is_quantised(work.graph):
             return []
-        (timing,) = race([runtime_alone(work, "openvino", {"precision": "bf16"})])
+        (timing,) = race([runtime_alone(work, "openvino", {"precision": "bf16"})], spinning=False, most_seconds=0.3)
         note = (
             f"By default OpenVINO computes in bfloat16 on this CPU, and then takes {timing.median_us:.1f} us. "
             "It was raced in float32; --precision bf16 matches its default."

@@ -140,7 +140,7 @@ def test_a_race_copies_nothing_to_or_from_the_host_and_waits_for_each_run(simula
     workload, cover = planned(model_of(DENSE, w=_W["w"]), "fp32", tmp_path)
     copy, directions = cupy.cuda.runtime.memcpyAsync, set()
 
-    def race(runners, after_turn):
+    def race(runners, after_turn, spinning):
         runners[0]()
         with monkeypatch.context() as patch:
             patch.setattr(cupy.cuda.runtime, "memcpyAsync", lambda *given: (directions.add(given[3]), copy(*given)))

@@ -252,7 +252,7 @@ def test_bad_inputs(path, inputs, message):
 
 @pytest.mark.parametrize("path", ["c"], indirect=True)
 def test_a_cpu_without_the_instructions_uses_the_fallback(path, monkeypatch):
-    lacking = cpu.InstructionSet(("NO_SUCH_FEATURE",), (), 4, 16)
+    lacking = cpu.InstructionSet("lacking", ("NO_SUCH_FEATURE",), (), 4, 16)
     monkeypatch.setitem(cpu.INSTRUCTION_SETS, cpu.cpu_device().isa, lacking)
     with pytest.warns(intarsia.FallbackWarning, match="which this CPU lacks"):
         plan = intarsia.load_plan(path)

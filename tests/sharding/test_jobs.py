@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from pydantic import ValidationError
 
 import intarsia
 from intarsia.errors import BadInputError
@@ -223,7 +224,7 @@ def test_a_hazard_model_is_right_however_it_is_placed(tmp_path, one_core, at_ran
 )
 def test_bad_options_are_refused_before_anything_is_measured(tmp_path, options, message):
     memory = MemoryStore()
-    with pytest.raises(BadInputError, match=message):
+    with pytest.raises((BadInputError, ValidationError), match=message):
         tune_locally(saved(mlp(), tmp_path), tmp_path, memory, **options)
     assert not memory.rows
 

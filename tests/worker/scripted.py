@@ -43,7 +43,7 @@ def run_task(kind, payload, context):
         "verdict": context.state["verdict"],
         "folder": str(folder),
         "weights": {location: (folder / location).read_text() for location in script.get("weights", [])},
-        "inputs": context.files.inputs and context.files.inputs.read_text(),
+        "inputs": next((file.read_text() for file in context.files.inputs), None),
     }
     plan.write_text(json.dumps(facts))
     return finish(plan, verdict=("verdict", {"job": context.job_id}), measured=len(context.measured_keys()))

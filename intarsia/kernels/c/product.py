@@ -69,7 +69,8 @@ class ProductTemplate(LoopTemplate):
         deep &= 1 < parts <= _MOST_PARTS and rows * depth * 4 > L2_BLOCK_KB << 10
         if deep and len(products_with(parts=parts)) > len(products):
             schedules += [vary(tile, block_kb=2 * L2_BLOCK_KB, parts=parts) for tile in tiles[:2]]
-        if prefetches(product):
+        # Timed alone, weights may come from the last cache, where prefetching seems not to pay. Rows that vary keep it.
+        if prefetches(product) and isinstance(product.sizes[1], int):
             schedules.append(vary(tiles[0], prefetch=False))
         if 1 < len(product.depth) < len(products_with(blocked=True)[-1].depth):
             schedules.append(vary(tiles[0], blocked=True))
