@@ -63,6 +63,10 @@ def tune(model: SuiteModel, plan: Path, options: list[str], home: str) -> Tuned:
         return Tuned(json.load(output), time.monotonic() - start, peak)
 
 
+def generated_share(job: dict[str, Any]) -> float:
+    return 1 - sum(part["cost_us"] for part in job["partitions"] if part["backend"] != "c") / job["predicted_us"]
+
+
 def in_fresh_process(module: str, *arguments: object) -> Any:
     command = [sys.executable, "-m", f"benchmarks.{module}", *map(str, arguments)]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
@@ -100,7 +104,7 @@ def measure(model: SuiteModel, threads: int, backends: list[str], folder: Path, 
         second_us=times.get("second"),
         error=times["error"],
         openvino_error=times["openvino_error"],
-        generated_share=1 - sum(p["cost_us"] for p in job["partitions"] if p["backend"] != "c") / job["predicted_us"],
+        generated_share=generated_share(job),
         predicted_ratio=job["predicted_us"] / job["latency_us"],
         alone_ratio=sum(p["alone_us"] or 0 for p in job["partitions"] + job["conversions"]) / job["latency_us"],
         tune_seconds=cold.seconds,

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,6 +22,7 @@ from typing import Any
 import numpy as np
 
 import intarsia  # first: it turns the peers' telemetry off
+from benchmarks import speech
 from benchmarks.footprint import peak_bytes
 
 Feeds = dict[str, Any]
@@ -27,7 +30,7 @@ Serve = Callable[[Feeds], Any]  # gives the first output
 
 _ROUNDS = 3
 _SETTLE_SECONDS = 0.1
-_PROMPTS = (16, 64, 256)
+PROMPTS = (16, 64, 256)
 NEW_TOKENS = 128
 _PAST, _PRESENT = "past_key_values.", "present."
 
@@ -38,8 +41,32 @@ def _sentences(batch: int, length: int, values: np.random.Generator) -> Feeds:
     return {"input_ids": values.integers(1000, 20000, (batch, length)) * mask, "attention_mask": mask.astype(np.int64)}
 
 
+def _typed_sentences(batch: int, length: int, values: np.random.Generator) -> Feeds:
+    return _sentences(batch, length, values) | {"token_type_ids": np.zeros((batch, length), np.int64)}
+
+
 def _image(height: int, width: int, values: np.random.Generator) -> Feeds:
     return {"pixel_values": values.standard_normal((1, 3, height, width), np.float32)}
+
+
+def _pixels(batch: int, height: int, width: int, values: np.random.Generator) -> Feeds:
+    return {"x": values.uniform(-1, 1, (batch, 3, height, width)).astype(np.float32)}
+
+
+def _audio(chunks: int, _: int, values: np.random.Generator) -> Feeds:
+    return {"input": values.standard_normal((chunks, 576), np.float32) / 10}
+
+
+def _stream_chunk(batch: int, _: int, values: np.random.Generator) -> Feeds:
+    return _audio(batch, 0, values) | {"state": np.zeros((2, batch, 128), np.float32), **speech.SILERO_INPUTS}
+
+
+def _recording(chunks: int, _: int, values: np.random.Generator) -> Feeds:
+    return _audio(chunks, 0, values) | dict.fromkeys("hc", np.zeros((1, 1, 128), np.float32))
+
+
+def _between(*ranges: range) -> Callable[[np.random.Generator], tuple[int, int]]:
+    return lambda values: (int(values.choice(ranges[0])), int(values.choice(ranges[-1])))
 
 
 def _text_sizes(values: np.random.Generator) -> tuple[int, int]:
@@ -55,11 +82,13 @@ class Traffic:
     draw_sizes: Callable[[np.random.Generator], tuple[int, int]] = _text_sizes
     single_sizes: Sequence[tuple[int, int]] = ()  # of its two ranges, to compare with plans for one size
     targets: dict[str, float] = field(default_factory=dict)
+    count: int = 48  # of requests
+    rounds_activations: bool = False  # then right runtimes differ, and only the job's own check can judge the plan
 
-    def requests(self, count: int = 48) -> list[Feeds]:
+    def requests(self) -> list[Feeds]:
         values = np.random.default_rng(0)
         assert self.request
-        return [self.request(*self.draw_sizes(values), values) for _ in range(count)]
+        return [self.request(*self.draw_sizes(values), values) for _ in range(self.count)]
 
 
 _TEXT = partial(
@@ -74,20 +103,67 @@ _DECODER = partial(
     dims={"batch": 1, "seq": "1..256", "past": "0..511", "total": "past+seq"},
     targets={"tokens": 1.5, "prompts": 1.2},
 )
-TRAFFIC = {
+_SPEECH = partial(Traffic, targets={"requests": 1.1})
+FLOAT32 = {
     "minilm": _TEXT("minilm-open"),
     "bert-base": _TEXT("bert-base-open"),
     "resnet50": Traffic(
         "resnet50-open",
         {"batch": 1, "height": "128..512", "width": "128..512"},
         _image,
-        lambda values: (int(values.integers(128, 513)), int(values.integers(128, 513))),
+        _between(range(128, 513)),
         [(224, 224), (128, 128), (200, 333), (384, 288), (512, 512)],
         {"requests": 1.15},
+        count=16,
     ),
     "distilgpt2": _DECODER("distilgpt2-cache"),
     "smollm2": _DECODER("smollm2-cache"),
 }
+LOW_PRECISION = {
+    "minilm-int8": _TEXT("minilm-int8-open", targets={"requests": 1.5}, rounds_activations=True),
+    "bert-base-int8": _TEXT("bert-base-int8-open", targets={"requests": 1.5}, rounds_activations=True),
+    "smollm2-int4": _DECODER("smollm2-int4-cache", targets={"tokens": 1.6, "prompts": 1.2}, rounds_activations=True),
+}
+SPEECH_AND_OCR = {
+    "piper": _SPEECH(
+        "piper",
+        {"batch_size": 1, "phonemes": "21..301"},
+        lambda count, _, values: speech.utterance(count, values),
+        _between(range(21, 202, 2)),
+        count=6,
+    ),
+    "rapidocr-detector": _SPEECH(
+        "rapidocr-detector",
+        {"DynamicDimension.0": 1, "DynamicDimension.1": "256..960/32", "DynamicDimension.2": "256..960/32"},
+        partial(_pixels, 1),
+        _between(range(256, 961, 32)),
+        count=8,
+    ),
+    "rapidocr-classifier": _SPEECH(
+        "rapidocr-classifier",
+        {"x:0": "1..6", "x:2": 48, "x:3": 192},
+        lambda batch, _, values: _pixels(batch, 48, 192, values),
+        _between(range(1, 7)),
+    ),
+    "rapidocr-recogniser": _SPEECH(
+        "rapidocr-recogniser",
+        {"DynamicDimension.0": "1..6", "DynamicDimension.1": "320..800"},
+        lambda batch, width, values: _pixels(batch, 48, width, values),
+        _between(range(1, 7), range(320, 801)),
+        count=12,
+    ),
+    "silero-vad": _SPEECH(
+        "silero-vad", {"input:0": 1, "input:1": 576, "state:1": 1}, _stream_chunk, lambda _: (1, 1), count=2000
+    ),
+    "silero-vad-sequence": _SPEECH(
+        "silero-vad-sequence", {"sequence_length": "32..512"}, _recording, _between(range(32, 513))
+    ),
+    "minilm-optimised": _SPEECH(
+        "minilm-optimised", {"batch_size": "1..32", "sequence_length": "4..256"}, _typed_sentences
+    ),
+}
+SUITES = {"float32": FLOAT32, "low-precision": LOW_PRECISION, "speech": SPEECH_AND_OCR}
+TRAFFIC = FLOAT32 | LOW_PRECISION | SPEECH_AND_OCR
 STATE = f"{_PAST}*={_PRESENT}*"
 
 
@@ -164,7 +240,7 @@ def serve_stream(start: Callable[[], Serve], requests: Sequence[Feeds]) -> tuple
 def decode(start: Callable[[], Serve]) -> tuple[dict[str, float], Any]:
     """Seconds in prompts and in the tokens after them, and those tokens, each of which is the likeliest."""
     seconds, tokens = {"prompts": 0.0, "tokens": 0.0}, []
-    for length in _PROMPTS:
+    for length in PROMPTS:
         serve, past, ids = start(), 0, np.random.default_rng(length).integers(1000, 20000, (1, length))
         for _ in range(1 + NEW_TOKENS):
             total = past + ids.shape[1]
@@ -174,7 +250,7 @@ def decode(start: Callable[[], Serve]) -> tuple[dict[str, float], Any]:
             seconds["tokens" if past else "prompts"] += time.perf_counter() - began
             past, ids = total, logits[:, -1:].argmax(-1)
             tokens.append(int(ids[0, 0]))
-    return {"prompts": seconds["prompts"], "tokens": seconds["tokens"] / len(_PROMPTS) / NEW_TOKENS}, np.array(tokens)
+    return {"prompts": seconds["prompts"], "tokens": seconds["tokens"] / len(PROMPTS) / NEW_TOKENS}, np.array(tokens)
 
 
 def _work(traffic: Traffic) -> Callable[[Callable[[], Serve]], tuple[dict[str, float], Any]]:
@@ -188,7 +264,8 @@ def race(traffic: Traffic, model: Path, plan_file: Path, threads: int, rounds: i
     servers = {"plan": plan_server(plan, not traffic.request)}
     for flag in (False, True):
         servers[f"onnxruntime {flag}"] = onnxruntime_server(model, threads, flag)
-        servers[f"openvino {flag}"] = openvino_server(model, threads, flag, fixed)
+        with suppress(RuntimeError):  # it cannot read every model
+            servers[f"openvino {flag}"] = openvino_server(model, threads, flag, fixed)
     results = {name: work(server)[1] for name, server in servers.items()}
     turns: dict[str, list[dict[str, float]]] = {name: [] for name in servers}
     shuffler = random.Random(0)
@@ -199,12 +276,13 @@ def race(traffic: Traffic, model: Path, plan_file: Path, threads: int, rounds: i
 
     def best(runner: str, part: str) -> float:
         settings = (taken for name, taken in turns.items() if name.startswith(runner))
-        return min(statistics.median(turn[part] for turn in taken) for taken in settings)
+        return min((statistics.median(turn[part] for turn in taken) for taken in settings), default=math.inf)
 
     ours, expected = results["plan"], results["onnxruntime True"]
+    allowed = 1e-4 * np.abs(expected).max() * bool(traffic.request)
     return {
         "seconds": {part: {n: best(n, part) for n in ("plan", "onnxruntime", "openvino")} for part in traffic.targets},
-        "agrees": bool(np.abs(ours - expected).max() <= 1e-4 * np.abs(expected).max() * bool(traffic.request)),
+        "agrees": traffic.rounds_activations or bool(np.abs(ours - expected).max() <= allowed),
         "fallback_runs": sum(plan.fallback_runs.values()),
     }
 

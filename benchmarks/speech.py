@@ -16,12 +16,15 @@ from intarsia.graph.types import Array
 RAPIDOCR, SILERO = "rapidocr==3.10.0", "silero-vad==6.3"
 PHONEMES = 101
 SILERO_INPUTS: dict[str, Array] = {"sr": np.array(16000)}
-PIPER_INPUTS: dict[str, Array] = {
-    # Piper puts a 0 between phonemes.
-    "input": np.random.default_rng(0).integers(14, 130, (1, PHONEMES)) * (np.arange(PHONEMES) % 2),
-    "input_lengths": np.array([PHONEMES]),
-    "scales": np.array([0, 1, 0], np.float32),  # without noise, so that every runtime gives the same sound
-}
+
+
+def utterance(count: int, values: np.random.Generator) -> dict[str, Array]:
+    """Piper puts a 0 between phonemes. Without noise, every runtime gives the same sound."""
+    ids = values.integers(14, 130, (1, count)) * (np.arange(count) % 2)
+    return {"input": ids, "input_lengths": np.array([count]), "scales": np.array([0, 1, 0], np.float32)}
+
+
+PIPER_INPUTS = utterance(PHONEMES, np.random.default_rng(0))
 
 
 def from_wheel(requirement: str, member: str, path: Path) -> None:

@@ -22,6 +22,7 @@ from benchmarks import speech
 from benchmarks.decoders import DECODERS, export_decoder
 from benchmarks.networks import NETWORKS, Network
 from benchmarks.skeleton import LIGHT_MODELS, seeded
+from intarsia.frontend.quantiser import fold_transposed_weights
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -116,6 +117,7 @@ def _four_bits(path: Path) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     model = _without_inner_types("smollm2-cache", path)
+    fold_transposed_weights(model)  # the output layer shares the embedding table, and would otherwise stay float32
     quantiser = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True, accuracy_level=4)
     quantiser.process()
     onnx.save(quantiser.model.model, path)

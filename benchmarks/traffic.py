@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ctypes
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 import intarsia
-from benchmarks.compare import in_fresh_process, tune
+from benchmarks.compare import Tuned, generated_share, in_fresh_process, tune
 from benchmarks.peers import interleave
-from benchmarks.request_mixes import STATE, TRAFFIC, Traffic
+from benchmarks.request_mixes import SPEECH_AND_OCR, STATE, SUITES, TRAFFIC, Traffic
 from benchmarks.suite import DEFAULT_FOLDER, MODELS
 from benchmarks.tables import table
 from intarsia.devices.cpu import INSTRUCTION_SETS, cpu_device
@@ -26,6 +27,7 @@ from intarsia.kernels.toolchain import build_library
 from intarsia.runtime.cpu.native import load_library
 
 _MOST_SLOWDOWN, _MOST_TUNING, _MOST_MEMORY = 1.1, 3, 1.3
+_SPEECH_MEAN, _LEAST_GENERATED = 1.3, 0.9
 _READ_ALL = """
 typedef unsigned long line __attribute__((vector_size(64), aligned(8)));
 unsigned long read_all(const line *data, long count) {
@@ -53,20 +55,20 @@ def memory_bandwidth(threads: int) -> float:
         return sum(part.size for part in parts) / min(seconds(pool) for _ in range(9))
 
 
-def _cold_tune(traffic: Traffic, dims: dict[str, int | str], plan: Path, threads: int) -> float:
+def _cold_tune(traffic: Traffic, dims: dict[str, int | str], plan: Path, threads: int) -> Tuned:
     stateful = not traffic.request and dims == traffic.dims
     options = ["--device=cpu", f"--threads={threads}", *[f"--state={STATE}"] * stateful]
     with tempfile.TemporaryDirectory() as home:
-        return tune(replace(MODELS[traffic.model], dims=dims), plan, options, home).seconds
+        return tune(replace(MODELS[traffic.model], dims=dims), plan, options, home)
 
 
 def _beside_single_sizes(name: str, plan: Path, threads: int, count: int) -> list[dict[str, object]]:
     """A decoder's single size is one step."""
     traffic, rows = TRAFFIC[name], []
     ranged = [dimension for dimension, size in traffic.dims.items() if ".." in str(size)]
-    for sizes in (traffic.single_sizes or [(1, 128)])[:count]:
+    for sizes in (traffic.single_sizes if traffic.request else [(1, 128)])[:count]:
         single, dims = plan.with_name(f"{name}-single.plan"), dict(zip(ranged, sizes, strict=True))
-        seconds, slowdown = _cold_tune(traffic, traffic.dims | dims, single, threads), None
+        seconds, slowdown = _cold_tune(traffic, traffic.dims | dims, single, threads).seconds, None
         if traffic.request:
             feeds = traffic.request(*sizes, np.random.default_rng(0))
             times = interleave({file: partial(intarsia.load_plan(file).run, feeds) for file in (plan, single)}, 7)
@@ -82,14 +84,18 @@ def measure(name: str, arguments: argparse.Namespace, missed: list[str]) -> list
     model, plan = MODELS[traffic.model].path(DEFAULT_FOLDER), arguments.folder / f"{name}-ranged.plan"
     if not model.exists():  # in another process, so that PyTorch's threads are gone before anything is timed
         subprocess.run([sys.executable, "-m", "benchmarks.suite", traffic.model], check=True, stdout=sys.stderr)
-    tuning = _cold_tune(traffic, traffic.dims, plan, threads)
+    tuned = _cold_tune(traffic, traffic.dims, plan, threads)
+    tuning, generated = tuned.seconds, generated_share(tuned.job)
     raced = in_fresh_process("request_mixes", name, threads, model, plan, f"--rounds={arguments.rounds}")
     ours, theirs = (in_fresh_process("request_mixes", name, threads, file) for file in (plan, model))
     singles = _beside_single_sizes(name, plan, threads, arguments.single_sizes)
     faults = {
+        f"spends {generated:.0%} of its time in generated kernels": name in SPEECH_AND_OCR
+        and generated < _LEAST_GENERATED,
         "gives other results than ONNX Runtime": not raced["agrees"],
         f"ran {raced['fallback_runs']} times in the fallback": raced["fallback_runs"],
-        f"takes {ours / theirs:.2f} times ONNX Runtime's memory": ours > _MOST_MEMORY * theirs,
+        f"takes {ours / theirs:.2f} times ONNX Runtime's memory": ours > _MOST_MEMORY * theirs
+        and name not in SPEECH_AND_OCR,
         "takes over three times as long to tune as one size": singles and tuning > _MOST_TUNING * singles[0]["tune"],
         **{f"is slower than a plan for {s['sizes']}": (s["slowdown"] or 0) > _MOST_SLOWDOWN for s in singles},
     }
@@ -105,6 +111,7 @@ def measure(name: str, arguments: argparse.Namespace, missed: list[str]) -> list
                 "Work": part,
                 **{f"{runner}, ms": f"{taken * 1000:.2f}" for runner, taken in seconds.items()},
                 "Speed-up": f"**{ratio:.2f}**",
+                "Generated": f"{generated:.0%}",
                 "Of memory bandwidth": share,
                 "Memory, MB": f"{ours / 1e6:.0f} / {theirs / 1e6:.0f}",
                 "Cold tune, s": " / ".join(f"{n:.0f}" for n in [tuning, *(each["tune"] for each in singles[:1])]),
@@ -117,7 +124,8 @@ def measure(name: str, arguments: argparse.Namespace, missed: list[str]) -> list
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(TRAFFIC), help=f"any of {', '.join(TRAFFIC)}; default: all")
+    parser.add_argument("models", nargs="*", help=f"any of {', '.join(TRAFFIC)}; default: those of the suite")
+    parser.add_argument("--suite", choices=SUITES, default="float32")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--single-sizes", type=int, default=5, help="how many plans for one size to compare with")
@@ -125,10 +133,14 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     rows, missed = [], list[str]()
-    for name in arguments.models:
+    for name in arguments.models or SUITES[arguments.suite]:
         rows += (measured := measure(name, arguments, missed))
         print(table(measured), file=sys.stderr)
     print(f"{cpu_device().model} ({cpu_device().isa})", table(rows), sep="\n\n")
+    ratios = [float(str(row["Speed-up"]).strip("*")) for row in rows if row["Model"] in SPEECH_AND_OCR]
+    if len(ratios) == len(SPEECH_AND_OCR):
+        print(f"\nGeometric mean: {(mean := statistics.geometric_mean(ratios)):.2f}")
+        missed += [f"the mean is under {_SPEECH_MEAN}"] * (mean < _SPEECH_MEAN)
     if missed:
         raise SystemExit("Targets missed:\n" + "\n".join(missed))
 

@@ -17,5 +17,9 @@ class UnsuitedInputError(BadInputError):
     """The inputs are valid, but a step might get them wrong. A plan then runs the model in the fallback."""
 
 
+class UnsuitedLengthError(UnsuitedInputError):
+    """A size that the model computes is outside the range of the plan's kernels."""
+
+
 class UnavailableError(IntarsiaError):
     """A backend or device is missing from this machine, or does not suit a compiled kernel."""

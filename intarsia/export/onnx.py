@@ -40,11 +40,13 @@ def export_onnx(plan: Manifest, path: Path) -> None:
     if copied.index_of.keys() <= {name for partition in variant.partitions for name in partition.nodes}:
         graph = copied
     model, _ = to_model(replace(graph, nodes=(), constants={}))
+    made = set(graph.inputs)
     for number, partition in enumerate(variant.partitions):
         # The casts that a change of precision added are no part of the model.
         region = graph.extract(graph.index_of[name] for name in partition.nodes if name in graph.index_of)
-        if not region.nodes:
+        if not region.nodes or not made.issuperset(region.inputs):
             continue
+        made.update(region.producer)
         function = _function(f"partition_{number}", region, partition, list(model.opset_import))
         call = helper.make_node(function.name, function.input, function.output, function.name, domain=DOMAIN)
         call.metadata_props.extend(function.metadata_props)
@@ -53,6 +55,8 @@ def export_onnx(plan: Manifest, path: Path) -> None:
         # Custom and dynamic ops may leave inference unable to type what crosses a boundary.
         inner = (name for name in region.outputs if name not in graph.outputs)
         model.graph.value_info.extend(helper.make_value_info(name, type_to_proto(graph.types[name])) for name in inner)
+    # What follows a computed length stays as the model has it, with the shape arithmetic that the plan folded.
+    model.graph.node.extend(node_to_proto(node) for node in graph.nodes if made.isdisjoint(node.writes))
     stored = {**graph.constants, **{name: plan.constants[name] for name in plan.optional}}
     for name, value in stored.items():
         model.graph.initializer.append(numpy_helper.from_array(value, name))

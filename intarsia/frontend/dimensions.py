@@ -11,7 +11,7 @@ from intarsia.graph.sizes import Extent, volume
 
 SIZE_LIMIT = 2**31
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,10}")
-_RANGE = re.compile(r"\s*([0-9]{1,10})\s*\.\.\s*([0-9]{1,10})\s*")
+_RANGE = re.compile(r"\s*([0-9]{1,10})\s*\.\.\s*([0-9]{1,10})\s*(?:/\s*([0-9]{1,10})\s*)?")
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,11 @@ class Range:
     low: int
     high: int  # included
     typical: int  # the size at which kernels are timed
+    step: int = 1  # it holds only the multiples of this
 
     @staticmethod
-    def spanning(low: int, high: int) -> Range:
-        return Range(low, high, low + (high - low + 3) // 4)
+    def spanning(low: int, high: int, step: int = 1) -> Range:
+        return Range(low, high, low + ((high - low) // step + 3) // 4 * step, step)
 
 
 Dimension = int | Range | str
@@ -34,10 +35,12 @@ def parse_dimension(name: str, given: Dimension) -> Dimension:
     if not isinstance(given, str):
         return given
     if match := _RANGE.fullmatch(given):
-        low, high = int(match[1]), int(match[2])
+        low, high, step = int(match[1]), int(match[2]), int(match[3] or 1)
+        if not step or low % step or high % step:
+            raise BadInputError(f"the range of {name!r} is {given}; make both ends multiples of the step after the /")
         if not low <= high < SIZE_LIMIT:
             raise BadInputError(f"the range of {name!r} is {given}; put the lower end first, and keep both below 2^31")
-        return low if low == high else Range.spanning(low, high)
+        return low if low == high else Range.spanning(low, high, step)
     factors = [factor for term in _terms(given) for factor in term]
     if ".." in given or not all(factors) or all(re.fullmatch(r"[-0-9.,eE ]+", factor) for factor in factors):
         if given.strip().isdecimal() and int(given) < SIZE_LIMIT:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 from intarsia.errors import BadInputError, UnsupportedError
+from intarsia.frontend.bodies import BODIES, body_source, keeps_types, result_types
 from intarsia.frontend.dimensions import Dimension
 from intarsia.frontend.expansion import EXPANSIONS
-from intarsia.frontend.expansion.writer import NodeWriter
+from intarsia.frontend.expansion.control_flow import only_branch
+from intarsia.frontend.expansion.writer import Expansion, NodeWriter
 from intarsia.frontend.shape_arithmetic import folded_sizes
 from intarsia.frontend.sizing import bind_dims, sizes_at
 from intarsia.frontend.source import read_source
@@ -25,11 +28,12 @@ from intarsia.graph.ort_session import RuntimeRefusalError
 from intarsia.graph.protos import node_to_proto, schema_of, type_from_proto, type_to_proto
 from intarsia.graph.session import evaluate, reference_session
 from intarsia.graph.shapes import RULES, SizeConflictError, ranged_shapes
-from intarsia.graph.sizes import Assignment, Extent, Extents, Size, symbols_of, typical, value_at
+from intarsia.graph.sizes import Assignment, Extent, Extents, Size, magnitude, symbols_of, typical, value_at
 from intarsia.limits import MAX_TENSOR_BYTES
 
 _MAX_FOLDED_BYTES = 1 << 26  # unless the operands are as large
 _MAX_SHAPE_OPERAND = 1024
+_EXACT_IN_FLOAT32 = 1 << 24
 
 
 class _MisfitError(BadInputError):
@@ -57,8 +61,8 @@ def specialize_at(sized: Graph, extents: Mapping[str, Extent]) -> Graph:
         if not extents:
             raise BadInputError(f"{error}; export the model again, with standard ops") from error
         raise BadInputError(
-            f"with {listed(error.point)}, {error}. If the model cannot take these sizes together, narrow them, or link "
-            "one to the others, as in --dim total=past+seq"
+            f"with {listed(error.point)}, {error}. If the model cannot take these sizes together, narrow them, link "
+            "one to the others, as in --dim total=past+seq, or give a range a step, as in --dim height=64..960/32"
         ) from error
     least = {symbol: symbol.low for symbol in graph.symbols}
     shapes = [graph.types[name].shape or () for name in graph.outputs]
@@ -70,17 +74,35 @@ def specialize_at(sized: Graph, extents: Mapping[str, Extent]) -> Graph:
     return graph
 
 
-def specialize(graph: Graph, whole: Collection[str] = ()) -> Graph:
-    """The shapes of the graph's inputs must be numbers or run-time sizes. The nodes in `whole` are not expanded."""
+def specialize(graph: Graph, whole: Collection[str] = (), typed: Collection[Node] = ()) -> Graph:
+    """The shapes of the graph's inputs must be numbers or run-time sizes.
+
+    The nodes in `whole` are not expanded, and those in `typed` are left as they are.
+    """
     types, constants = dict(graph.types), dict(graph.constants)
     nodes = []
     for name in graph.inputs:
         check_size(name, types[name])
     pending, needed = list(reversed(graph.nodes)), {*graph.consumers, *graph.outputs}
     shared: dict[object, str] = {}
+    counts: dict[str, str] = {}  # the size that each of these floats was cast from
     while pending:
         node = pending.pop()
-        if node.name not in whole and (writer := _expanded(_alone(node, types, constants, graph), shared, needed)):
+        if node in typed:
+            nodes.append(node)
+            continue
+        if node.kind == "Cast" and types[node.inputs[0]].contents:
+            counts[node.outputs[0]] = node.inputs[0]
+        single, writer = _alone(node, types, constants, graph), None
+        if node.kind == "Range" and (counted := _counting(node, counts, types, constants)):
+            writer = _expanded(single, counted, shared, needed)
+        elif node.name not in whole and node.kind in EXPANSIONS:
+            writer = _expanded(single, EXPANSIONS[node.kind], shared, needed)
+        bodies = specialized_bodies(single) if node.kind in BODIES and not writer else {}
+        usable = {attribute: body for attribute, body in bodies.items() if body}
+        if len(bodies) == 2 and len(usable) == 1 and not single.symbols and node.name not in whole:
+            writer = _expanded(single, partial(only_branch, attribute=next(iter(usable))), shared, needed)
+        if writer:
             pending += reversed(writer.nodes)
             needed.update(name for new in writer.nodes for name in new.reads)
             types.update(writer.types)
@@ -91,9 +113,10 @@ def specialize(graph: Graph, whole: Collection[str] = ()) -> Graph:
             node = replace(node, outputs=node.outputs[:1])  # old opsets give its unused mask no shape
         try:
             types.update(_result_types(_alone(node, types, constants, graph)))
+            types.update(result_types(single, usable) if usable else {})
             single = _alone(node, types, constants, graph)
             if single.symbols and (sizes := folded_sizes(single)) is not None:
-                constants[node.writes[0]], types[node.writes[0]] = _size_constant(sizes, types[node.writes[0]])
+                constants[node.writes[0]], types[node.writes[0]] = size_constant(sizes, types[node.writes[0]])
                 continue
             folded = None if single.symbols else _fold(single)
         except SizeConflictError as error:
@@ -116,9 +139,41 @@ def specialize(graph: Graph, whole: Collection[str] = ()) -> Graph:
     return replace(live, constants={**live.constants, **spill(made)})
 
 
-def _expanded(single: Graph, shared: Mapping[object, str], needed: Collection[str]) -> NodeWriter | None:
-    if (expansion := EXPANSIONS.get(single.nodes[0].kind)) is None:
+def specialized_bodies(single: Graph) -> dict[str, Graph | None]:
+    """For a graph of one node. A body that cannot run at these sizes is None, and one that is not understood absent."""
+    (node,) = single.nodes
+    found: dict[str, Graph | None] = {}
+    for attribute in BODIES[node.kind]:
+        try:
+            body = specialize(body_source(single, attribute))
+        except _MisfitError:
+            found[attribute] = None
+        except (BadInputError, UnsupportedError):
+            continue
+        else:
+            found |= {attribute: body} if keeps_types(node, body) else {}
+    return found
+
+
+def _counting(
+    node: Node, counts: Mapping[str, str], types: Mapping[str, ValueType], constants: Mapping[str, Array]
+) -> Expansion | None:
+    """A Range of floats up to a run-time size is a Range of whole numbers, whose length a formula gives."""
+    sizes = [types[counts[name]].contents[0] if name in counts else None for name in node.inputs]
+    dtype = types[node.inputs[0]].dtype
+    if dtype not in (np.float32, np.float64) or not any(sizes):
         return None
+    for position, name in enumerate(node.inputs):
+        if name in constants and float(constants[name].item()).is_integer():
+            sizes[position] = int(constants[name].item())
+    if any(size is None or magnitude(size) > _EXACT_IN_FLOAT32 for size in sizes):
+        return None
+    return lambda w: [w.cast(w.op("Range", *map(w.constant, sizes)), w.dtype())]
+
+
+def _expanded(
+    single: Graph, expansion: Expansion, shared: Mapping[object, str], needed: Collection[str]
+) -> NodeWriter | None:
     writer = NodeWriter(single, shared)
     try:
         writer.finish(expansion(writer), needed)
@@ -127,7 +182,7 @@ def _expanded(single: Graph, shared: Mapping[object, str], needed: Collection[st
     return writer
 
 
-def _size_constant(sizes: Array, known: ValueType) -> tuple[Array, ValueType]:
+def size_constant(sizes: Array, known: ValueType) -> tuple[Array, ValueType]:
     value = np.array(list(map(typical, sizes.flat)), known.element).reshape(sizes.shape)
     return value, replace(known, contents=tuple(sizes.flat) if symbols_of(sizes.flat) else ())
 
@@ -161,8 +216,10 @@ def _result_types(single: Graph) -> dict[str, ValueType]:
         found = _infer_by_runtime(untyped)
     if single.symbols:
         return _ranged_types(single, found, shapes)
-    if node.kind == "Reshape":
-        ranged_shapes(single)  # ONNX's inference does not count the elements
+    # ONNX's inference does not count Reshape's elements, and gives no shape for some comparisons.
+    if node.kind in RULES and (node.kind == "Reshape" or any(known.shape is None for known in found.values())):
+        pairs = zip(node.writes, ranged_shapes(single) or (), strict=False)
+        found |= {name: replace(found[name], shape=shape) for name, shape in pairs if found[name].shape is None}
     if node.attr("ceil_mode", 0) and all(single.types[name].static for name in node.reads):
         # Before opset 22, ONNX's inference counts a last window that runtimes drop.
         zeros = {name: np.zeros(single.types[name].dims, single.types[name].dtype) for name in single.inputs}

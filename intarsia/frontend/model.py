@@ -41,6 +41,11 @@ class Model:
         """The typical sizes."""
         return sizes_at(self.extents, {})
 
+    @property
+    def for_runtimes(self) -> Graph:
+        """Given sizes, a runtime would refuse the whole model for a branch that does not fit them and is not taken."""
+        return self.source if any(node.bodies for node in self.source.nodes) else self.sized
+
     @staticmethod
     def of(graph: Graph, samples: Mapping[str, Array] | None = None) -> Model:
         """For a graph whose types are all known."""

@@ -48,6 +48,7 @@ def _quantise(model: Path, precision: Precision, samples: Sequence[Sample], targ
         value = {**source.graph.constants, **source.defaults}.get(tensor.name)
         if tensor.data_location == onnx.TensorProto.EXTERNAL and value is not None:
             tensor.CopyFrom(onnx.numpy_helper.from_array(value, tensor.name))
+    fold_transposed_weights(proto)
     del proto.graph.value_info[:]  # the quantiser transposes the weights of Gemm, and leaves their declared shapes
     options: dict[str, Any] = {"per_channel": True, "use_external_data_format": True}
     logging.disable(logging.WARNING)  # its advice is for those who call it themselves
@@ -67,6 +68,19 @@ def _quantise(model: Path, precision: Precision, samples: Sequence[Sample], targ
         raise BadInputError(f"ONNX Runtime could not quantise the model to {precision}: {error}") from error
     finally:
         logging.disable(logging.NOTSET)
+
+
+def fold_transposed_weights(model: onnx.ModelProto) -> None:
+    """The quantisers pass over a product whose weights come through a Transpose, as those of a tied output layer do."""
+    graph = model.graph
+    stored = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}
+    weights = {node.input[1] for node in graph.node if node.op_type == "MatMul"} - {each.name for each in graph.output}
+    for node in [node for node in graph.node if node.op_type == "Transpose" and node.output[0] in weights]:
+        if node.input[0] in stored and all(node.input[0] != each.name for each in graph.input):
+            order = node.attribute[0].ints if node.attribute else None
+            value = onnx.numpy_helper.to_array(stored[node.input[0]]).transpose(order)
+            graph.initializer.append(onnx.numpy_helper.from_array(value, node.output[0]))
+            graph.node.remove(node)
 
 
 class _Calibration:

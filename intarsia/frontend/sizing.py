@@ -105,7 +105,8 @@ def _resolved(given: Mapping[str, Dimension], order: Sequence[object]) -> dict[s
             raise BadInputError(f"the size of {waiting[-1]!r} follows from {name!r}, {cause}; check --dim")
         value = given[name]
         if isinstance(value, Range):
-            return Symbol(order.index(name), value.low, value.high, value.typical, name).size
+            low, high, typical = (size // value.step for size in (value.low, value.high, value.typical))
+            return Symbol(order.index(name), low, high, typical, name, value.step).size * value.step
         size = (
             evaluate_formula(value, lambda other: size_of(other, (*waiting, name))) if isinstance(value, str) else value
         )
@@ -117,7 +118,7 @@ def _resolved(given: Mapping[str, Dimension], order: Sequence[object]) -> dict[s
 
 
 def point_of(sizes: Mapping[str, int], extents: Mapping[str, Extent]) -> Assignment:
-    return {symbol: sizes[symbol.label] for symbol in symbols_of(extents.values()) if symbol.label in sizes}
+    return {each: sizes[each.label] // each.step for each in symbols_of(extents.values()) if each.label in sizes}
 
 
 def sizes_at(extents: Mapping[str, Extent], point: Assignment) -> dict[str, int]:
@@ -128,8 +129,9 @@ def misfit_of(sizes: Mapping[str, int], extents: Mapping[str, Extent]) -> str | 
     """Says which of the sizes the extents cannot take, if any."""
     point = point_of(sizes, extents)
     for symbol, size in point.items():
-        if not symbol.low <= size <= symbol.high:
-            return f"{symbol.label!r} {size}, which is outside {symbol.low}..{symbol.high}"
+        if not symbol.low <= size <= symbol.high or sizes[symbol.label] % symbol.step:
+            ends = f"{symbol.low * symbol.step}..{symbol.high * symbol.step}" + f"/{symbol.step}" * (symbol.step > 1)
+            return f"{symbol.label!r} {sizes[symbol.label]}, which is outside {ends}"
     for name, size in sizes.items():
         decided = not isinstance(extent := extents[name], Size) or extent.symbols <= point.keys()
         if decided and size != value_at(extent, point):

@@ -54,7 +54,7 @@ class Node:
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     domain: str = ""
     version: int = 0  # the opset in which this op last changed meaning
-    captures: tuple[str, ...] = ()  # outer tensors that its bodies read
+    captures: tuple[str, ...] = ()  # outer tensors that its bodies read, and those that hold lengths that it uses
     assumption: str = ""  # set on a look-up that import added, which is out of range if valid inputs break this
 
     @property
@@ -140,6 +140,15 @@ class Graph:
         """Of the sizes that are known only at run time."""
         return symbols_of(n for known in self.types.values() for n in (*(known.shape or ()), *known.contents))
 
+    @cached_property
+    def computed_symbols(self) -> list[Symbol]:
+        """Of the sizes that its own nodes compute."""
+        return symbols_of(n for name in self.producer for n in self.types[name].lengths)
+
+    @cached_property
+    def input_symbols(self) -> list[Symbol]:
+        return symbols_of(n for name in self.inputs for n in self.types[name].shape or ())
+
     def contents(self, name: str) -> Array:
         """A constant's elements as Python's own numbers, and as sizes where they vary."""
         value, sizes = self.constants[name], self.types[name].contents
@@ -201,3 +210,12 @@ class Graph:
                 needed.update(node.reads)
         constants = {name: value for name, value in self.constants.items() if name in needed}
         return replace(self, nodes=tuple(reversed(live)), constants=constants)
+
+
+def loops_of(graph: Graph) -> list[str]:
+    """The nodes that might never end."""
+    return [
+        node.name
+        for node in graph.nodes
+        if node.op == "Loop" or any(inner.op_type == "Loop" for inner in nested_nodes(node.bodies))
+    ]

@@ -32,6 +32,7 @@ class Symbol:
     high: int
     typical: int  # where kernels are timed
     label: str = field(default="", compare=False)  # the model's name for it, which no kernel or key may hold
+    step: int = field(default=1, compare=False)  # the dimension of that name is this many times the symbol
 
     @property
     def size(self) -> Extent:
@@ -324,6 +325,12 @@ def fixed(value: Extent) -> int:
 def symbols_of(values: Iterable[object]) -> list[Symbol]:
     found = {symbol for value in values if isinstance(value, Size) for symbol in value.symbols}
     return sorted(found, key=lambda symbol: symbol.number)
+
+
+def multiple_of(symbol: Symbol, axes: Iterable[Extent]) -> tuple[int, int]:
+    """The place of the axis that is the symbol times the least number, and that number."""
+    factors = enumerate(exact_quotient(axis, symbol.size) for axis in axes)
+    return min((factor, place) for place, factor in factors if isinstance(factor, int) and factor > 0)[::-1]
 
 
 def probes(values: Iterable[Extent]) -> Iterator[Assignment]:

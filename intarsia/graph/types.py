@@ -26,12 +26,15 @@ class ValueType:
 
     A constant that was folded from run-time sizes has its elements in `contents`. The graph holds its value at the
     typical sizes, so that whatever estimates, times or explains can treat a ranged graph as a fixed one.
+
+    A tensor whose computed elements are the values of run-time sizes has those in `lengths`.
     """
 
     dtype: DType | None
     shape: tuple[int | Size | str | None, ...] | None
     container: bytes | None = None
     contents: Extents = ()
+    lengths: Extents = ()
 
     @staticmethod
     def of(array: Array) -> ValueType:

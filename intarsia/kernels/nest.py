@@ -12,12 +12,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from intarsia.graph.sizes import Extent, at_most, exact_quotient, greater, highest, lesser, volume
+from intarsia.graph.sizes import Extent, at_most, exact_quotient, greater, highest, lesser, typical, volume
 from intarsia.kernels.expr import Branch, Buffer, Expr, Load, Reduce, Role, Within, reduce
 from intarsia.kernels.index import Axis, Index, Quotient, Remainder, new_axes, new_axis
 from intarsia.kernels.terms import Term, find, rewrite, substitute, walk
 
 _MAX_PIECES = 8
+_FEW_LANES = 4
 _MIN_ROW = 8  # a shorter contiguous reduction is better left to a private loop
 
 
@@ -87,8 +88,17 @@ def arrange(nest: Nest, *, strict: bool, cut_lanes: bool) -> list[Nest]:
     With `cut_lanes`, branches on the innermost axis become separate nests, which vectorise.
     """
     nest = _tidy_nest(nest)
+    if cut_lanes and _has_few_lanes(nest):
+        nest = replace(nest, axes=(*nest.axes[:-2], nest.axes[-1], nest.axes[-2]))
     pieces = [_tidy_nest(piece) for piece in _cut(nest)] if cut_lanes else [nest]
     return [_classify(piece, strict) for piece in pieces]
+
+
+def _has_few_lanes(nest: Nest) -> bool:
+    """Such as an image's three colours. Vectors along its width then win, although their stores are scattered."""
+    extents = [axis.extent for axis in nest.axes[-2:]]
+    few = len(extents) == 2 and highest(extents[1]) <= _FEW_LANES and typical(extents[0]) >= 4 * _FEW_LANES
+    return few and nest.target.role != "prepared" and not find(Reduce, nest.value)
 
 
 def _tidy_nest(nest: Nest) -> Nest:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from intarsia.devices.device import Target
-from intarsia.errors import BadInputError, IntarsiaError
+from intarsia.errors import BadInputError, IntarsiaError, UnsuitedLengthError
 from intarsia.frontend.model import Model
 from intarsia.frontend.precision import own_precision
-from intarsia.graph.ir import Array, Graph, is_float, nested_nodes
+from intarsia.graph.ir import Array, Graph, is_float, loops_of
 from intarsia.graph.mapped import release_pages
 from intarsia.graph.ort_session import RuntimeRefusalError, widen_feeds
 from intarsia.graph.session import reference_session
@@ -31,15 +31,6 @@ _QUANTISED_SAMPLES = range(4, 17)  # the more, the fewer values an output has
 _QUANTISED_VALUES = 128
 _RANDOM_DRAWS = 4
 _FEW_VALUES = 16
-
-
-def loops_of(graph: Graph) -> list[str]:
-    """The nodes that might never end."""
-    return [
-        node.name
-        for node in graph.nodes
-        if node.op == "Loop" or any(inner.op_type == "Loop" for inner in nested_nodes(node.bodies))
-    ]
 
 
 class Reference:
@@ -93,7 +84,12 @@ class Reference:
         unknown = set() if same_noise and self.shares_noise else self._random_outputs
         names, found, kept = [name for name in graph.outputs if name not in unknown], [], []
         for sample, expected in cases:
-            results = dict(zip(graph.outputs, run([sample[name] for name in graph.inputs]), strict=True))
+            try:
+                results = dict(zip(graph.outputs, run([sample[name] for name in graph.inputs]), strict=True))
+            except UnsuitedLengthError:
+                if sample is self.sample:
+                    raise
+                results = expected  # as the fallback will give them
             found += [
                 Difference(math.inf, f"{n!r} is not {graph.types[n]}") for n in unknown if not self._fits(n, results[n])
             ]
@@ -180,7 +176,7 @@ def _open_reference(model: Model) -> Runner:
 
         executable = XlaExecutable(model.module)
         return lambda sample: list(map(widen_array, executable.run([sample[name] for name in inputs])))
-    session = reference_session(model.sized)
+    session = reference_session(model.for_runtimes)
     return lambda sample: session.run(widen_feeds({name: sample[name] for name in inputs}))
 
 

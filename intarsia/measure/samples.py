@@ -55,7 +55,7 @@ def left_padded(graph: Graph, first: Mapping[str, Array], fixed: Mapping[str, Ar
 
 def other_sizes(model: Model, first: Mapping[str, Array]) -> list[dict[str, Array]]:
     """The user's other requests, and the first sample at each end of each range and at odd sizes."""
-    source, extents, symbols = model.source, model.extents, model.graph.symbols
+    source, extents, symbols = model.source, model.extents, model.graph.input_symbols
     least = {symbol: symbol.low for symbol in symbols}
     odd = {symbol: min((symbol.typical + 1 + 2 * symbol.number) | 1, symbol.high) for symbol in symbols}
     points = [least, *(_far_end(model.graph, least, symbol) for symbol in symbols), odd] if symbols else []

@@ -9,7 +9,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Iterable, Iterator
 
-from intarsia.rules.bits import bits_of
+from intarsia.rules.bits import bits_of, members
 from intarsia.rules.dataflow import Dataflow
 
 
@@ -49,7 +49,14 @@ class Growth:
         # The anchor starts this walk too, so the first prefix adds nothing.
         fed = list(self._walk_back(anchor, self._feeders.__contains__, self._max_nodes - body.bit_count() + 1))
         prefixes = [bits_of(fed[:length]) for length in range(1, len(fed) + 1)]
-        for base in (body, body & self._flow.descendants[anchor]):
+        behind = body & self._flow.descendants[anchor]
+        # Such as a residual's dequantiser, without the quantiser before it, which belongs to another anchor.
+        beside = bits_of(
+            index
+            for index in members(body & ~behind)
+            if index in self._feeders and not bits_of(self._flow.readers[index]) & ~behind
+        )
+        for base in (body, behind, behind | beside):
             yield from (base | prefix for prefix in prefixes)
 
     def _walk_back(self, start: int, admits: Callable[[int], bool], limit: int) -> Iterator[int]:

@@ -15,6 +15,8 @@ from intarsia.graph.sizes import Size, Symbol, symbols_of
 from intarsia.graph.types import Array, ValueType, dtype_named
 from intarsia.runtime.formulas import parse_size
 
+_SIZE_LISTS = ("contents", "lengths")
+
 
 class BlobCodec(Protocol):
     """A plan file's writer turns values into what the JSON holds, and its reader turns those back."""
@@ -36,14 +38,14 @@ def axis_from_json(item: Any) -> Any:
 
 def type_to_json(known: ValueType) -> dict[str, Any]:
     shape = None if known.shape is None else list(map(axis_to_json, known.shape))
-    contents = {"contents": list(map(axis_to_json, known.contents))} if known.contents else {}
-    return {"dtype": None if known.dtype is None else known.dtype.name, "shape": shape, **contents}
+    sizes = {name: list(map(axis_to_json, getattr(known, name))) for name in _SIZE_LISTS if getattr(known, name)}
+    return {"dtype": None if known.dtype is None else known.dtype.name, "shape": shape, **sizes}
 
 
 def type_from_json(item: dict[str, Any]) -> ValueType:
     dtype = None if item["dtype"] is None else dtype_named(item["dtype"])
     shape = None if item["shape"] is None else tuple(map(axis_from_json, item["shape"]))
-    return ValueType(dtype, shape, contents=tuple(map(axis_from_json, item.get("contents", ()))))
+    return ValueType(dtype, shape, None, *(tuple(map(axis_from_json, item.get(name, ()))) for name in _SIZE_LISTS))
 
 
 def to_json(value: Any, blobs: BlobCodec) -> Any:
@@ -86,8 +88,15 @@ def decoder(hint: Any) -> Callable[[Any, BlobCodec], Any]:
     if origin is UnionType and NoneType not in arguments:
         kinds = {each.kind: each for each in arguments}
         return lambda item, blobs: decoder(kinds[item["kind"]])(item, blobs)
+    if origin is UnionType and is_dataclass(arguments[0]):
+        return lambda item, blobs: None if item is None else decoder(arguments[0])(item, blobs)
     if isinstance(hint, type) and is_dataclass(hint):
-        hints = get_type_hints(hint)
-        readers = {each.name: decoder(hints[each.name]) for each in fields(hint)}
-        return lambda item, blobs: hint(**{key: read(item[key], blobs) for key, read in readers.items() if key in item})
+        return lambda item, blobs: hint(**{key: read(item[key], blobs) for key, read in _readers(hint) if key in item})
     return lambda item, _: item
+
+
+@cache
+def _readers(kind: Any) -> list[tuple[str, Callable[[Any, BlobCodec], Any]]]:
+    """Made on first use, since a program may hold programs."""
+    hints = get_type_hints(kind)
+    return [(each.name, decoder(hints[each.name])) for each in fields(kind)]

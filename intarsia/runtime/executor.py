@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -18,19 +19,20 @@ from intarsia.graph.types import Array, ValueType
 from intarsia.layout.order import inverse
 from intarsia.runtime.arena import place
 from intarsia.runtime.backend_loaders import load_kernel
+from intarsia.runtime.control_flow import ControlFlowRunner, LoadedControlFlow
 from intarsia.runtime.cpu.engine import CpuEngine, CpuSegment
 from intarsia.runtime.engine import ALIGNMENT, Accelerator, Engine, FaultReport, Launch, Memory, Segment, aligned
-from intarsia.runtime.formulas import Sizes, typical_sizes
+from intarsia.runtime.formulas import Sizes, size_function, typical_sizes
 from intarsia.runtime.kernel import DeviceStep, HostStep
 from intarsia.runtime.linking import link
 from intarsia.runtime.output_pool import OutputPool
-from intarsia.runtime.program import DeviceProgram
-from intarsia.runtime.ranged import Capacities, RangedValues
+from intarsia.runtime.program import ControlFlow, DeviceProgram
+from intarsia.runtime.ranged import Capacities, ComputedLengths, RangedValues
 from intarsia.runtime.state import StateBuffers
 
 LoadedStep = DeviceStep | HostStep
 KnownSteps = dict[object, tuple[LoadedStep, list[Array]]]  # the arrays are held, since the key has their identities
-_STATUS = np.dtype(np.int32)
+_STATUS, _BYTE = np.dtype(np.int32), np.dtype(np.uint8)
 _LEAST_LENT_BYTES = 1 << 14  # fewer are copied sooner than the launches are pointed at them
 _RELEASE_BYTES = 1 << 24
 
@@ -43,9 +45,17 @@ def load_steps(
     known: KnownSteps | None = None,
 ) -> list[LoadedStep]:
     """`known` gathers the loaded steps, so that a kernel over the same arrays is loaded once for all programs."""
-    loaded, touched, known = [], 0, {} if known is None else known
+    loaded, touched, known = list[LoadedStep](), 0, {} if known is None else known
     for step in program.steps:
         kernel, values = step.kernel, [constants[name] for name in step.kernel.constants]
+        if step.control:
+            bodies = {
+                name: load_steps(body.program, constants, target, engine, known)
+                for name, body in step.control.bodies.items()
+            }
+            whole = cache(partial(load_kernel, step.backend, kernel, values, target, engine))
+            loaded.append(LoadedControlFlow(bodies, cast(Callable[[], HostStep], whole)))
+            continue
         key = (step.backend, kernel.binary, repr(kernel.settings), *kernel.constants, *map(id, values))
         if key not in known:
             known[key] = load_kernel(step.backend, kernel, values, target, engine), values
@@ -98,19 +108,24 @@ class Executor:
         self._spent = [{value for value in step.inputs if last_use[value] == n} for n, step in enumerate(program.steps)]
         self._arena: Memory | None = None
         self._views: dict[int, Any] = {}
+        self._offsets: dict[int, int] = {}
         self._redirects: list[Callable[[Array], None]] = []
         self._pools = defaultdict[int, OutputPool](OutputPool)
         self._stopwatch: Callable[[], float] | None = None
-        self._runs = [
-            (on_device, list(numbers))
-            for on_device, numbers in itertools.groupby(range(len(loaded)), lambda n: isinstance(loaded[n], DeviceStep))
-        ]
+        computed = (ComputedLengths(program, n) for n in range(len(loaded) - 1))
+        self._lengths = {each.step: each for each in computed if each.holders}
+        self._runs = _runs(loaded, self._lengths)
+        self._flows = {
+            number: _control_flow(step.control, each, constants, engine)
+            for number, (step, each) in enumerate(zip(program.steps, loaded, strict=True))
+            if step.control and isinstance(each, LoadedControlFlow)
+        }
         self._report: FaultReport | None = None
         one_segment = [on_device for on_device, _ in self._runs] == [True]
         self._defers_faults = defers_faults and one_segment  # a step on the host waits for the device anyway
         self._bound = dict(bound or {}) if one_segment else {}
         self._sizes: Sizes = typical_sizes(program.symbols)
-        self._size_table = np.array(self._sizes, np.int64)
+        self._typical, self._size_table = self._sizes, np.array(self._sizes, np.int64)
         # What a run would otherwise work out each time, which for a small model takes longer than its kernels.
         self._on_device = {
             value
@@ -145,15 +160,17 @@ class Executor:
 
     def _lay_out(self) -> None:
         segments = iter(self._bind())
-        self._items: list[_BoundSegment | int] = []
+        self._items: list[_BoundSegment | ComputedLengths | int] = []
         for on_device, numbers in self._runs:
             self._items += [next(segments)] if on_device else numbers
+            self._items += [self._lengths[numbers[-1]]] if numbers[-1] in self._lengths else []
         self._last = self._items[-1] if self._items and isinstance(self._items[-1], _BoundSegment) else None
         self._results = [(v, v in self._on_device and v not in self._lent) for v in self._program.outputs]
 
     def _resize(self, sizes: Sizes) -> None:
         if not sizes:
             return
+        sizes += self._typical[len(sizes) :]  # of the lengths that are yet to be computed
         self._sizes = ()  # until it is done, in case memory runs out
         if self._capacities.grow(sizes) or not self._items:
             self._items = []
@@ -238,8 +255,8 @@ class Executor:
         first the typical ones. `state` has the resident values. `into` has arrays for outputs, by position, and
         those that suit the kernels are written in place.
         """
-        if sizes and sizes != self._sizes:
-            self._resize(sizes)
+        if sizes != self._sizes and (sizes or not self._sizes):
+            self._resize(sizes or self._typical)
         if self._input_orders:
             inputs = list(inputs)
             for position, order in self._input_orders:
@@ -271,9 +288,14 @@ class Executor:
         held.update(zip(self._program.inputs, inputs))  # noqa: B905 (a keyword doubles its time)
         if self._redirects:
             self._lend(held, state, into)
-        for item in self._items:
+        for position, item in enumerate(self._items):
+            if self._lengths:  # which may have laid the arena out again
+                item, views = self._items[position], self._views
             if not isinstance(item, _BoundSegment):
-                self._run_on_host(item, held, times)
+                if isinstance(item, ComputedLengths):
+                    self._take_lengths(item, held, state, into)
+                else:
+                    self._run_on_host(item, held, times)
                 continue
             for value in item.copies:
                 engine.write(views[value], held[value])
@@ -293,6 +315,30 @@ class Executor:
         if self._last and self._last.can_fault and not defers:
             self._raise_faults()  # it waits for the device, so the results' copies are queued first
         return results
+
+    def _take_lengths(
+        self,
+        lengths: ComputedLengths,
+        held: dict[int, Any],
+        state: StateBuffers | None,
+        into: Mapping[int, Array] | None,
+    ) -> None:
+        """If the arena is too small for the rest of the run, what is alive in it moves to a larger one."""
+        sizes = lengths.among(self._sizes, lambda value: self._on_host(value, held))
+        if sizes == self._sizes:
+            return
+        arena, offsets = self._arena, self._offsets
+        self._resize(sizes)
+        if arena and self._arena and self._arena is not arena:
+            alive = self._linked.outliving(lengths.step)
+            counts = size_function(self._program.values[value].size_in_bytes for value in alive)(sizes)
+            for value, raw in zip(alive, (ValueType(_BYTE, (count,)) for count in counts), strict=True):
+                self._engine.write(self._arena.view(self._offsets[value], raw), arena.view(offsets[value], raw))
+        for value in lengths.outputs:
+            held.pop(value, None)
+        held |= self._fixed
+        if self._redirects:
+            self._lend(held, state, into)
 
     def _lend(self, held: dict[int, Any], state: StateBuffers | None, into: Mapping[int, Array] | None) -> None:
         """Point the launches at the caller's arrays."""
@@ -318,7 +364,9 @@ class Executor:
 
     def _run_on_host(self, number: int, held: dict[int, Any], times: list[float] | None) -> None:
         step, start = self._program.steps[number], time.perf_counter()
-        results = cast(HostStep, self._loaded[number]).run([self._on_host(value, held) for value in step.inputs])
+        operands = [self._on_host(value, held) for value in step.inputs]
+        flow = self._flows.get(number)
+        results = flow.run(operands, self._sizes) if flow else cast(HostStep, self._loaded[number]).run(operands)
         for value, result in zip(step.outputs, results, strict=True):
             view = self._views.get(value)
             if view is not None and (result.shape != view.shape or result.dtype != view.dtype):
@@ -382,9 +430,26 @@ class Executor:
         return self._stopwatch()
 
 
+def _runs(loaded: Sequence[LoadedStep], last_steps: Collection[int]) -> list[tuple[bool, list[int]]]:
+    """Consecutive steps that are all on the device or all on the host. A run also ends at each of `last_steps`."""
+    groups = itertools.groupby(
+        range(len(loaded)), lambda n: (isinstance(loaded[n], DeviceStep), sum(last < n for last in last_steps))
+    )
+    return [(on_device, list(numbers)) for (on_device, _), numbers in groups]
+
+
+def _control_flow(
+    flow: ControlFlow, loaded: LoadedControlFlow, constants: Mapping[str, Array], engine: Engine
+) -> ControlFlowRunner:
+    bodies = {
+        name: Executor(body.program, loaded.bodies[name], constants, engine) for name, body in flow.bodies.items()
+    }
+    return ControlFlowRunner(flow, loaded, bodies, constants)
+
+
 def _whole_program_step(program: DeviceProgram, loaded: Sequence[LoadedStep]) -> HostStep | None:
     """The program's only step, if that runs on the host and has the program's own inputs and outputs."""
-    if len(loaded) != 1 or isinstance(loaded[0], DeviceStep):
+    if len(loaded) != 1 or isinstance(loaded[0], DeviceStep | LoadedControlFlow):
         return None
     (step,) = program.steps
     return loaded[0] if (step.inputs, step.outputs) == (program.inputs, program.outputs) else None

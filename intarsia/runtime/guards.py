@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from intarsia.graph.sizes import Size, symbols_of
+from intarsia.graph.sizes import Size, multiple_of, symbols_of
 from intarsia.graph.types import Shape
 from intarsia.runtime.formulas import Sizes, size_function, typical_sizes
 
@@ -14,7 +14,7 @@ Shapes = tuple[Shape, ...]
 
 @dataclass(frozen=True)
 class SizeGuard:
-    """The sizes of the inputs that a variant takes. Each of their symbols has a range, and is some axis by itself."""
+    """The sizes of the inputs that a variant takes. Each symbol has a range, and some axis is a multiple of it."""
 
     shapes: tuple[tuple[int | Size, ...], ...]
     headroom: int | Size = 0  # must not be negative; it bounds a band's product of sizes
@@ -25,7 +25,7 @@ class SizeMatcher:
         self._ranks = list(map(len, guard.shapes))
         axes = [extent for shape in guard.shapes for extent in shape]
         symbols = symbols_of(axes)
-        self._sources = [(symbol, axes.index(symbol.size)) for symbol in symbols]
+        self._sources = [(symbol, *multiple_of(symbol, axes)) for symbol in symbols]
         self._table = typical_sizes(symbols)
         self._expected = size_function([guard.headroom, *axes])
 
@@ -34,9 +34,9 @@ class SizeMatcher:
         if list(map(len, shapes)) != self._ranks:
             return None
         axes, sizes = tuple(size for shape in shapes for size in shape), list(self._table)
-        for symbol, place in self._sources:
-            if not symbol.low <= axes[place] <= symbol.high:
+        for symbol, place, step in self._sources:
+            sizes[symbol.number] = size = axes[place] // step
+            if not symbol.low <= size <= symbol.high:
                 return None
-            sizes[symbol.number] = axes[place]
         expected = self._expected(tuple(sizes))
         return tuple(sizes) if expected[0] >= 0 and expected[1:] == axes else None

@@ -33,10 +33,15 @@ class LinkedProgram:
     stacking: Stacking
     places: dict[int, int]  # the block of each value in the arena
     lent: list[int]  # the inputs and outputs that are used where the caller has them
+    lives: list[tuple[int, int]]  # the first and the last step that needs each block
 
     def addresses(self, blocks: Sequence[int]) -> dict[int, int]:
         """Of the values in the arena, given those of the blocks."""
         return {value: blocks[block] for value, block in self.places.items()}
+
+    def outliving(self, step: int) -> list[int]:
+        """The values in the arena that later steps need, once this one has run."""
+        return [value for value, block in self.places.items() if self.lives[block][0] <= step < self.lives[block][1]]
 
     def operands(
         self, number: int, blocks: Sequence[int], values: Mapping[int, int], size_table: int
@@ -88,8 +93,9 @@ def link(
         blocks += [types[value].size_in_bytes for value in group]
         lives.append((born[group[0]], max(needed_until[value] for value in group)))
     sizes = (sum(aligned(typical(blocks[number])) for number in together) for together in members)
+    block_lives = [life for together, life in zip(members, lives, strict=True) for _ in together]
     stacking: list[tuple[int, Sequence[int]]] = []
     for number, below in stack([Allocation(nbytes, *life) for nbytes, life in zip(sizes, lives, strict=True)]):
         stacking.append((members[number][0], [members[lower][-1] for lower in below]))
         stacking += [(upper, [lower]) for lower, upper in itertools.pairwise(members[number])]
-    return LinkedProgram(program, segments, blocks, stacking, places, lent)
+    return LinkedProgram(program, segments, blocks, stacking, places, lent, block_lives)

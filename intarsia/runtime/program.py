@@ -12,11 +12,40 @@ from intarsia.runtime.kernel import Kernel
 
 
 @dataclass(frozen=True)
+class Body:
+    program: DeviceProgram  # whose inputs are a Loop's turn, the carried values, the scanned items and the captures
+    captures: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ScanAxis:
+    axis: int
+    step: int  # 1 or -1
+
+
+@dataclass(frozen=True)
+class ControlFlow:
+    """An If, a Loop or a Scan with programs for its bodies. Tensors have the model's names."""
+
+    op: str
+    operands: tuple[str, ...]
+    inputs: tuple[str, ...]  # of the step
+    constants: tuple[str, ...]  # the operands that are not among those
+    results: tuple[int, ...]  # the positions among the node's outputs of those that the step gives
+    bodies: dict[str, Body]  # by the node's attribute
+    input_axes: tuple[ScanAxis, ...] = ()
+    output_axes: tuple[ScanAxis, ...] = ()
+
+
+@dataclass(frozen=True)
 class Step:
     backend: str
     kernel: Kernel
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    control: ControlFlow | None = (
+        None  # with it, the kernel is the whole node, for the runs that the bodies do not take
+    )
 
 
 @dataclass(frozen=True)
@@ -39,4 +68,7 @@ class DeviceProgram:
     @property
     def constants(self) -> list[str]:
         """The names of those that it reads."""
-        return [*(name for step in self.steps for name in step.kernel.constants), *self.fixed.values()]
+        names = [*(name for step in self.steps for name in step.kernel.constants), *self.fixed.values()]
+        for flow in (step.control for step in self.steps if step.control):
+            names += [*flow.constants, *(name for body in flow.bodies.values() for name in body.program.constants)]
+        return names

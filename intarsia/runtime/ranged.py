@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
 
-from intarsia.graph.sizes import Extent, Extents, Size, highest
+from intarsia.errors import UnsuitedLengthError
+from intarsia.graph.sizes import Extent, Extents, Size, highest, symbols_of
 from intarsia.graph.types import Array, Shape
 from intarsia.runtime.formulas import Sizes, size_function
 from intarsia.runtime.program import DeviceProgram
@@ -52,3 +53,25 @@ class RangedValues:
         shapes = {value: shape for work_out, values in self._groups for shape in [work_out(sizes)] for value in values}
         folded = {v: np.array(work_out(sizes), t.element).reshape(t.dims) for v, t, work_out in self._folded}
         return shapes, folded
+
+
+class ComputedLengths:
+    """The sizes that one step computes, and that later steps use."""
+
+    def __init__(self, program: DeviceProgram, step: int) -> None:
+        self.step = step
+        held = ((value, symbols_of(program.values[value].lengths)) for value in program.steps[step].outputs)
+        self.holders = [(value, symbols) for value, symbols in held if symbols and set(symbols) & set(program.symbols)]
+        new = {symbol for _, symbols in self.holders for symbol in symbols}
+        self.outputs = [v for v in program.outputs if new and new & set(symbols_of(program.values[v].shape or ()))]
+
+    def among(self, sizes: Sizes, read: Callable[[int], Array]) -> Sizes:
+        known = dict(enumerate(sizes))
+        for value, symbols in self.holders:
+            for symbol, length in zip(symbols, read(value).tolist(), strict=True):
+                if not symbol.low <= length <= symbol.high:
+                    raise UnsuitedLengthError(
+                        f"the model computes a length of {length}, and its kernels take {symbol.low}..{symbol.high}"
+                    )
+                known[symbol.number] = length
+        return tuple(known.get(number, 0) for number in range(max(known) + 1))

@@ -9,7 +9,7 @@ from typing import Any
 from intarsia.graph.ir import Graph, Node, Shape, ValueType
 from intarsia.layout.order import Layouts, Order
 from intarsia.runtime.kernel import Kernel
-from intarsia.runtime.program import DeviceProgram, Step
+from intarsia.runtime.program import ControlFlow, DeviceProgram, Step
 from intarsia.tuning.records import Partition
 
 Converter = Callable[[str, Order | None, Order | None], tuple[str, Kernel]]
@@ -25,6 +25,7 @@ class PlacedRegion:
     layouts: Layouts
     wholes: Mapping[str, str] = field(default_factory=dict)  # the graph's name for each tensor that holds a window
     windows: tuple[Shape, ...] = ()  # where those start
+    control: ControlFlow | None = None
 
 
 def physical_type(value_type: ValueType, order: Order | None) -> ValueType:
@@ -67,7 +68,7 @@ def assemble(
         known |= {whole: placed.region.types[name] for name, whole in wholes.items()}
         operands = tuple(need(wholes.get(name, name), layouts.get(name)) for name in placed.region.inputs)
         results = tuple(define(wholes.get(name, name), layouts.get(name)) for name in placed.region.outputs)
-        steps.append(Step(placed.partition.backend, kernel, operands, results))
+        steps.append(Step(placed.partition.backend, kernel, operands, results, placed.control))
     outputs = tuple(need(name, ends.get(name)) for name in graph.outputs)
     types = tuple(physical_type(known[tensor], order) for tensor, order in values)
     return DeviceProgram(

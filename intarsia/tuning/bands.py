@@ -43,13 +43,12 @@ class BandPlanner:
 def _bands(
     graph: Graph, dims: Mapping[str, Dimension], requests: Sequence[Assignment], lengths: list[Symbol], stateful: bool
 ) -> list[SizeChoice]:
-    if not graph.symbols:
+    if not graph.input_symbols:
         return [SizeChoice(dims=dict(dims))]
     # A band must not pin the state's own length, which has to keep growing.
     across = [symbol for symbol in _row_symbols(graph) if symbol not in lengths]
     if not across:
-        band = Band(names=(lengths[0].label,), low=lengths[0].low, high=lengths[0].high)
-        return [SizeChoice(dims=dict(dims), band=band)]
+        return [SizeChoice(dims=dict(dims), band=_band(lengths[:1], lengths[0].low, lengths[0].high))]
 
     def rows(point: Assignment) -> int:
         return math.prod(symbol.at(point) for symbol in across)
@@ -63,15 +62,22 @@ def _bands(
     for low, high in zip([least, *(end + 1 for end in ends)], ends, strict=False):
         inside = sorted((point for point in requests if low <= rows(point) <= high), key=rows)
         aim = high / 2 if high < most else min(math.sqrt(max(low, 1) * high), 1.25 * low if low > least else most)
-        ranges = _ranges(graph.symbols, across, low, high, inside[len(inside) // 2] if inside else _near(across, aim))
-        band = Band(names=tuple(symbol.label for symbol in across), low=low, high=high)
-        choices.append(SizeChoice(dims={**dims, **ranges}, band=band))
+        ranges = _ranges(
+            graph.input_symbols, across, low, high, inside[len(inside) // 2] if inside else _near(across, aim)
+        )
+        choices.append(SizeChoice(dims={**dims, **ranges}, band=_band(across, low, high)))
     return choices
+
+
+def _band(across: Sequence[Symbol], low: int, high: int) -> Band:
+    step = math.prod(symbol.step for symbol in across)
+    return Band(names=tuple(symbol.label for symbol in across), low=low * step, high=high * step)
 
 
 def _row_symbols(graph: Graph) -> list[Symbol]:
     results = (graph.types[name] for node in graph.nodes if packed_weights(graph, [node]) for name in node.writes)
-    return symbols_of(extent for known in results for extent in known.shape or ()) or graph.symbols
+    found = symbols_of(extent for known in results for extent in known.shape or ())
+    return [symbol for symbol in found if symbol in graph.input_symbols] or graph.input_symbols
 
 
 def _upper_ends(least: int, most: int, stateful: bool) -> list[int]:
@@ -101,5 +107,6 @@ def _ranges(
             others = [other for other in across if other != symbol]
             first = max(first, -(-low // math.prod(other.high for other in others)))
             last = min(last, high // fewest) if (fewest := math.prod(other.low for other in others)) else last
-        ranges[symbol.label] = Range(first, max(last, first), min(max(symbol.at(point), first, 1), max(last, first)))
+        last, step = max(last, first), symbol.step
+        ranges[symbol.label] = Range(first * step, last * step, min(max(symbol.at(point), first, 1), last) * step, step)
     return ranges

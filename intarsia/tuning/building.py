@@ -22,8 +22,9 @@ from intarsia.layout.order import Order
 from intarsia.runtime.guards import SizeGuard
 from intarsia.runtime.kernel import Kernel
 from intarsia.runtime.manifest import Manifest, PartitionRecord, StatePair, Variant
-from intarsia.runtime.program import DeviceProgram
+from intarsia.runtime.program import ControlFlow, DeviceProgram
 from intarsia.tuning.assembly import PlacedRegion, assemble, single_step
+from intarsia.tuning.bodies import Bodies
 from intarsia.tuning.catalog import is_runtime
 from intarsia.tuning.explaining import named_layouts
 from intarsia.tuning.in_place import with_concats_in_place
@@ -50,9 +51,20 @@ class PlanBuilder:
     def regions(self, partitioning: Partitioning) -> list[PlacedRegion]:
         work = self._workload
         regions = [PlacedRegion(part, *work.region(part.implementation)) for part in partitioning.partitions]
+        for place, placed in enumerate(regions):
+            if placed.partition.nodes in partitioning.holders:
+                regions[place] = replace(placed, control=self._control_flow(placed.partition.nodes[0], partitioning))
         if partitioning.in_place:
             regions = with_concats_in_place(work.graph, regions, work.generator)
         return with_wide_products(work.graph, regions, work.target) if partitioning.wide_products else regions
+
+    def _control_flow(self, node: int, partitioning: Partitioning) -> ControlFlow:
+        work, programs = self._workload, {}
+        for body in (body for body in partitioning.bodies if body.place.node == node):
+            inner = work.open(Bodies).workload(body.place)
+            program = programs[body.place.attribute] = inner.open(PlanBuilder).build(body.partitioning).program
+            work.constants |= {name: inner.constants[name] for name in program.constants}
+        return work.open(Bodies).control_flow(node, programs)
 
     def with_concats_in_place(self, partitioning: Partitioning) -> Partitioning | None:
         """None if no Concat can be written in place."""
@@ -202,9 +214,9 @@ class PlanBuilder:
         )
         band, extents = self._workload.band, self._workload.model.extents
         headroom = band.high - volume(extents[name] for name in band.names) if band else 0
-        return Variant(
-            SizeGuard(tuple(graph.types[name].extents for name in graph.inputs), headroom), program, partitions
-        )
+        # A body takes its sizes from the program that holds it. By itself it runs only at the typical ones.
+        shapes = (graph.types[name].extents if extents else graph.types[name].dims for name in graph.inputs)
+        return Variant(SizeGuard(tuple(shapes), headroom), program, partitions)
 
     @cached_property
     def _as_written(self) -> tuple[DeviceProgram, bytes, tuple[str, ...]]:
@@ -217,7 +229,9 @@ class PlanBuilder:
 
     def _team_library(self, program: DeviceProgram) -> bytes:
         work = self._workload
-        native = work.target.device.kind == "cpu" and not all(is_runtime(step.backend) for step in program.steps)
+        native = work.target.device.kind == "cpu" and any(
+            step.control or not is_runtime(step.backend) for step in program.steps
+        )
         return build_team_library() if native and "c" in work.versions else b""
 
 

@@ -16,7 +16,7 @@ from intarsia.layout.order import Layouts, Order
 from intarsia.measure.keys import cost_key
 from intarsia.measure.work import multiplies_of
 from intarsia.rules import Candidate, Spec, bits_of, enumerate_candidates, members, parse_spec
-from intarsia.search import Choice
+from intarsia.search import Choice, coalesce
 from intarsia.tuning.boundary import Boundary
 from intarsia.tuning.constraints import BackendConstraints
 from intarsia.tuning.cost_model import roofline_us
@@ -72,6 +72,7 @@ class Catalog:
         self.refusals: dict[str, tuple[Implementation, str]] = {}  # a backend's own, by key; they hold for any job
         self.rejected: list[tuple[Implementation, str]] = []  # by a backend, a spec or a constraint
         self.competitors = competitors
+        self._unsized = bits_of(_unsized(graph))
         for spec in specs:
             for candidate in enumerate_candidates(graph, spec):
                 self.add(spec.backend_name, candidate.nodes, candidate.rule_name, candidate.refused)
@@ -84,7 +85,8 @@ class Catalog:
                 self.add(backend, candidate.nodes, backend + candidate.rule_name.removeprefix("_"))
         for index, node in enumerate(graph.nodes):
             self.add(FALLBACK, 1 << index, f"{FALLBACK}.{node.op}")
-        for bits in _inseparable(graph):
+        unsized = coalesce(graph, [(1 << index, FALLBACK) for index in members(self._unsized)], self.may_merge)
+        for bits in (*_inseparable(graph), *(bits for bits, _ in unsized if bits.bit_count() > 1)):
             self.add(FALLBACK, bits, f"{FALLBACK}.merged")
 
     def __iter__(self) -> Iterator[Implementation]:
@@ -102,6 +104,9 @@ class Catalog:
         return self._listed[backend, bits]
 
     def may_merge(self, bits: int, backend: object) -> bool:
+        region = self._graph.extract(members(bits)) if self._graph.computed_symbols else None
+        if region and not set(region.computed_symbols).isdisjoint(region.symbols):
+            return False
         return not spec_refusal(self._specs, self._graph, str(backend), bits)
 
     def _fuses_freely(self, backend: str, region: Graph, nodes: Sequence[int]) -> bool:
@@ -121,6 +126,10 @@ class Catalog:
         if backend not in GENERATORS.values() and any(node.assumption for node in region.nodes):
             generated = GENERATORS[self._target.device.kind] in self.competitors
             refusal = "only a generated kernel can hand the run to the fallback" if generated else refusal
+        if bits & self._unsized and backend == GENERATORS["cpu"] and all(map(region.is_static, region.nodes)):
+            refusal = "it is arithmetic on a shape that is not known until the model runs"
+        if not set(region.computed_symbols).isdisjoint(region.symbols):
+            refusal = "it uses a length that it computes"
         if region.symbols and not takes_ranges(get_backend(backend)):
             refusal = "it takes no sizes at run time"
         if plans_each_size(get_backend(backend)) and not self._stepping.isdisjoint(region.symbols):
@@ -173,6 +182,18 @@ def _inseparable(graph: Graph) -> list[int]:
             joined = bits | sum(group for group in groups if group & bits)
             groups = [*(group for group in groups if not group & bits), joined]
     return groups
+
+
+def _unsized(graph: Graph) -> list[int]:
+    """The nodes of unknown shapes, and the arithmetic on those. Measuring each alone would take minutes."""
+    found, shapes = [], set[str]()
+    for index, node in enumerate(graph.nodes):
+        computed = {name for name in node.reads if name not in graph.constants}
+        if node.kind in ("Shape", "Size") or (computed and computed <= shapes):
+            shapes.update(node.writes)
+        if not (node.random or node.bodies) and (not graph.is_static(node) or shapes.issuperset(node.writes)):
+            found.append(index)
+    return found
 
 
 def estimate_us(region: Graph, layouts: Layouts, images: Layouts) -> float:

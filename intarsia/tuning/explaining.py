@@ -61,7 +61,8 @@ def explain(
 
 def described(graph: Graph) -> dict[str, Any]:
     """The fields of an explanation that give the graph itself."""
-    labels = {str(symbol): symbol.label for symbol in graph.symbols}  # the model's own names for its dimensions
+    # The model's own names for its dimensions.
+    labels = {str(each): each.label + f"/{each.step}" * (each.step > 1) for each in graph.symbols}
     computed = {
         name: re.sub(r"\w+", lambda word: labels.get(word[0]) or word[0], str(known))
         for name, known in graph.types.items()

@@ -44,7 +44,7 @@ def _lone_concat(part: PlacedRegion, generator: str) -> Node | None:
     region, concat = part.region, part.region.nodes[0]
     if part.partition.backend != generator or [node.kind for node in region.nodes] != ["Concat"]:
         return None
-    lengths = (region.types[name].extents[concat.attr("axis")] for name in concat.reads)
+    lengths = (region.types[name].extents[concat.attr("axis")] for name in concat.inputs)
     return None if any(isinstance(length, Size) for length in lengths) else concat
 
 
@@ -52,7 +52,7 @@ def _operand_windows(graph: Graph, concat: Node, windows: Mapping[str, TensorWin
     rank = len(graph.types[concat.outputs[0]].dims)
     home = windows.get(concat.outputs[0], TensorWindow(concat.outputs[0], (0,) * rank))
     axis, starts, found = concat.attr("axis") % rank, list(home.starts), []
-    for operand in concat.reads:
+    for operand in concat.inputs:
         found.append((operand, TensorWindow(home.whole, tuple(starts))))
         starts[axis] += graph.types[operand].dims[axis]
     return found

@@ -26,6 +26,7 @@ from intarsia.rules import bits_of
 from intarsia.rules.dataflow import Dataflow
 from intarsia.search import Cover, coalesce, solve
 from intarsia.search.ends import solve_with_ends
+from intarsia.tuning.bodies import Bodies
 from intarsia.tuning.catalog import Catalog, copy_estimate, is_runtime, spec_refusal
 from intarsia.tuning.constraints import listed
 from intarsia.tuning.kernel_bench import KernelBench
@@ -33,7 +34,7 @@ from intarsia.tuning.long_shots import is_long_shot
 from intarsia.tuning.records import Costs, Implementation, Partition, Partitioning, Round, at_best_schedule
 from intarsia.tuning.workload import Workload
 
-PLANNER_VERSION = 3  # of which plans a job considers, and of how it judges them; a new one discards stored verdicts
+PLANNER_VERSION = 4  # of which plans a job considers, and of how it judges them; a new one discards stored verdicts
 _MOST_RIVAL_KEYS = 72
 _WORTH_SPLITTING_US = 10
 _DRIFT = 1.5  # rivals are timed later than the first covers, and a shared machine's speed wanders this much
@@ -300,10 +301,10 @@ class Planner:
         return [*pieces, nodes & ~reduce(or_, pieces, 0)]
 
     def _merged_spans(self, cover: Partitioning) -> list[Implementation]:
-        graph, catalog = self._workload.graph, self._catalog
+        graph, catalog, holders = self._workload.graph, self._catalog, self._workload.open(Bodies).holders
 
         def group(part: Partition) -> str | None:
-            lone = any(graph.nodes[index].random for index in part.nodes)
+            lone = any(graph.nodes[index].random or index in holders for index in part.nodes)
             return part.backend if is_runtime(part.backend) and not lone else None
 
         before = [(bits_of(part.nodes), group(part)) for part in cover.partitions]

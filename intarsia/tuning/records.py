@@ -62,6 +62,17 @@ class Partition:
         return self.implementation.nodes
 
 
+class BodyPlace(NamedTuple):
+    node: int  # an If, a Loop or a Scan
+    attribute: str
+
+
+@dataclass(frozen=True)
+class TunedBody:
+    place: BodyPlace
+    partitioning: Partitioning
+
+
 @dataclass(frozen=True)
 class Partitioning:
     """A plan before it is compiled, in terms that hold for any copy of the model."""
@@ -72,6 +83,7 @@ class Partitioning:
     in_place: bool = False  # whether Concats are written in place
     wide_products: bool = False  # whether sibling products run as one wide product, and not as a batch
     side_by_side: bool = False  # whether an accelerator runs independent steps at once
+    bodies: tuple[TunedBody, ...] = ()  # which run in place of the runtime that has their node
 
     @property
     def steps(self) -> tuple[Partition, ...]:
@@ -82,6 +94,11 @@ class Partitioning:
         """The runtime's name, if that runs the whole model."""
         first = self.partitions[0].implementation if self.partitions else None
         return first.backend if first and first.kind == "baseline" else None
+
+    @property
+    def holders(self) -> set[tuple[int, ...]]:
+        """The nodes of each partition whose bodies are tuned."""
+        return {(body.place.node,) for body in self.bodies}
 
     def same_as(self, other: Partitioning) -> bool:
         return {part.implementation for part in self.partitions} == {part.implementation for part in other.partitions}

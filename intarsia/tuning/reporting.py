@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from intarsia.backends.registry import GENERATORS
 from intarsia.graph.ir import Graph
 from intarsia.jobs import ConversionReport, JobResult, Outcome, PartitionReport, SizeReport, TensorLayout
 from intarsia.layout.order import Layouts, order_name, order_of, row_major
@@ -21,8 +22,8 @@ def _costs(part: Partition, in_plan_us: Mapping[str, float]) -> dict[str, Any]:
 def partition_reports(graph: Graph, winner: Partitioning, in_plan_us: Mapping[str, float]) -> list[PartitionReport]:
     return [
         PartitionReport(
-            backend=part.backend,
-            rule_name=part.implementation.rule_name,
+            backend=GENERATORS["cpu"] if part.nodes in winner.holders else part.backend,
+            rule_name="bodies" if part.nodes in winner.holders else part.implementation.rule_name,
             nodes=[graph.nodes[index].name for index in part.nodes],
             cost_key=part.key,
             cost_source="measured" if part.measured or part.key in in_plan_us else "modelled",

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Protocol
 
-from intarsia.devices.device import INTEGER_PRECISIONS, Device, Target
+from intarsia.devices.device import INTEGER_PRECISIONS, Device, DeviceKind, Target
 from intarsia.errors import BadInputError
 from intarsia.frontend.files import read_arrays
-from intarsia.frontend.model import read_sized_model
+from intarsia.frontend.lengths import with_computed_lengths
+from intarsia.frontend.model import Model, read_sized_model
 from intarsia.frontend.precision import own_precision
 from intarsia.frontend.quantiser import quantised_file
 from intarsia.graph.quantised import is_quantised
 from intarsia.jobs import ONE_SIZE_ONLY, JobOptions
 from intarsia.layout.mesh import Mesh
+from intarsia.measure.samples import first_sample
+from intarsia.tuning.bodies import Bodies
 from intarsia.tuning.packing import Packings
-from intarsia.tuning.records import JobFiles, SizeChoice
+from intarsia.tuning.records import BodyPlace, JobFiles, SizeChoice
 from intarsia.tuning.workload import Workload, WorkloadHost
 
 
@@ -59,6 +62,8 @@ class ModelRequest:
         mesh, precision = model.annotations.mesh, options.precision or own_precision(model.graph)
         if mesh is None and (options.placements or options.links or options.memory_limit):
             raise BadInputError("--place, --link and --memory-limit describe a mesh; add one, as in --mesh x=2")
+        if mesh is None and not model.state:
+            model = with_lengths_of_sample(model, device.kind)
         if mesh is not None and (len(options.variants) > 1 or model.graph.symbols or model.state):
             raise BadInputError(ONE_SIZE_ONLY)
         if precision == "tf32" and device.kind != "cuda":
@@ -70,6 +75,23 @@ class ModelRequest:
             as_given = replace(self, options=options.model_copy(update={"precision": None, "pins": {}, "excludes": {}}))
             workload.open_float_model = partial(as_given.load, opened)
         return workload
+
+
+@dataclass(frozen=True)
+class BodyRequest:
+    parent: Request
+    path: tuple[BodyPlace, ...]
+
+    def load(self, opened: WorkloadCache) -> Workload:
+        return reduce(lambda outer, place: outer.open(Bodies).workload(place), self.path, opened(self.parent))
+
+
+def with_lengths_of_sample(model: Model, device: DeviceKind) -> Model:
+    """On a GPU, reading a length would make every run wait for the device, so what follows one stays in a runtime."""
+    if device != "cpu" or all(known.static for known in model.graph.types.values()):
+        return model
+    sample = first_sample(model.graph, {**model.defaults, **model.samples})
+    return replace(model, graph=with_computed_lengths(model.graph, sample))
 
 
 class WorkloadCache:

@@ -57,7 +57,7 @@ class PlanWriter:
         others = [
             (part.nodes, report.cost_us / (result.predicted_us or 1))
             for part, report in zip(winner.partitions, partitions, strict=True)
-            if part.backend != work.generator
+            if report.backend != work.generator
         ]
         catalog = work.open(Planner).catalog(tuned.verdict.merged)
         result.outside = outside_ops(work.graph, catalog, work.generator, others, costs)

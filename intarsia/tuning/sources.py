@@ -26,6 +26,7 @@ from intarsia.search import Cover, solve
 from intarsia.tuning.assembly import conversion_region
 from intarsia.tuning.catalog import Catalog, copy_estimate
 from intarsia.tuning.outside import outside_ops
+from intarsia.tuning.request import with_lengths_of_sample
 
 
 class KernelFile(BaseModel):
@@ -47,7 +48,8 @@ def write_kernel_sources(
     precision: Precision | None = None,
     inputs: Sequence[Path] = (),
 ) -> KernelListing:
-    graph = read_sized_model(model, dims, list(map(read_arrays, inputs)), (), None).graph
+    sized = read_sized_model(model, dims, list(map(read_arrays, inputs)), (), None)
+    graph = with_lengths_of_sample(sized, device).graph
     sources, unsupported, outside = kernel_sources(
         with_precision(graph, precision, device) if precision else graph, device
     )

@@ -6,11 +6,11 @@ import os
 
 from intarsia.backends.registry import FALLBACK, backend_statuses, get_backend
 from intarsia.errors import BadInputError
+from intarsia.graph.ir import loops_of
 from intarsia.graph.structure import digest
 from intarsia.isolation.child import ChildFailedError
 from intarsia.jobs import Outcome
 from intarsia.kernels.version import generator_digest
-from intarsia.measure.check import loops_of
 from intarsia.runtime.cuda.onnxruntime import has_cuda_provider
 from intarsia.tuning.planner import PLANNER_VERSION
 from intarsia.tuning.records import Summary

@@ -32,6 +32,7 @@ from intarsia.tuning.records import (
     Round,
     Summary,
     Tuned,
+    TunedBody,
     Verdict,
 )
 from intarsia.tuning.revalidation import revalidate
@@ -70,7 +71,9 @@ class Tuner:
         state: TunerState | None = None,
         budget: float | None = None,
         label: str = "",
+        bodies: Sequence[TunedBody] = (),
     ) -> None:
+        self._bodies = bodies
         self._workload, self._store, self._scheduler = workload, store, scheduler or InProcess()
         self._state, self._budget, self._label = state or TunerState(), budget, label
         self._judge = Judge(workload, lambda message: self._say("race", message))
@@ -148,6 +151,9 @@ class Tuner:
         best = covers[0]
         for challenger in covers[1:] + corrected:
             best = judge.duel(best, challenger)
+        for holder in (part.nodes for part in best.partitions if len(part.nodes) == 1):
+            if own := [body for body in self._bodies if (body.place.node,) == holder]:
+                best = judge.duel(best, replace(best, bodies=(*best.bodies, *own)))
         if in_place := self._workload.open(PlanBuilder).with_concats_in_place(best):
             best = judge.duel(in_place, best)
         if wide := self._workload.open(PlanBuilder).with_wide_products(best):
@@ -263,6 +269,7 @@ def _remarks(winner: Partitioning, race_disturbed: bool, costs: Costs) -> Sequen
     spoilt = sum(key in costs and costs[key].detail == DISTURBED for key in keys)
     busy = ["the race"] * race_disturbed + [f"the timing of {spoilt} of the plan's {len(keys)} kernels"] * bool(spoilt)
     remarks = {
+        f"The tuned bodies of {len(winner.holders)} If, Loop or Scan node(s) measured faster.": bool(winner.bodies),
         "Concat is written in place.": winner.in_place,
         "Sibling products run as one wide product, which measured faster.": winner.wide_products,
         "Independent branches run side by side, which measured faster.": winner.side_by_side,

@@ -185,7 +185,7 @@ class Workload:
         backend = get_backend(implementation.backend)
         if not isinstance(backend, Runtime):
             raise UnsupportedError(f"{backend.name} cannot run a whole model")
-        return backend.compile_model(self.model.sized, self.graph, schedule or {}, self.target)
+        return backend.compile_model(self.model.for_runtimes, self.graph, schedule or {}, self.target)
 
     def compile_region(self, name: str, region: Graph, layouts: Layouts, schedule: Schedule | None) -> Kernel:
         if schedule is None:

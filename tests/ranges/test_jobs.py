@@ -23,6 +23,7 @@ from intarsia.runtime.cpu import generated
 from intarsia.runtime.file import read_plan
 from tests.packaging.checkout import ROOT
 from tests.ranges.models import OpenGraph, decoder
+from tests.support.graphs import model_of, weights
 from tests.support.jobs import tune_locally
 
 DECODER_DIMS = {"batch": "1..2", "seq": "1..8", "past": "0..20", "total": "past+seq"}
@@ -204,3 +205,23 @@ def test_the_example_embeds_a_file_of_sentences(tmp_path):
     assert "3 sentences, with 0 runs in the fallback" in said
     totals = np.array([table[words].sum(0) for words in sentences])
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), totals / np.linalg.norm(totals, axis=1)[:, None], 1e-5)
+
+
+def test_a_range_with_a_step_serves_a_model_that_halves_and_doubles_its_image(tmp_path):
+    text = """g (float[1,8,h,16] x) => (float[1,8,h,16] y) {
+        low = Conv <strides=[4,4]> (x, w)  high = Resize(low, , scales)  y = Add(x, high) }"""
+    model = model_of(text, w=weights(8, 8, 4, 4), scales=np.array([1, 1, 4, 4], np.float32))
+    with pytest.raises(intarsia.BadInputError, match="give a range a step"):
+        tuned(model, tmp_path, dims={"h": "8..400"})
+    with pytest.raises(ValueError, match="multiples of the step"):
+        tuned(model, tmp_path, dims={"h": "9..400/4"})
+    saved = tuned(model, tmp_path, dims={"h": "8..400/4"})
+    assert [size.band["h"] for size in saved.result.sizes] == [(8, 56), (60, 400)]
+    plan = intarsia.load_plan(saved.plan)
+    for height in (8, 56, 60, 124, 400):
+        feeds = {"x": weights(1, 8, height, 16)}
+        assert_close(plan.run(feeds), reference(model)(feeds))
+    assert plan.ranges == {"h": (8, 400)}
+    assert not plan.fallback_runs
+    with pytest.warns(intarsia.FallbackWarning), pytest.raises(intarsia.BadInputError):
+        plan.run({"x": weights(1, 8, 62, 16)})

@@ -61,6 +61,8 @@ def _check_exportable(plan: Manifest) -> None:
         )
     if not all(step.kernel.source for step in steps):
         raise BadInputError("the plan is from an earlier release, and has no kernel sources; tune the model again")
+    if any(known.lengths for program in programs for known in program.values):
+        raise BadInputError("exported C takes no size that the model computes from values; run the plan from Python")
     for program in programs:
         ends = zip((*plan.inputs, *plan.result_names), (*program.inputs, *program.outputs), strict=True)
         for name, known in ((name, program.values[value]) for name, value in ends):

@@ -35,7 +35,7 @@ typedef struct {
 } call;
 
 typedef struct {
-  int symbol, input, axis;
+  int symbol, input, axis, step;
   long low, high;
 } size_source;
 
@@ -373,7 +373,7 @@ static intarsia_status gather_inputs(MODEL_context *c, const intarsia_tensor *in
 static int admits(const variant *v, MODEL_context *c) {
   memcpy(c->sizes, v->typical_sizes, sizeof c->sizes);
   for (const size_source *s = v->sources; s < v->sources + v->source_count; s++) {
-    const int64_t size = c->tensors[s->input].shape[s->axis];
+    const int64_t size = c->tensors[s->input].shape[s->axis] / s->step;
     if (size < s->low || size > s->high) return 0;
     c->sizes[s->symbol] = size;
   }

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
 
 from intarsia.export.c.weights import OFFSET_BITS, AddressRegion, WeightFile, region_start
-from intarsia.graph.sizes import Extent, Extents, highest, lowest, symbols_of
+from intarsia.graph.sizes import Extent, Extents, highest, lowest, multiple_of, symbols_of
 from intarsia.graph.types import Array, ValueType
 from intarsia.kernels.printer import C_TYPES
 from intarsia.layout.order import Order, inverse, row_major
@@ -142,7 +142,8 @@ class ProgramTables:
             below += lower
         axes = [(extent, n, axis) for n, shape in enumerate(variant.guard.shapes) for axis, extent in enumerate(shape)]
         symbols = symbols_of(extent for extent, *_ in axes)
-        sources = [_row(s.number, *next(at for e, *at in axes if e == s.size), s.low, s.high) for s in symbols]
+        found = ((s, *multiple_of(s, (extent for extent, *_ in axes))) for s in symbols)
+        sources = [_row(s.number, *axes[place][1:], step, s.low, s.high) for s, place, step in found]
         typical = typical_sizes([*symbols, *program.symbols])
         headroom = formula(variant.guard.headroom)
         evaluations = (f"e[{n}] = " + re.sub(r"n(\d+)", r"n[\1]", text) + ";" for text, n in formulas.items())

@@ -17,7 +17,7 @@ from intarsia.graph.wiring import topological_order
 _MOST_UNROLLED_NODES = 512  # tuning takes longer with each
 
 
-def _inline(w: NodeWriter, original: onnx.GraphProto, operands: Sequence[str], scope: str) -> list[str]:
+def inline(w: NodeWriter, original: onnx.GraphProto, operands: Sequence[str], scope: str) -> list[str]:
     """Writes the body's nodes under names of their own, and returns its results."""
     w.require(len(operands) == len(original.input) and not original.sparse_initializer)
     body = onnx.GraphProto.FromString(original.SerializeToString())
@@ -52,7 +52,17 @@ def _known(w: NodeWriter, position: int) -> Any:
 
 
 def _if(w: NodeWriter) -> list[str]:
-    return _inline(w, w.node.attr("then_branch" if _known(w, 0) else "else_branch"), [], "")
+    return inline(w, w.node.attr("then_branch" if _known(w, 0) else "else_branch"), [], "")
+
+
+def only_branch(w: NodeWriter, attribute: str) -> list[str]:
+    """For an If whose other branch cannot run at these sizes. Each result is looked up in a table of one entry."""
+    w.require(w.opset >= 11)
+    condition = w.op("Reshape", w.node.inputs[0], w.constant([]))
+    other = w.cast(w.op("Not", condition) if attribute == "then_branch" else condition)
+    assumption = f"node {w.node.name!r} takes a branch that does not fit these sizes"
+    results = inline(w, w.node.attr(attribute), [], "")
+    return [w.op("Gather", _stacked(w, [result], 0), other, assumption=assumption) for result in results]
 
 
 def _require_short(w: NodeWriter, turns: int) -> None:
@@ -64,7 +74,7 @@ def _stacked(w: NodeWriter, parts: Sequence[str], axis: int) -> str:
     def widened(x: str) -> str:
         return w.op("Unsqueeze", x, w.constant([axis])) if w.opset >= 13 else w.op("Unsqueeze", x, axes=[axis])
 
-    return w.op("Concat", *map(widened, parts), axis=axis)
+    return w.op("Concat", *map(widened, parts), axis=axis) if len(parts) > 1 else widened(parts[0])
 
 
 def _loop(w: NodeWriter) -> list[str]:
@@ -81,7 +91,7 @@ def _loop(w: NodeWriter) -> list[str]:
         for number, declared in enumerate(body.input[:2]):
             if declared.type.tensor_type.shape.dim:
                 counters[number] = w.reshape(counters[number], 1)
-        _, *results = _inline(w, body, [*counters, *carried], f"{turn}/")
+        _, *results = inline(w, body, [*counters, *carried], f"{turn}/")
         carried = results[: len(carried)]
         steps.append(results[len(carried) :])
     return [*carried, *(_stacked(w, parts, 0) for parts in zip(*steps, strict=True))]
@@ -108,7 +118,7 @@ def _scan(w: NodeWriter) -> list[str]:
             w.op("Gather", node.inputs[at], w.constant(turns - 1 - turn if backward else turn), axis=axis)
             for at, (axis, backward) in scanned
         ]
-        results = _inline(w, node.attr("body"), [*carried, *items], f"{turn}/")
+        results = inline(w, node.attr("body"), [*carried, *items], f"{turn}/")
         carried = results[:states]
         steps.append(results[states:])
     outputs = zip(zip(*steps, strict=True), options("output", len(steps[0])), strict=True)

@@ -63,9 +63,11 @@ class NodeWriter:
         self.nodes.append(node)
         self.types |= dict.fromkeys(node.writes, ValueType(None, None))
 
-    def op(self, op: str, *operands: str, label: Any = "", assumption: Any = "", **attributes: Any) -> str:
+    def op(
+        self, op: str, *operands: str, label: Any = "", assumption: Any = "", fresh: Any = False, **attributes: Any
+    ) -> str:
         recipe = (op, operands, repr(attributes))
-        if recipe not in self.shared:
+        if fresh or recipe not in self.shared:
             name = self.shared[recipe] = self.fresh(label or op)
             proto = helper.make_node(op, operands, [name], **attributes)
             self.append(replace(node_from_proto(proto, name, self.single.opsets), assumption=assumption))

@@ -13,6 +13,7 @@ from intarsia.graph.shapes import slice_range
 from intarsia.graph.sizes import Extent, Extents, Size, at_most, fixed, greater, highest, lesser, lowest, volume
 from intarsia.kernels.expr import (
     INT64,
+    Checked,
     Const,
     Expr,
     IndexValue,
@@ -26,6 +27,7 @@ from intarsia.kernels.expr import (
 )
 from intarsia.kernels.index import Index, constant, flatten, unflatten
 from intarsia.kernels.lowering.builder import LazyTensor, Lowerer, Point, ProgramBuilder
+from intarsia.kernels.terms import find
 
 PLACE = "intarsia.Place"  # no model holds this op
 
@@ -183,6 +185,15 @@ def lookup(builder: ProgramBuilder, node: Node, value: Expr, extent: Extent) -> 
     ).index
 
 
+def _looked_up(table: LazyTensor, point: Point) -> Expr:
+    """An index is checked even if the element does not depend on it, as along an axis that was broadcast."""
+    value = table.at(*point)
+    for check in find(Checked, *point):
+        if check not in find(Checked, value):
+            value = Checked(value.dtype, check.valid, value, value.like(0), check.fault)
+    return value
+
+
 def _gather(builder: ProgramBuilder, node: Node) -> LazyTensor:
     table, indices = builder.operands(node)
     axis = node.attr("axis", 0) % len(table.shape)
@@ -190,7 +201,7 @@ def _gather(builder: ProgramBuilder, node: Node) -> LazyTensor:
 
     def element(point: Point) -> Expr:
         row = lookup(builder, node, indices.at(*point[axis:end]), table.shape[axis])
-        return table.at(*point[:axis], row, *point[end:])
+        return _looked_up(table, (*point[:axis], row, *point[end:]))
 
     return builder.result(node, element)
 
@@ -202,7 +213,9 @@ def _gather_elements(builder: ProgramBuilder, node: Node) -> LazyTensor:
         raise UnsupportedError("the indices of GatherElements are larger than its data")
     return builder.result(
         node,
-        lambda point: table.at(*with_index(point, axis, lookup(builder, node, indices.at(*point), table.shape[axis]))),
+        lambda point: _looked_up(
+            table, with_index(point, axis, lookup(builder, node, indices.at(*point), table.shape[axis]))
+        ),
     )
 
 
@@ -217,7 +230,7 @@ def _gather_nd(builder: ProgramBuilder, node: Node) -> LazyTensor:
             lookup(builder, node, indices.at(*point[:outer], constant(i)), table.shape[batch + i])
             for i in range(fixed(indices.shape[-1]))
         )
-        return table.at(*point[:batch], *found, *point[outer:])
+        return _looked_up(table, (*point[:batch], *found, *point[outer:]))
 
     return builder.result(node, element)
 

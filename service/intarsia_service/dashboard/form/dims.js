@@ -27,11 +27,15 @@ function readList(text, sampled) {
 }
 
 function readRange(text, sampled) {
-  const [low, high, ...rest] = text.split("..").map((each) => whole(each.trim()));
-  if (rest.length) refuse(FORMS);
+  const [ends, stepText = "1", ...more] = text.split("/");
+  const [low, high, ...rest] = ends.split("..").map((each) => whole(each.trim()));
+  const step = whole(stepText.trim());
+  if (rest.length || more.length) refuse(FORMS);
+  if (!step || low % step || high % step) refuse("Both ends of a range must be multiples of its step.");
   if (low > high || !high) refuse("A range goes from its lower end to its upper end, which must be 1 or more.");
-  if (sampled.some((size) => size < low || size > high)) refuse(`The samples have ${listed(sampled)}, which this range must hold.`);
-  return { value: `${low}..${high}`, high, text: `Every size from ${figure(low)} to ${figure(high)}` };
+  if (sampled.some((size) => size < low || size > high || size % step)) refuse(`The samples have ${listed(sampled)}, which this range must hold.`);
+  const [suffix, each] = step > 1 ? [`/${step}`, `multiple of ${figure(step)}`] : ["", "size"];
+  return { value: `${low}..${high}${suffix}`, high, text: `Every ${each} from ${figure(low)} to ${figure(high)}` };
 }
 
 function readSum(text, highOf) {
