@@ -15,6 +15,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar, cast
 
@@ -61,6 +62,8 @@ class Child:
             self.close()
             self._process = _Process(self._memory_limit, self._environment)
         try:
+            while self._process.unread:
+                self._process.unread = self._process.receive(_IMPORT_SECONDS, check)[0] == "started"
             self._process.send((function, arguments))
             kind, value = self._process.receive(_IMPORT_SECONDS, check)
             if kind == "started":
@@ -76,6 +79,12 @@ class Child:
             raise value
         return cast("T", value)
 
+    def preload(self, module: str) -> None:
+        """Has a running child import a module, without waiting for that."""
+        if self._process is not None and not self._process.unread:
+            self._process.send((_import, (module,)))
+            self._process.unread = True
+
     @property
     def resident_bytes(self) -> int:
         return 0 if self._process is None else self._process.resident_bytes()
@@ -87,10 +96,15 @@ class Child:
             self._process = None
 
 
+def _import(module: str) -> None:
+    import_module(module)
+
+
 class _Process:
     def __init__(self, memory_limit: int, environment: Mapping[str, str]) -> None:
         self._memory_limit = memory_limit
         self._tail = b""
+        self.unread = False  # whether the answer to a `preload` is still to come
         self._output, their_output = os.pipe()
         os.set_blocking(self._output, False)
         ours, theirs = socket.socketpair()

@@ -22,6 +22,7 @@ from intarsia.graph.types import widen_array
 from intarsia.measure.compare import DEFAULT_TOLERANCES, Difference, difference, worst, worst_difference
 from intarsia.measure.quantised import QuantisationNoise, noisy_outputs
 from intarsia.measure.samples import first_sample, left_padded, other_sizes, second_sample
+from intarsia.measure.sensitivity import rounding_error
 from intarsia.runtime.kernel import HostStep
 
 Case = tuple[dict[str, Array], dict[str, Any]]  # inputs, and the reference's outputs
@@ -30,6 +31,8 @@ Runner = Callable[[Mapping[str, Array]], Sequence[Any]]
 _QUANTISED_SAMPLES = range(4, 17)  # the more, the fewer values an output has
 _QUANTISED_VALUES = 128
 _RANDOM_DRAWS = 4
+_ROUNDINGS = 8  # a long sum in another order differs by about this many last bits
+_MOST_WIDENING = 50
 _FEW_VALUES = 16
 
 
@@ -58,7 +61,17 @@ class Reference:
         )
         # The cases are taken in the order in which they ran, so that random ops draw the same noise.
         self._noise = QuantisationNoise(judged, self.cases[::-1], usual) if self.quantised else None
-        self.tolerance = self._noise.tolerance if self._noise else self.float_tolerance
+        self._may_widen = not asked_tolerance and usual == DEFAULT_TOLERANCES["fp32"]
+        self._as_written = model.for_runtimes
+
+    @cached_property
+    def tolerance(self) -> float:
+        """For the whole model. A runtime's miss only prompts the question; the model's own sensitivity answers it."""
+        usual = self.float_tolerance
+        if self._noise or not (self._may_widen and usual < self._optimised_error < _MOST_WIDENING * usual):
+            return self._noise.tolerance if self._noise else usual
+        natural = _ROUNDINGS * rounding_error(self._as_written, self.cases[::-1])
+        return min(max(natural, usual), _MOST_WIDENING * usual)
 
     def _other_samples(self, model: Model) -> list[dict[str, Array]]:
         graph, fixed, shuffles = self._graph, model.defaults, 1
@@ -118,6 +131,9 @@ class Reference:
             ),
             "The plan was checked on one input only, since a second could not safely be made from it.": (
                 len(self.cases) == 1
+            ),
+            "The model magnifies float32's rounding, so the tolerance for its outputs is wider than for each kernel.": (
+                not self.quantised and self.tolerance > self.float_tolerance
             ),
             "Activations are quantised, so the error is the distance from the model without that rounding.": (
                 self.quantised

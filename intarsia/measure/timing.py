@@ -12,7 +12,7 @@ import numpy as np
 _FIRST_ROUNDS = 3
 _LEAST_ROUNDS = 7
 _MOST_ROUNDS = 31
-_SECONDS_EACH = 0.04
+_SECONDS_EACH = 0.025
 _CLEAR_LOSER = 1.3  # times the leader's best sample
 
 _RACE_ROUNDS = 7

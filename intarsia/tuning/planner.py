@@ -8,6 +8,7 @@ still lacks: replacements for candidates that failed, conversions, and merged sp
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -36,7 +37,9 @@ from intarsia.tuning.workload import Workload
 
 PLANNER_VERSION = 4  # of which plans a job considers, and of how it judges them; a new one discards stored verdicts
 _MOST_RIVAL_KEYS = 72
+_CHALLENGED_WHEN_LEADING = 6  # of the slowest partitions, by runtimes
 _WORTH_SPLITTING_US = 10
+_LARGE_TABLE_BYTES = 1 << 22
 _DRIFT = 1.5  # rivals are timed later than the first covers, and a shared machine's speed wanders this much
 _LAUNCH_PENALTY_US = 0.5  # so that noise does not split a fusion
 _RANK_STEP = 4  # each rank of `Aversion` weighs this many times the one below
@@ -142,11 +145,11 @@ class Planner:
             spans = list(dict.fromkeys(span for cover in covers for span in self._merged_spans(cover)))
             wanted = [*(step.implementation for cover in covers for step in cover.steps), *spans]
         plans = [[item.key] for item in self._baselines] + [[s.key for s in each.steps] for each in self.first_covers]
-        timed = [plan for plan in plans if all(key in costs and costs[key].outcome == Outcome.OK for key in plan)]
+        best_us = min((_total_us(plan, costs) for plan in plans), default=math.inf)
         return RoundPlan(
             missing=[item for item in _distinct(wanted) if item.key not in costs],
             new_spans=[span for span in spans if span not in merged],
-            best_us=min((sum(costs[key].cost_us for key in plan) for plan in timed), default=None),
+            best_us=best_us if best_us < math.inf else None,
         )
 
     def cheapest_covers(
@@ -164,7 +167,7 @@ class Planner:
             return cost.outcome == Outcome.OK if cost else len(item.nodes) == 1 or item in first
 
         def price(item: Implementation, conservative: bool) -> Price:
-            aversions = [Aversion.RUNTIME] * (conservative and is_runtime(item.backend))
+            aversions = [Aversion.RUNTIME] * (is_runtime(item.backend) and (conservative or self._has_table(item)))
             aversions += [Aversion.UNINVITED] * (item.backend not in catalog.competitors)
             if item.key not in costs:
                 return catalog.choices[item].cost, [*aversions, Aversion.UNMEASURED]
@@ -207,6 +210,12 @@ class Planner:
         return Partitioning(
             tuple(filter(None, partitions)), tuple(filter(None, conversions)), boundary.by_position(ends)
         )
+
+    def _has_table(self, item: Implementation) -> bool:
+        """A runtime would copy all of a large table, where a generated kernel reads a few rows from the plan's file."""
+        graph = self._workload.graph
+        tables = (graph.nodes[index].inputs[0] for index in item.nodes if graph.nodes[index].kind == "Gather")
+        return any(name in graph.constants and graph.constants[name].nbytes > _LARGE_TABLE_BYTES for name in tables)
 
     def _takes_sizes(self, backend: str) -> bool:
         return not self._workload.graph.symbols or takes_ranges(get_backend(backend))
@@ -273,13 +282,25 @@ class Planner:
         timed = [step for step in timed if not self._is_long_shot(step.implementation)]
         slowest = _by_total(timed, lambda step: costs[step.key].cost_us)
         divisible = [item for item in slowest if costs[item.key].cost_us >= _WORTH_SPLITTING_US]
-        places = [(backend, bits_of(item.nodes)) for item in slowest for backend in catalog.competitors]
+        leads = self._leads(costs)
+        places = [
+            (backend, bits_of(item.nodes))
+            for rank, item in enumerate(slowest)
+            for backend in catalog.competitors
+            if not (leads and is_runtime(backend) and rank >= _CHALLENGED_WHEN_LEADING)
+        ]
         places += [place for item in slowest for place in self._deferred_residual(item)]
         places += [(item.backend, bits) for item in divisible for bits in self._pieces(item, flow)]
         places += [(item.backend, 1 << node) for item in divisible for node in item.nodes]
         first = {step.key for step in self._first_steps}
         rivals = _distinct(item for place in places for item in catalog.at(*place) if item.key not in first)
-        return [item for item in rivals if not self._is_long_shot(item)][:_MOST_RIVAL_KEYS]
+        return [item for item in rivals if not self._is_long_shot(item)][: _MOST_RIVAL_KEYS // (1 + leads)]
+
+    def _leads(self, costs: Costs) -> bool:
+        """Whether a first cover on a CPU already beats every runtime. Its rivals then seldom win."""
+        totals = [_total_us([item.key], costs) for item in self._baselines]
+        own = min((_total_us([step.key for step in each.steps], costs) for each in self.first_covers), default=math.inf)
+        return self._workload.target.device.kind == "cpu" and own < min(totals, default=0) < math.inf
 
     def _is_long_shot(self, item: Implementation) -> bool:
         return is_long_shot(item, self._workload, self._catalog)
@@ -310,6 +331,10 @@ class Planner:
         before = [(bits_of(part.nodes), group(part)) for part in cover.partitions]
         spans = [span for span in coalesce(graph, before, catalog.may_merge) if span not in before]
         return [item for bits, name in spans for item in catalog.add(str(name), bits, f"{name}.merged")]
+
+
+def _total_us(keys: Iterable[str], costs: Costs) -> float:
+    return sum(costs[key].cost_us if key in costs and costs[key].outcome == Outcome.OK else math.inf for key in keys)
 
 
 def _distinct(items: Iterable[Implementation]) -> list[Implementation]:

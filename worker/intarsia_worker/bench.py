@@ -59,6 +59,7 @@ def open_bench(
             child.close()
             child = new_child(CUDA_VISIBLE_DEVICES=card, INTARSIA_PEER_GPUS=",".join(_peers(offers, offer.device)))
             offer = offer.model_copy(update={"device": replace(offer.device, index=0)})
+        child.preload("intarsia.tasks.steps")  # while the first job is being submitted
         yield Bench(offer, child, lock)
 
 
