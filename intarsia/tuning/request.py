@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Protocol
 
-from intarsia.devices.device import INTEGER_PRECISIONS, Device, DeviceKind, Target
+from intarsia.devices.device import INTEGER_PRECISIONS, Device, Target
 from intarsia.errors import BadInputError
 from intarsia.frontend.files import read_arrays
 from intarsia.frontend.lengths import with_computed_lengths
@@ -86,7 +86,7 @@ class BodyRequest:
         return reduce(lambda outer, place: outer.open(Bodies).workload(place), self.path, opened(self.parent))
 
 
-def with_lengths_of_sample(model: Model, device: DeviceKind) -> Model:
+def with_lengths_of_sample(model: Model, device: str) -> Model:
     """On a GPU, reading a length would make every run wait for the device, so what follows one stays in a runtime."""
     if device != "cpu" or all(known.static for known in model.graph.types.values()):
         return model

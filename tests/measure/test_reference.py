@@ -118,3 +118,23 @@ def test_random_ops_are_given_the_same_noise(tmp_path):
     wrong = graph_of(text.replace("Mul", "Div"), half=np.float32(0.5), training=True)
     assert check(workload.graph, True).error == 0 and check(wrong, True).error > 1
     assert not check(wrong, False).compared
+
+
+def chaotic(depth):
+    """Each layer about doubles any difference in its input."""
+    layers = " ".join(f"m{n} = MatMul(x{n}, w{n})  x{n + 1} = Sin(m{n})" for n in range(depth))
+    values = {f"w{n}": np.random.default_rng(n).normal(0, 3 / 8, (64, 64)).astype(np.float32) for n in range(depth)}
+    return model_of(f"g (float[4,64] x0) => (float[4,64] x{depth}) {{ {layers} }}", **values)
+
+
+@pytest.mark.parametrize(
+    ("depth", "runtime_error", "asked", "widened"),
+    [(8, 3e-4, None, True), (8, 0, None, False), (8, 0.5, None, False), (8, 3e-4, 1e-4, False), (1, 3e-4, None, False)],
+    ids=["sensitive", "a runtime meets it", "a wrong runtime", "asked", "steady"],
+)
+def test_the_tolerance_widens_only_by_the_models_own_sensitivity(tmp_path, depth, runtime_error, asked, widened):
+    reference = workload_of(saved(chaotic(depth), tmp_path), tmp_path, tolerance=asked).reference
+    reference._optimised_error = runtime_error
+    assert (1e-4 < reference.tolerance <= 5e-3) if widened else reference.tolerance == 1e-4
+    assert any("magnifies" in note for note in reference.notes) == widened
+    assert reference.float_tolerance == 1e-4

@@ -77,3 +77,21 @@ def test_touching_partitions_of_a_runtime_are_merged_and_measured(planner):
     costs = costs_of(planner, {REPEATED: 50, LAST: 1, ("onnxruntime", (0, 1)): 1})
     wanted = planner.next_round(Round.GAPS, [], costs)
     assert list(map(place, wanted.new_spans)) == list(map(place, wanted.missing)) == [("onnxruntime", (0, 1, 2, 3))]
+
+
+@pytest.mark.parametrize(("baseline_us", "rivals"), [(5, [(4, 5), (0, 1)]), (500, [(4, 5)])])
+def test_a_cover_that_already_leads_meets_runtimes_only_at_its_slowest(planner, monkeypatch, baseline_us, rivals):
+    monkeypatch.setattr("intarsia.tuning.planner._CHALLENGED_WHEN_LEADING", 1)
+    baseline = planner.next_round(Round.FIRST_COVERS, [], {}).missing[0]
+    costs = costs_of(planner, {REPEATED: 3, LAST: 7}) | {baseline.key: Cost(Outcome.OK, baseline_us)}
+    assert list(map(place, planner.next_round(Round.RIVALS, [], costs).missing)) == [
+        ("onnxruntime", nodes) for nodes in rivals
+    ]
+
+
+@pytest.mark.parametrize(("rows", "backends"), [(100, {"c", "onnxruntime"}), (20_000, {"c"})])
+def test_no_cover_gives_a_runtime_its_own_copy_of_a_large_table(tmp_path, rows, backends):
+    model = model_of("g (int64[8] ids) => (float[8,64] y) { y = Gather(table, ids) }", table=weights(rows, 64))
+    planner = workload_of(saved(model, tmp_path), tmp_path, backends=["c", "onnxruntime"], threads=1).open(Planner)
+    found = covers(planner, {("c", (0,)): 50, ("onnxruntime", (0,)): 1})
+    assert {backend for cover in found for backend, _ in cover} == backends

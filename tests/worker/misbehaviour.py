@@ -57,3 +57,7 @@ def wait_for(gate):
     os.replace(f"{gate}.pid.new", f"{gate}.pid")
     while not os.path.exists(gate):
         time.sleep(0.02)
+
+
+def has_imported(module):
+    return module in sys.modules

@@ -31,6 +31,14 @@ def test_the_process_outlives_its_calls_and_our_own_errors(child):
     assert has_ended(pid)
 
 
+def test_a_call_after_a_preload_gets_its_own_answer(child):
+    pid = call(child, os.getpid)
+    assert not call(child, misbehaviour.has_imported, "colorsys")
+    child.preload("colorsys")
+    assert call(child, misbehaviour.has_imported, "colorsys") is True
+    assert call(child, os.getpid) == pid
+
+
 @pytest.mark.parametrize(
     ("function", "outcome", "detail"),
     [

@@ -1,7 +1,7 @@
 // Reads what is typed for a model's dimensions, and says how it was read. The forms are those of `--dim`.
 
 const MOST = 2 ** 31 - 1;
-const FORMS = "Write a size (8), a list (1, 4, 8), a range (1..512), or a sum of other dimensions (past+seq).";
+const FORMS = "Write a size (8), a list (1, 4, 8), a range (1..512 or 64..960/32), or a sum of other dimensions (past+seq).";
 
 class Misread extends Error {}
 
