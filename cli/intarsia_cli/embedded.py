@@ -39,20 +39,29 @@ def running_service(
     with ExitStack() as stack:
         store = stack.enter_context(open_store(settings))
         workers = [stack.enter_context(closing(LocalWorker(settings, spec, worker_log))) for spec in specs]
-        # FastAPI is slow to import, and the workers can start meanwhile.
+        # FastAPI is slow to import and to set up, and the workers can start meanwhile.
         from intarsia_service.server import serving
-
-        for worker in workers:
-            worker.wait_until_ready()
 
         def replace_dead_workers() -> None:
             for worker in workers:
                 if dead := worker.replace_if_dead():
                     store.workers.retire(dead)
 
-        stack.enter_context(periodically(replace_dead_workers, _SUPERVISE_SECONDS))
+        def supervise() -> None:
+            for worker in workers:
+                worker.wait_until_ready()
+            stack.enter_context(periodically(replace_dead_workers, _SUPERVISE_SECONDS))
+
         stack.enter_context(
-            serving(store, pool, listener, allowed_hosts, require_token=require_token, out_of_space=out_of_space)
+            serving(
+                store,
+                pool,
+                listener,
+                allowed_hosts,
+                require_token=require_token,
+                out_of_space=out_of_space,
+                before_listening=supervise,
+            )
         )
         yield
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from intarsia.graph.types import Array, ValueType
+from intarsia.runtime.formulas import Sizes
 
 ALIGNMENT = 256  # cuBLASLt's heuristics assume it
 
@@ -61,8 +62,10 @@ class Engine(Protocol):
 
     def segment(self, steps: Sequence[Sequence[Launch]]) -> Segment: ...
 
-    def stopwatch(self, launches: Sequence[Launch], inputs: Sequence[Any], model_bytes: int) -> Callable[[], float]:
-        """A function that takes one timing sample of the launches, in microseconds.
+    def stopwatch(
+        self, launches: Sequence[Launch], inputs: Sequence[Any], model_bytes: int, sizes: Sizes = ()
+    ) -> Callable[[], float]:
+        """A function that takes one timing sample of the launches at their typical `sizes`, in microseconds.
 
         The caches are left as a model with `model_bytes` of weights would leave them: the views in `inputs` are
         warm, and weights are only as warm as that much other data allows.

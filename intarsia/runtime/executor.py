@@ -426,7 +426,7 @@ class Executor:
                 if value in self._lent:
                     self._engine.write(self._views[value], array)
             warm = [self._views[value] for value in item.uploads]
-            self._stopwatch = self._engine.stopwatch(item.launches[0], warm, model_bytes)
+            self._stopwatch = self._engine.stopwatch(item.launches[0], warm, model_bytes, self._typical)
         return self._stopwatch()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import socket
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 
 import uvicorn
@@ -35,6 +35,7 @@ def serving(
     *,
     require_token: bool = False,
     out_of_space: threading.Event | None = None,
+    before_listening: Callable[[], None] = lambda: None,
 ) -> Iterator[None]:
     """On loopback, this account and root need no token. On any other address, everyone does."""
     with (
@@ -58,6 +59,7 @@ def serving(
         )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
+        before_listening()
         thread.start()
         try:
             while not server.started:

@@ -21,10 +21,13 @@ from intarsia.jobs.explanation import Explanation
 from intarsia.measure.compare import worst_difference
 from intarsia.runtime.cpu import generated
 from intarsia.runtime.file import read_plan
+from intarsia.tuning.kernel_bench import Trial
+from intarsia.tuning.planner import Planner
+from intarsia.tuning.records import Round
 from tests.packaging.checkout import ROOT
 from tests.ranges.models import OpenGraph, decoder
 from tests.support.graphs import model_of, weights
-from tests.support.jobs import tune_locally
+from tests.support.jobs import tune_locally, workload_of
 
 DECODER_DIMS = {"batch": "1..2", "seq": "1..8", "past": "0..20", "total": "past+seq"}
 
@@ -225,3 +228,17 @@ def test_a_range_with_a_step_serves_a_model_that_halves_and_doubles_its_image(tm
     assert not plan.fallback_runs
     with pytest.warns(intarsia.FallbackWarning), pytest.raises(intarsia.BadInputError):
         plan.run({"x": weights(1, 8, 62, 16)})
+
+
+def test_a_ranged_kernel_does_all_its_work_while_it_is_timed(tmp_path):
+    model = model_of("g (float[n,256] x) => (float[n,256] y) { y = MatMul(x, w) }", w=weights(256, 256))
+    onnx.save(model, tmp_path / "model.onnx")
+    workload = workload_of(tmp_path / "model.onnx", tmp_path, backends=["c"], dims={"n": "16..200"}, threads=2)
+    (item,) = workload.open(Planner).next_round(Round.FIRST_COVERS, [], {}).missing
+    workload.values.ensure(["x", "y"])
+    trial = Trial.of(workload, item, workload.values)
+    executor, _, on_device = trial.load(workload.compile(item, {}))
+    result = executor._views[executor._program.outputs[0]]
+    result[...] = 0
+    trial.stopwatch(executor, on_device)()
+    assert_close({"y": result}, trial.expected)

@@ -156,13 +156,14 @@ class CpuEngine:
         return CpuSegment(self._team, steps)
 
     def stopwatch(
-        self, launches: Sequence[CpuLaunch], inputs: Sequence[Array], model_bytes: int
+        self, launches: Sequence[CpuLaunch], inputs: Sequence[Array], model_bytes: int, sizes: Sizes = ()
     ) -> Callable[[], float]:
         def touch(array: Array) -> CpuLaunch:
             address = self._team.get().library.address("ix_touch")
             return CpuLaunch(address, (array.ctypes.data, array.nbytes // self._threads), self._threads)
 
         segment = self.segment([[touch(self._other_data[:model_bytes]), *map(touch, inputs)], launches])
+        segment.resize(sizes)
         return lambda: segment.profile()[1]
 
     def reference_stopwatch(self) -> Callable[[], float]:

@@ -21,6 +21,7 @@ from intarsia.runtime.cuda.faults import PinnedFaultReport
 from intarsia.runtime.cuda.graphs import EVENT_RESOLUTION_US, BlockingLaunch, CapturedLaunches, CudaSegment
 from intarsia.runtime.cuda.sized import SizedLaunch, SizedSegment
 from intarsia.runtime.engine import StreamSlot
+from intarsia.runtime.formulas import Sizes
 
 CudaLaunch = Callable[["CudaEngine"], None]
 """Queues work on the engine's stream. It may be captured, so it neither allocates nor waits."""
@@ -184,7 +185,9 @@ class CudaEngine:
         with self.current():
             recording.launch(self._queue)
 
-    def stopwatch(self, launches: Sequence[CudaLaunch], inputs: Sequence[Any], model_bytes: int) -> Callable[[], float]:
+    def stopwatch(
+        self, launches: Sequence[CudaLaunch], inputs: Sequence[Any], model_bytes: int, sizes: Sizes = ()
+    ) -> Callable[[], float]:
         """Events are too coarse for one small kernel, so a sample is a graph of repeats that lasts about 1 ms."""
         if not launches:
             return lambda: 0.0
