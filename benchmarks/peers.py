@@ -70,7 +70,8 @@ def interleave(runners: dict[str, Runner], rounds: int = ROUNDS) -> dict[str, fl
             time.sleep(SETTLE_SECONDS)
             runners[name]()
             turn: list[float] = []
-            while len(turn) < 2 or sum(turn) < TURN_SECONDS:
+            end = time.perf_counter() + TURN_SECONDS
+            while len(turn) < 2 or time.perf_counter() < end:
                 start = time.perf_counter()
                 runners[name]()
                 turn.append(time.perf_counter() - start)

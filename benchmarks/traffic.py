@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ctypes
+import math
 import statistics
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 import intarsia
 from benchmarks.compare import Tuned, generated_share, in_fresh_process, tune
@@ -53,6 +55,17 @@ def memory_bandwidth(threads: int) -> float:
 
     with ThreadPoolExecutor(threads) as pool:
         return sum(part.size for part in parts) / min(seconds(pool) for _ in range(9))
+
+
+def streamed_bytes(model: Path) -> int:
+    """Of the weights that each token reads whole, which leaves out tables that are only looked up."""
+    graph = onnx.load(model, load_external_data=False).graph
+    read = {name for node in graph.node if node.op_type != "Gather" for name in node.input}
+    return sum(
+        math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        for tensor in graph.initializer
+        if tensor.name in read
+    )
 
 
 def _cold_tune(traffic: Traffic, dims: dict[str, int | str], plan: Path, threads: int) -> Tuned:
@@ -103,8 +116,9 @@ def measure(name: str, arguments: argparse.Namespace, missed: list[str]) -> list
     for part, seconds in raced["seconds"].items():
         ratio = min(seconds["onnxruntime"], seconds["openvino"]) / seconds["plan"]
         faults[f"serves {part} at {ratio:.2f}, against {traffic.targets[part]}"] = ratio < traffic.targets[part]
-        weights = sum(file.stat().st_size for file in model.parent.glob(f"{model.name}*"))
-        share = f"{weights / seconds['plan'] / memory_bandwidth(threads):.0%}" if part == "tokens" else ""
+        share = ""
+        if part == "tokens":
+            share = f"{streamed_bytes(model) / seconds['plan'] / memory_bandwidth(threads):.0%}"
         rows.append(
             {
                 "Model": name,
