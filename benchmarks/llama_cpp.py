@@ -1,6 +1,7 @@
 """Races the 4-bit decoder's plan against llama.cpp, on the same weights at Q4_0.
 
 It needs `llama-quantize` and `llama-bench` on the path, and the plan of `make bench SUITE=traffic ARGS=smollm2-int4`.
+Build llama.cpp for this processor: the conda-forge build uses no AVX, and is several times slower.
 """
 
 from __future__ import annotations
@@ -64,7 +65,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     if not shutil.which("llama-bench"):
-        raise SystemExit("llama.cpp is not on the path; conda-forge has it")
+        raise SystemExit("llama.cpp is not on the path; build it for this processor")
     server = plan_server(intarsia.load_plan(arguments.plan, threads=arguments.threads), stateful=True)
     decode(server)
     with tempfile.TemporaryDirectory() as folder:

@@ -84,6 +84,7 @@ class Traffic:
     targets: dict[str, float] = field(default_factory=dict)
     tolerance: float = 1e-4  # of the largest output
     count: int = 48  # of requests
+    plain_export: str = ""  # of the same network, whose plan should be no faster
     rounds_activations: bool = False  # then right runtimes differ, and only the job's own check can judge the plan
 
     def requests(self) -> list[Feeds]:
@@ -161,7 +162,10 @@ SPEECH_AND_OCR = {
         "silero-vad-sequence", {"sequence_length": "32..512"}, _recording, _between(range(32, 513))
     ),
     "minilm-optimised": _SPEECH(
-        "minilm-optimised", {"batch_size": "1..32", "sequence_length": "4..256"}, _typed_sentences
+        "minilm-optimised",
+        {"batch_size": "1..32", "sequence_length": "4..256"},
+        _typed_sentences,
+        plain_export="minilm-hub",
     ),
 }
 SUITES = {"float32": FLOAT32, "low-precision": LOW_PRECISION, "speech": SPEECH_AND_OCR}

@@ -21,7 +21,7 @@ import onnx
 import intarsia
 from benchmarks.compare import Tuned, generated_share, in_fresh_process, tune
 from benchmarks.peers import interleave
-from benchmarks.request_mixes import SPEECH_AND_OCR, STATE, SUITES, TRAFFIC, Traffic
+from benchmarks.request_mixes import SPEECH_AND_OCR, STATE, SUITES, TRAFFIC, Traffic, plan_server, serve_stream
 from benchmarks.suite import DEFAULT_FOLDER, MODELS
 from benchmarks.tables import table
 from intarsia.devices.cpu import INSTRUCTION_SETS, cpu_device
@@ -29,7 +29,7 @@ from intarsia.kernels.toolchain import build_library
 from intarsia.runtime.cpu.native import load_library
 
 _MOST_SLOWDOWN, _MOST_TUNING, _MOST_MEMORY = 1.1, 3, 1.3
-_SPEECH_MEAN, _LEAST_GENERATED = 1.3, 0.9
+_SPEECH_MEAN, _LEAST_GENERATED, _MOST_OVER_PLAIN = 1.3, 0.9, 1.05
 _READ_ALL = """
 typedef unsigned long line __attribute__((vector_size(64), aligned(8)));
 unsigned long read_all(const line *data, long count) {
@@ -92,6 +92,14 @@ def _beside_single_sizes(name: str, plan: Path, threads: int, count: int) -> lis
     return rows
 
 
+def _over_plain_export(traffic: Traffic, plan: Path, threads: int) -> float:
+    plain, requests = plan.with_name(f"{traffic.plain_export}-ranged.plan"), traffic.requests()
+    _cold_tune(replace(traffic, model=traffic.plain_export), traffic.dims, plain, threads)
+    servers = {file: plan_server(intarsia.load_plan(file), stateful=False) for file in (plan, plain)}
+    times = interleave({file: partial(serve_stream, server, requests) for file, server in servers.items()}, 7)
+    return times[plan] / times[plain]
+
+
 def measure(name: str, arguments: argparse.Namespace, missed: list[str]) -> list[dict[str, object]]:
     traffic, threads = TRAFFIC[name], arguments.threads
     model, plan = MODELS[traffic.model].path(DEFAULT_FOLDER), arguments.folder / f"{name}-ranged.plan"
@@ -102,7 +110,9 @@ def measure(name: str, arguments: argparse.Namespace, missed: list[str]) -> list
     raced = in_fresh_process("request_mixes", name, threads, model, plan, f"--rounds={arguments.rounds}")
     ours, theirs = (in_fresh_process("request_mixes", name, threads, file) for file in (plan, model))
     singles = _beside_single_sizes(name, plan, threads, arguments.single_sizes)
+    over_plain = _over_plain_export(traffic, plan, threads) if traffic.plain_export else 0
     faults = {
+        f"takes {over_plain:.2f} times as long as its plain export": over_plain > _MOST_OVER_PLAIN,
         f"spends {generated:.0%} of its time in generated kernels": name in SPEECH_AND_OCR
         and generated < _LEAST_GENERATED,
         "gives other results than ONNX Runtime": not raced["agrees"],
@@ -130,6 +140,7 @@ def measure(name: str, arguments: argparse.Namespace, missed: list[str]) -> list
                 "Memory, MB": f"{ours / 1e6:.0f} / {theirs / 1e6:.0f}",
                 "Cold tune, s": " / ".join(f"{n:.0f}" for n in [tuning, *(each["tune"] for each in singles[:1])]),
                 "Time over a single size's": " ".join(f"{s['slowdown']:.2f}" for s in singles if s["slowdown"]),
+                "Over the plain export's": f"{over_plain:.2f}" if over_plain else "",
             }
         )
     missed += [f"{name} {text}" for text, holds in faults.items() if holds]
