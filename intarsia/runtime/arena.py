@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from intarsia.runtime.engine import aligned
 
@@ -16,7 +18,7 @@ class Allocation:
 
 
 Stacking = Sequence[tuple[int, Sequence[int]]]
-"""From the lowest block up, each one's number and those of the blocks below it that are alive at the same time."""
+"""From the lowest block up, each one's number and those of the blocks that it must lie above."""
 
 
 def stack(blocks: Sequence[Allocation]) -> Stacking:
@@ -27,17 +29,18 @@ def stack(blocks: Sequence[Allocation]) -> Stacking:
     for number in sorted(range(len(blocks)), key=lambda i: (blocks[i].first, -blocks[i].nbytes)):
         block = blocks[number]
         needed = aligned(block.nbytes)
-        live = sorted(span for span in live if blocks[span[2]].last >= block.first)
+        live = [span for span in live if blocks[span[2]].last >= block.first]
         offset = 0
         for start, end, _ in live:
             if offset + needed <= start:
                 break
-            offset = max(offset, end)
+            if end > offset:
+                offset = end
         spans.append(own := (offset, offset + needed, number))
-        for other in live:
-            lower, upper = (other, own) if other < own else (own, other)
+        # The live blocks form a chain, so two links order this one against them all.
+        live.insert(at := bisect(live, own), own)
+        for lower, upper in pairwise(live[max(at - 1, 0) : at + 2]):
             below[upper[2]].append(lower[2])
-        live.append(own)
     return [(number, below[number]) for *_, number in sorted(spans)]
 
 
