@@ -1,4 +1,4 @@
-"""Two small whole models."""
+"""Small whole models."""
 
 import numpy as np
 
@@ -76,3 +76,20 @@ def small_transformer(batch=2, length=8):
 
 def _seeded(shapes):
     return {name: weights(*shape, seed=seed) for seed, (name, shape) in enumerate(shapes.items())}
+
+
+def narrow_product(bits, block, depth, zeros, bias, rows="2,5"):
+    random, columns, blocks = np.random.default_rng(0), 24, -(-depth // block)
+    constants = {
+        "w": random.integers(0, 256, (columns, blocks, block * bits // 8), np.uint8),
+        "s": random.uniform(0.01, 0.05, columns * blocks).astype(np.float32),
+        **({"z": random.integers(0, 256, columns * -(-blocks * bits // 8), np.uint8)} if zeros else {}),
+        **({"b": weights(columns)} if bias else {}),
+    }
+    operands = "x, w, s" + (", z" if zeros else ', ""' * bias) + ', "", b' * bias
+    return model_of(
+        f"""<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
+        g (float[{rows},{depth}] x) => (float[{rows},{columns}] y) {{
+            y = com.microsoft.MatMulNBits <K={depth}, N={columns}, bits={bits}, block_size={block}> ({operands}) }}""",
+        **constants,
+    )

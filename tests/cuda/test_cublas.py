@@ -9,14 +9,16 @@ import numpy as np
 import pytest
 
 from intarsia.backends.cuda.cublas import CublasBackend
+from intarsia.backends.cuda.cupy import CupyBackend
 from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.rules import enumerate_candidates, node_names, parse_spec
 from intarsia.runtime.cuda.cublas.library import SIGNATURES, HeuristicResult, library
 from tests.cuda.cases import ERF_GELU, PRODUCTS, case, ints
 from tests.cuda.library_cases import FOLDED, PACKED, POINTWISE
+from tests.cuda.models import narrow_product
 from tests.cuda.simulated.cublas import WORKSPACES, enum, header
-from tests.cuda.support import TARGET, check_backend, images_last, retyped
-from tests.support.graphs import weights
+from tests.cuda.support import TARGET, check_backend, images_last, retyped, whole
+from tests.support.graphs import imported, weights
 
 BACKEND = CublasBackend()
 TF32 = replace(TARGET, precision="tf32")
@@ -212,3 +214,19 @@ def test_calls_on_one_array_share_its_packed_copy_while_any_of_them_lives(engine
     assert len(simulated.blocks) == 3
     steps.clear()
     assert not simulated.blocks
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("form", [(4, 32, 96, False, False), (4, 16, 72, True, True), (8, 32, 64, True, False)])
+def test_narrow_weights_are_dequantised_for_the_library(engine, cublas_log, form, dtype):
+    region = retyped(whole(imported(narrow_product(*form))), dtype)
+    assert [candidate.nodes for candidate in candidates(region)] == [1]
+    check_backend(engine, BACKEND, region, {})
+    assert cublas_log
+
+
+def test_few_rows_read_narrow_weights_in_one_generated_kernel(engine):
+    region = whole(imported(narrow_product(4, 32, 96, True, True, rows="1,1")))
+    check_backend(engine, CupyBackend(), region, {})
+    calls = CupyBackend().compile(region, {}, {}, TARGET).settings["calls"]
+    assert (len(calls["stages"]), calls["prepared_bytes"]) == (1, [])

@@ -22,11 +22,12 @@ from intarsia.tuning.plan_bench import PlanBench
 from tests.cuda import cases
 from tests.cuda.cases import ERF_GELU, GENERATED, case
 from tests.cuda.library_cases import ATTENTIONS, FOLDED, PACKED, PADDED, POINTWISE
-from tests.cuda.models import small_cnn, small_transformer
+from tests.cuda.models import narrow_product, small_cnn, small_transformer
 from tests.cuda.planning import planned, with_every_refinement
 from tests.cuda.support import assert_matches, check_backend, feeds_for, images_last, retyped, run_on_engine
 from tests.cuda.test_attention import MASK_VALUES, check_left_padding, check_masked_rows
 from tests.cuda.test_device_arrays import DENSE, IMAGE, LOOKUP, loaded
+from tests.support.graphs import imported
 
 pytestmark = pytest.mark.gpu
 
@@ -87,6 +88,12 @@ def test_cublas_calls_in_every_algorithm(engine, target, name, precision):
     region = retyped(PRODUCTS[name](), dtype)
     layouts = images_last(region) if name in POINTWISE else {}
     check_backend(engine, get_backend("cublas"), region, layouts, target, tolerance)
+
+
+@pytest.mark.parametrize("backend", ["cublas", "cupy"])
+def test_four_bit_weights(engine, target, backend):
+    region = imported(narrow_product(4, 32, 96, True, True))
+    check_backend(engine, get_backend(backend), region, {}, target, tolerance=1e-4)
 
 
 def test_the_gelu_epilogue_is_the_tanh_form(engine, target):

@@ -7,6 +7,7 @@ import pytest
 from intarsia.errors import BadInputError
 from intarsia.runtime.cuda.cublas.library import MatmulDescriptors
 from intarsia.runtime.plan import FallbackWarning
+from tests.cuda.models import narrow_product
 from tests.cuda.ranged_plans import (
     Conversation,
     RangedPlan,
@@ -136,3 +137,14 @@ def test_a_state_of_fixed_size_stays_on_the_device(tmp_path):
     np.testing.assert_array_equal(session.run(ones)["y"], -ones["x"])
     assert isinstance(session._state["h"], cupy.ndarray)
     np.testing.assert_array_equal(card.fetched(session.run(on_device(ones))["y"]), -2 * ones["x"])
+
+
+@pytest.mark.parametrize("backend", ["cublas", "cupy"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_four_bit_weights_at_many_sizes(tmp_path, backend, precision):
+    model, pins = narrow_product(4, 32, 96, True, True, rows="1,n"), {"op:com.microsoft.MatMulNBits": backend}
+    ranged = RangedPlan(model, precision, tmp_path, TARGET.device, {"n": "1..40"}, pins=pins)
+    assert backend in ranged.backends[0] and "onnxruntime" not in ranged.backends[0]
+    for rows in (1, 40, 7):
+        feeds = {"x": weights(1, rows, 96)}
+        ranged.check(ranged.plan.run(feeds), feeds)

@@ -182,13 +182,26 @@ def _packed_rows(tensor: LazyTensor, rows: int, length: int, bits: int) -> Calla
 
 
 def _matmul_nbits(builder: ProgramBuilder, node: Node) -> LazyTensor:
+    """Without a left operand it gives the weights, a row for each column, so that a library can multiply them."""
+    weights = _blocked_weights(builder, node)
+    if not node.inputs[0]:
+        return builder.result(node, lambda point: weights.at(*point[::-1]))
+    if (left := builder.tensor(node.inputs[0])).shape[-1] != weights.shape[0]:
+        raise UnsupportedError("the operands of MatMulNBits do not have the stated shapes")
+    if node.attr("accuracy_level", 0) == _INT8_ACTIVATIONS:
+        left = left.map(narrowable)
+    product = multiply(builder, node, left, LazyTensor(weights.shape, left.dtype, weights.element))
+    return combine(operator.add, product, bias) if (bias := builder.optional(node, 5)) else product
+
+
+def _blocked_weights(builder: ProgramBuilder, node: Node) -> LazyTensor:
     depth, columns, block, bits = node.attr("K"), node.attr("N"), node.attr("block_size"), node.attr("bits", 4)
     known = {"K", "N", "block_size", "bits", "accuracy_level"}
     if node.operand(4) or bits not in (2, 4, 8) or any(node.attr(name) for name in node.attributes.keys() - known):
         raise UnsupportedError("no generated kernel for this form of MatMulNBits")
-    left, packed, scales = (builder.tensor(name) for name in node.inputs[:3])
+    packed, scales = (builder.tensor(name) for name in node.inputs[1:3])
     blocks = fixed(ceiling(depth, block))
-    if left.shape[-1] != depth or volume(scales.shape) != columns * blocks:
+    if volume(scales.shape) != columns * blocks:
         raise UnsupportedError("the operands of MatMulNBits do not have the stated shapes")
     levels, scales = _packed_rows(packed, columns, blocks * block, bits), reshape(scales, (columns, blocks))
     given = builder.optional(node, 3)
@@ -198,10 +211,7 @@ def _matmul_nbits(builder: ProgramBuilder, node: Node) -> LazyTensor:
         place, column = point
         return dequantise(levels(column, place), zeros(column, place // block), scales.at(column, place // block))
 
-    if node.attr("accuracy_level", 0) == _INT8_ACTIVATIONS:
-        left = left.map(narrowable)
-    product = multiply(builder, node, left, LazyTensor((depth, columns), left.dtype, weight))
-    return combine(operator.add, product, bias) if (bias := builder.optional(node, 5)) else product
+    return LazyTensor((depth, columns), scales.dtype, weight)
 
 
 POINTWISE: dict[str, Lowerer] = {

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from intarsia.backends.cuda.cublas.narrow_weights import split_narrow_product
 from intarsia.backends.cuda.cublas.patterns import product_rule
 from intarsia.backends.cuda.cublas.regions import match_call
+from intarsia.backends.cuda.cupy import CupyBackend
 from intarsia.backends.cuda.support import accepted, family_of, sizes_of
 from intarsia.backends.protocol import Schedule, ScheduleSpace
 from intarsia.devices.cuda import current_device, import_cupy
@@ -22,6 +25,7 @@ from intarsia.runtime.cuda.cublas.product import CublasCall
 from intarsia.runtime.cuda.cublas.step import load, staging_bytes
 from intarsia.runtime.cuda.operands import stamp
 from intarsia.runtime.cuda.sized import at_sizes, reserved_workspace
+from intarsia.runtime.engine import aligned
 from intarsia.runtime.kernel import Kernel
 
 _VERSION = 3  # raise it whenever the call for some region changes
@@ -42,16 +46,20 @@ class CublasBackend:
         return product_rule()
 
     def layouts(self, region: Graph, offered: Sequence[Layouts], target: Target) -> Sequence[Layouts]:
-        return accepted(offered, lambda layouts: match_call(region, layouts, target.precision))
+        product, dequantiser = split_narrow_product(region)
+        if dequantiser:
+            CupyBackend().layouts(dequantiser, [{}], target)
+        return accepted(offered, lambda layouts: match_call(product, layouts, target.precision))
 
     def schedules(self, region: Graph, layouts: Layouts, target: Target) -> ScheduleSpace:
-        call, _ = match_call(region, layouts, target.precision)
+        call, _ = match_call(split_narrow_product(region)[0], layouts, target.precision)
         # The heuristic sees everything but the factors, the epilogue included.
         products = [packing.product(call).model_dump(exclude={"alpha", "beta"}) for packing in packings(call)]
         return ScheduleSpace(_schedules(call, target), family_of([self.name, products]), opaque=True)
 
     def compile(self, region: Graph, layouts: Layouts, schedule: Schedule, target: Target) -> Kernel:
-        call, constants = match_call(region, layouts, target.precision)
+        product, dequantiser = split_narrow_product(region)
+        call, constants = match_call(product, layouts, target.precision)
         schedule = schedule or _schedules(call, target)[0]
         packing, algorithm = WeightPacking.model_validate(schedule), MatmulAlgorithm.model_validate(schedule)
         settings = {
@@ -59,7 +67,7 @@ class CublasBackend:
             "call": call.model_dump(mode="json"),
             "schedule": dict(schedule),
         }
-        return Kernel(
+        kernel = Kernel(
             settings=settings,
             constants=constants,
             workspace_bytes=staging_bytes(packing, packing.product(call))
@@ -67,6 +75,19 @@ class CublasBackend:
             sizes=sizes_of(region),
             adjacent_outputs=len(region.outputs) > 1,
         )
+        return _with_dequantiser(kernel, dequantiser, target) if dequantiser else kernel
+
+
+def _with_dequantiser(product: Kernel, region: Graph, target: Target) -> Kernel:
+    kernel, nbytes = CupyBackend().compile(region, {}, {}, target), aligned(region.types[region.outputs[0]].nbytes)
+    facts = {"settings": kernel.settings, "first_constant": len(product.constants), "weight_bytes": nbytes}
+    return replace(
+        product,
+        binary=kernel.binary,
+        settings={**product.settings, "dequantiser": facts},
+        constants=product.constants + kernel.constants,
+        workspace_bytes=nbytes + kernel.workspace_bytes + product.workspace_bytes,
+    )
 
 
 def _schedules(call: CublasCall, target: Target) -> tuple[Schedule, ...]:

@@ -23,7 +23,7 @@ def product_rule() -> Mapping[str, Any]:
 
 
 def _product_patterns() -> list[str]:
-    patterns = []
+    patterns = ["com.microsoft.MatMulNBits(...)"]
     for operand in _OPERANDS:
         product = f"(MatMul({operand}, {operand}) | Gemm({operand}, {operand}, ...))"
         scaled = f"Div?(Mul?(Reshape?({product}, _), const), const)"

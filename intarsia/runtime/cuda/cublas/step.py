@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from intarsia.devices.cuda import import_cupy
@@ -10,6 +11,7 @@ from intarsia.devices.device import Target
 from intarsia.errors import UnavailableError, UnsupportedError
 from intarsia.graph.sizes import Extent, ceiling, fixed
 from intarsia.graph.types import Array, dtype_named
+from intarsia.runtime.cuda import generated
 from intarsia.runtime.cuda.cublas.errata import known_fault
 from intarsia.runtime.cuda.cublas.library import MatmulAlgorithm, MatmulDescriptors, handle_for, library_version
 from intarsia.runtime.cuda.cublas.packing import WeightPacking
@@ -27,7 +29,28 @@ _OFFERS = 8
 
 def load(kernel: Kernel, constants: Sequence[Array], target: Target, engine: Engine) -> DeviceStep:
     engine = suited_engine(engine, kernel, library_version())
-    return with_scans(CublasStep(kernel, constants, engine), kernel, engine)
+    step: DeviceStep = CublasStep(kernel, constants, engine)
+    if facts := kernel.settings.get("dequantiser"):
+        own = constants[facts["first_constant"] :]
+        dequantiser = generated.load(Kernel(kernel.binary, facts["settings"]), own, target, engine)
+        step = DequantisingStep(dequantiser, step, facts["weight_bytes"])
+    return with_scans(step, kernel, engine)
+
+
+@dataclass(frozen=True)
+class DequantisingStep:
+    """The weights stay narrow on the device. Each run widens them into the start of the workspace."""
+
+    dequantiser: DeviceStep
+    product: DeviceStep
+    weight_bytes: int
+
+    def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
+        rest = workspace + self.weight_bytes
+        return [
+            *self.dequantiser.bind([], [workspace], rest, status),
+            *self.product.bind([inputs[0], workspace], outputs, rest, status),
+        ]
 
 
 def staging_bytes(packing: WeightPacking, product: MatmulProblem) -> Extent:
