@@ -58,8 +58,8 @@ def serving(
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
         server = uvicorn.Server(config)
-        thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
         before_listening()
+        thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
         thread.start()
         try:
             while not server.started:

@@ -46,6 +46,7 @@ class DequantisingStep:
     weight_bytes: int
 
     def bind(self, inputs: Sequence[int], outputs: Sequence[int], workspace: int, status: int) -> list[CudaLaunch]:
+        """Only the first input is the product's. A ranged step's last one is the table of sizes."""
         rest = workspace + self.weight_bytes
         return [
             *self.dequantiser.bind([], [workspace], rest, status),
