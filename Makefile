@@ -86,7 +86,7 @@ $(VENV)/.installed-%: pyproject.toml requirements.txt | $(BIN)/pip
 $(VENV)/torch: | $(BIN)/pip
 	@echo "Installing PyTorch into $@"
 	@grep -v '^nvidia-' requirements.txt > $@.pins
-	@$(BIN)/pip install -qq --no-compile --constraint $@.pins --target $@ torch==2.13.0 onnxscript==0.7.2
+	@$(BIN)/pip install -qq --no-compile --constraint $@.pins --target $@ torch==2.13.0 onnxscript==0.7.2 xxhash
 
 # PyTorch brings gigabytes, and its own versions of NVIDIA's libraries, so it gets an environment apart.
 $(BENCH_VENV)/.installed: pyproject.toml requirements.txt | $(BENCH_VENV)/bin/pip

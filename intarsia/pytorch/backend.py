@@ -37,7 +37,9 @@ def compile_graph(
         raise BadInputError(f"mode={mode!r} is a setting of Inductor; leave it out, or pass options={{'budget': 60}}")
     if decided := [name for name in _DECIDED_BY_PYTORCH if name in options]:
         raise BadInputError(f"the option {decided[0]!r} follows from the tensors of each call; leave it out")
-    on_progress = options.pop("on_progress", lambda _: None)
+    on_progress, frozen = options.pop("on_progress", lambda _: None), options.pop("frozen", False)
+    if not isinstance(frozen, bool):
+        raise BadInputError(f"the option 'frozen' is True or False, not {frozen!r}")
     checked_options({name: value for name, value in options.items() if name != "server"})
     tensors = [value for value in map(example_of, module.graph.nodes) if isinstance(value, torch.Tensor)]
     devices = {tensor.device for tensor in tensors} - {torch.device("cpu")}
@@ -50,7 +52,7 @@ def compile_graph(
         compute, finish = split_outputs(module)
         if compute.graph.output_node().args[0]:
             signature = GraphSignature(compute.graph)
-            return TunedGraph(module, finish, signature, GraphTuner(compute, signature, options, on_progress))
+            return TunedGraph(module, finish, signature, GraphTuner(compute, signature, options, on_progress), frozen)
     unchanged: Callable[..., Any] = module.forward
     return unchanged
 
@@ -88,9 +90,15 @@ class TunedGraph:
     """Runs each call on a plan that was tuned for its weights, sizes and numbers."""
 
     def __init__(
-        self, original: torch.fx.GraphModule, finish: torch.fx.GraphModule, signature: GraphSignature, tuner: GraphTuner
+        self,
+        original: torch.fx.GraphModule,
+        finish: torch.fx.GraphModule,
+        signature: GraphSignature,
+        tuner: GraphTuner,
+        frozen: bool,
     ) -> None:
         self._original, self._finish, self._signature, self._tuner = original, finish.forward, signature, tuner
+        self._frozen = frozen
         self._weight_sets: dict[tuple[int, ...], _WeightSet] = {}
         self._lock = threading.Lock()
         self._refused = False
@@ -140,7 +148,7 @@ class TunedGraph:
             self._single_uses = 0 if reused else self._single_uses + 1
             if self._single_uses == _MOST_SINGLE_USES:
                 raise UnsupportedError("its weights change after every call")
-        watch = WeightWatch(weights)
+        watch = WeightWatch(weights, self._frozen)
         plans = next((each.plans for each in self._weight_sets.values() if each.watch.digest == watch.digest), [])
         for other in outdated:
             del self._weight_sets[other]

@@ -29,5 +29,7 @@ def tensor_of(array: Any) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def raw_bytes(tensor: torch.Tensor) -> Any:
-    return host_array(tensor.detach().contiguous().view(-1).view(torch.uint8))
+def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A view of its memory, from its first element to its last."""
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.detach().as_strided([span if tensor.numel() else 0], [1]).view(torch.uint8)

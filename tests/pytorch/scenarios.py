@@ -1,17 +1,20 @@
 """Run by test_compile.py in a process that has PyTorch: `scenarios.py URL NAME...`. Prints each one's failure."""
 
 import json
+import multiprocessing
 import sys
 import traceback
 import warnings
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import intarsia
 from intarsia.paths import home
+from intarsia.pytorch.weights import WeightWatch, _DeviceValues
 
 OPTIONS = {"server": sys.argv[1], "budget": 0, "backends": ["onnxruntime"]}
 
@@ -43,10 +46,10 @@ def same(fast, model, *inputs):
 
 
 class Tagger(nn.Module):
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, rows=300):
         super().__init__()
         torch.manual_seed(seed)
-        self.table, self.dense, self.drop = nn.Embedding(300, 8), nn.Linear(8, 8), nn.Dropout()
+        self.table, self.dense, self.drop = nn.Embedding(rows, 8), nn.Linear(8, 8), nn.Dropout()
         self.register_buffer("shift", torch.randn(8))
         self.eval()
 
@@ -82,6 +85,54 @@ def changed_weights():
         for seed in (0, 1) * 3:
             model.load_state_dict(Tagger(seed).state_dict(), assign=seed)
             same(fast, model, IDS)
+
+
+def uncounted_writes():
+    model = Tagger(rows=30_000)
+    fast, ids = compiled(model), torch.tensor([[0, 12_345, 29_999]])
+    with expecting(jobs=2):
+        for value in 1, 2:
+            model.table.weight.data[12_345, 3] = value
+            same(fast, model, ids)
+            same(fast, model, ids)
+
+
+def frozen_weights():
+    model = Tagger()
+    fast = compiled(model, frozen=True)
+    before = same(fast, model, IDS)
+    with expecting():
+        model.shift += 1
+        assert torch.equal(fast(IDS), before)
+
+
+def every_element_is_watched():
+    def weights():
+        yield from (torch.rand(count) for count in (1, 700, 100_001))
+        yield torch.rand(64, 32, 3, 3).to(memory_format=torch.channels_last)
+        yield torch.rand(300, 400).bfloat16()[7:, ::3].t()
+        yield torch.rand(20_000).share_memory_()
+        yield torch.tensor(0.5)
+
+    for weight in weights():
+        for place in 0, weight.numel() // 2, weight.numel() - 1:
+            given, index = [torch.rand(9000), torch.empty(0, 3), weight], np.unravel_index(place, weight.shape)
+            watch, overlapping = WeightWatch(given, frozen=False), WeightWatch([weight], frozen=False)
+            on_a_device = _DeviceValues(given)
+            weight.data.mul_(1)
+            assert watch.unchanged(given) and overlapping.unchanged([weight]) and on_a_device.unchanged()
+            weight.data[index] += 1
+            assert not any([watch.unchanged(given), overlapping.unchanged([weight]), on_a_device.unchanged()])
+            assert not watch.unchanged(given)
+
+
+def another_process_writes():
+    weights = [torch.zeros(100_000).share_memory_()]
+    watch = WeightWatch(weights, frozen=False)
+    child = multiprocessing.get_context("fork").Process(target=weights[0].numpy().put, args=(50_000, 1))
+    child.start()
+    child.join()
+    assert not watch.unchanged(weights)
 
 
 def ranges_and_views():
@@ -137,7 +188,11 @@ def side_effects():
 
 
 def bad_options():
-    for options, message in ({"budgte": 1}, "no option 'budgte'"), ({"dims": {}}, "follows from the tensors"):
+    for options, message in [
+        ({"budgte": 1}, "no option 'budgte'"),
+        ({"dims": {}}, "follows from the tensors"),
+        ({"frozen": "no"}, "True or False"),
+    ]:
         with pytest.raises(Exception, match=message):
             compiled(Tagger(), **options)(IDS)
 

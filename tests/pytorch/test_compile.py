@@ -8,7 +8,14 @@ from pathlib import Path
 
 import pytest
 
-FIRST = ("changed_weights", "ranges_and_views", "gradients", "no_export", "side_effects", "bad_options", "damaged_plan")
+WEIGHTS = (
+    "changed_weights",
+    "uncounted_writes",
+    "frozen_weights",
+    "every_element_is_watched",
+    "another_process_writes",
+)
+FIRST = (*WEIGHTS, "ranges_and_views", "gradients", "no_export", "side_effects", "bad_options", "damaged_plan")
 SECOND = ("second_process",)
 
 
