@@ -2,6 +2,9 @@
 
 Each model is first tuned alone, from an empty database. It is then estimated from the other models' costs. With
 `--tune` it is also tuned again with those costs present, and that plan is raced against the first.
+
+A shared host's speed wanders, so one job's race is no truth to judge by. All the plans take turns after each estimate,
+and a model's true latency is its median over the whole benchmark.
 """
 
 from __future__ import annotations
@@ -20,12 +23,15 @@ from pathlib import Path
 from typing import Any
 
 import intarsia
-from benchmarks.peers import interleave
+from benchmarks.peers import Runner, interleave
 from benchmarks.suite import DEFAULT_FOLDER, MODELS, SUITE
 from benchmarks.tables import table
 from intarsia.frontend.importer import import_model
 from intarsia.measure.features import features_of
 from intarsia.measure.samples import first_sample
+
+_DUELS = 11
+_ROUNDS_AFTER_EACH = 3
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,10 @@ class ColdTune:
     def run(self, home: str, verb: str, *more: object) -> str:
         dims = (f"--dim={name}={size}" for name, size in self.dims.items())
         return command(home, verb, self.model, *dims, *self.flags, *more, "--json")
+
+    def runner(self, plan: Path | None = None) -> Runner:
+        feeds = first_sample(import_model(self.model, self.dims), {})
+        return partial(intarsia.load_plan(plan or self.folder / "plan").run, feeds)
 
     @property
     def export(self) -> Path:
@@ -90,13 +100,12 @@ def roofline_us(tune: ColdTune, others: list[ColdTune]) -> float:
 def warm_tune(tune: ColdTune, home: str) -> dict[str, str]:
     job = json.loads(tune.run(home, "tune", "-o", plan := Path(home, "plan")))
     rows = json.loads(command(home, "costs", "--job", job["id"], "--outcome", "ok", "--limit", 0, "--json"))
-    feeds = first_sample(import_model(tune.model, tune.dims), {})
-    plans = {"cold": intarsia.load_plan(tune.folder / "plan"), "warm": intarsia.load_plan(plan)}
-    times = interleave({name: partial(each.run, feeds) for name, each in plans.items()}, rounds=7)
+    rivals = {"cold": tune.runner(), "warm": tune.runner(plan)}
+    duels = (interleave(rivals, rounds=2) for _ in range(_DUELS))
     return {
         "Schedules, alone": str(len(tune.timings)),
         "With the others' costs": f"{len(rows)} ({len(rows) / len(tune.timings):.0%})",
-        "Latency over the first plan's": f"{times['warm'] / times['cold']:.3f}",
+        "Latency over the first plan's": f"{statistics.median(each['warm'] / each['cold'] for each in duels):.3f}",
     }
 
 
@@ -112,16 +121,21 @@ def main() -> None:
         file, dims = (MODELS[name].ensure(DEFAULT_FOLDER), MODELS[name].dims) if name in MODELS else (Path(name), {})
         tunes[file.stem] = ColdTune(file, dims, flags, arguments.folder / f"{file.stem}-{arguments.threads or 'all'}")
         tunes[file.stem].ensure()
-    estimates, warm, errors, held = [], [], [], 0
+    runners = {name: tune.runner() for name, tune in tunes.items()}
+    others = {name: [each for each in tunes.values() if each is not tune] for name, tune in tunes.items()}
+    answers, warm, rounds = {}, [], []
     for name, tune in tunes.items():
-        others, truth = [each for each in tunes.values() if each is not tune], tune.latency_us
         with tempfile.TemporaryDirectory() as home:
-            for other in others:
+            for other in others[name]:
                 command(home, "db", "import", other.export)
             start = time.perf_counter()
-            found = json.loads(tune.run(home, "estimate"))
-            seconds, known = time.perf_counter() - start, found["latency_us"] is not None
+            answers[name] = json.loads(tune.run(home, "estimate")), time.perf_counter() - start
             warm += [{"Model": name, **warm_tune(tune, home)}] if arguments.tune else []
+        rounds += [interleave(runners, rounds=1) for _ in range(_ROUNDS_AFTER_EACH)]
+    estimates, errors, held = [], [], 0
+    for name, (found, seconds) in answers.items():
+        tune, known = tunes[name], found["latency_us"] is not None
+        truth = statistics.median(each[name] for each in rounds)
         errors.append(found["latency_us"] / truth - 1 if known else float("inf"))
         held += known and found["low_us"] <= truth <= found["high_us"]
         estimates.append(
@@ -131,7 +145,8 @@ def main() -> None:
                 "Estimate, ms": f"{found['latency_us'] / 1000:.2f}" if known else found["reason"],
                 "Interval, ms": f"{found['low_us'] / 1000:.2f} to {found['high_us'] / 1000:.2f}" if known else "",
                 "Error": f"{errors[-1]:+.0%}",
-                "Roofline's error": f"{roofline_us(tune, others) / truth - 1:+.0%}",
+                "Roofline's error": f"{roofline_us(tune, others[name]) / truth - 1:+.0%}",
+                "Its own race's error": f"{tune.latency_us / truth - 1:+.0%}",
                 "Exact share": f"{found['exact_share']:.0%}",
                 "Seconds": f"{seconds:.1f}",
             }

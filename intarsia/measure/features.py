@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from intarsia.graph.ir import VIEW_OPS, Graph, Node
 from intarsia.layout.order import Layouts
@@ -18,6 +18,7 @@ VERSION = 1
 Features = Mapping[str, float]
 
 _FAMILY = "family:"
+_MAIN_TYPE_SHARE = 0.1  # of the bytes; less is a mask, an index or a scale
 _POOLS = ("MaxPool", "AveragePool", "LRN")
 _ROW_WISE = ("Reduce", "Global", "Arg", "Softmax", "LogSoftmax", "Normalization")  # how their names start or end
 _SLOW_FUNCTIONS = ("Erf", "Exp", "Gelu", "Log", "LogSoftmax", "LRN", "Pow", "Sigmoid", "Softmax", "Softplus", "Tanh")
@@ -61,6 +62,13 @@ def coarse_features(ops: str, shapes: Sequence[Sequence[int]]) -> dict[str, floa
 def family_of(features: Features) -> str:
     """The kind of kernel that does such work."""
     return next((name.removeprefix(_FAMILY) for name in features if name.startswith(_FAMILY)), "")
+
+
+def variant_of(features: Features) -> Hashable:
+    """Within a family, other types run on other instructions, and a dense 3x3 convolution has a cheaper algorithm."""
+    types = {name: amount for name, amount in features.items() if name.startswith("type:")}
+    main_types = frozenset(name for name, amount in types.items() if amount > _MAIN_TYPE_SHARE * sum(types.values()))
+    return family_of(features), main_types, (features.get("window"), features.get("stride")) == (9, 1)
 
 
 def _family(ops: Sequence[str], extents: Features) -> str:

@@ -29,6 +29,7 @@ class Timing:
     spread_us: float  # the interquartile range
     samples: int
     disturbed: bool = False  # by other work on the device
+    gauge_us: float = 0  # what a fixed number of multiplications took meanwhile; 0 if that is not known
 
     @staticmethod
     def of(samples: Sequence[float]) -> Timing:

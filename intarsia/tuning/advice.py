@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
+from functools import cached_property
 
 from intarsia.backends.protocol import Schedule
 from intarsia.devices.device import Target
 from intarsia.jobs import Outcome
 from intarsia.measure.features import Features
-from intarsia.tuning.cost_model import CostModel, roofline_us, sort_of
+from intarsia.tuning.cost_model import CostModel
 from intarsia.tuning.cost_store import CostStore
 from intarsia.tuning.planner import Planner
+from intarsia.tuning.ranking import sort_of
 from intarsia.tuning.records import Cost, Costs, CostSample, Implementation
+from intarsia.tuning.regression import roofline_us
 from intarsia.tuning.workload import Workload, WorkloadHost
 
 _LIKELIEST = 2
 _FAVOURITES = 2  # of each sort
-_TRUSTED_NEIGHBOURS = 4
+_TRUSTED_KEYS = 3
+_REGRET = 0.004  # that a kernel may risk if it is the whole plan; a smaller one may risk more
 _REFIT_GROWTH = 1.2
 _OPTIMISM = 0.85  # a rival is measured if it would be chosen at this share of its predicted cost
-_LEAST_PREDICTABLE_US = 20  # below this, launches and noise decide
 
 
 def advisor(workload: WorkloadHost, store: CostStore, backends: Iterable[str]) -> Advisor:
@@ -32,7 +35,7 @@ def advisor(workload: WorkloadHost, store: CostStore, backends: Iterable[str]) -
 
 
 class Advisor:
-    """A prediction is trusted only where other jobs have measured several similar keys."""
+    """A prediction is trusted only where other jobs have measured several keys of the same variant."""
 
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
@@ -50,15 +53,22 @@ class Advisor:
 
     def shortlist(self, item: Implementation, schedules: Sequence[Schedule]) -> list[Schedule]:
         """The likeliest first. With nothing similar to go by, all stay. Until the model is trusted, so do the backend's
-        own favourites of each sort.
+        own favourites of each sort. After that, only a sort that the model hardly knows keeps one.
         """
         model, features = self._models[item.backend], self._features(item)
-        if not (near := model.near_keys(features, compared=True)):
+        compared = {sort: model.compared_keys(features, sort) for sort in map(sort_of, schedules)}
+        if self._trusts(set().union(*compared.values())):
+            kept = model.ranker.contenders(features, schedules, _REGRET / self._share(item, features) ** 0.5)
+            for schedule in schedules:
+                if len(compared[sort := sort_of(schedule)]) < _TRUSTED_KEYS and sort not in map(sort_of, kept):
+                    kept.append(schedule)
+            return kept
+        if not model.near_keys(features):
             return list(schedules)
-        kept, seen = model.rank(features, schedules)[:_LIKELIEST], Counter[Hashable]()
+        kept, seen = model.ranker.rank(features, schedules)[:_LIKELIEST], Counter[Hashable]()
         for schedule in schedules:
             seen[sort := sort_of(schedule)] += 1
-            if schedule not in kept and seen[sort] <= _FAVOURITES and not (self._trusts(near) and sort in model.sorts):
+            if schedule not in kept and seen[sort] <= _FAVOURITES:
                 kept.append(schedule)
         return kept
 
@@ -68,11 +78,7 @@ class Advisor:
         If the job is `repeated`, its rivals were judged before. A model that has since changed must not reopen that.
         """
         features = {item: self._features(item) for item in rivals}
-        judged = {
-            item
-            for item, each in features.items()
-            if roofline_us(each) >= _LEAST_PREDICTABLE_US and self._trusts(self._models[item.backend].near_keys(each))
-        }
+        judged = {item for item, each in features.items() if self._trusts(self._models[item.backend].kin(each))}
         chosen: set[str] = set()
         if judged and not repeated:
             hoped = dict(costs)
@@ -87,5 +93,19 @@ class Advisor:
     def _features(self, item: Implementation) -> Features:
         return self._models[item.backend].describe(*self._workload.region(item))
 
-    def _trusts(self, near_keys: set[str]) -> bool:
-        return len(near_keys.difference(self._own_keys)) >= _TRUSTED_NEIGHBOURS
+    def _trusts(self, keys: set[str]) -> bool:
+        return len(keys.difference(self._own_keys)) >= _TRUSTED_KEYS
+
+    def _share(self, item: Implementation, features: Features) -> float:
+        """Of the plan's time, roughly."""
+        times = self._first_cover_us
+        own = times.get(item.key) or roofline_us(features)
+        return own / max(sum(times.values()), own)
+
+    @cached_property
+    def _first_cover_us(self) -> dict[str, float]:
+        """By key, before any measuring."""
+        times: dict[str, float] = defaultdict(float)
+        for step in (step for cover in self._workload.open(Planner).first_covers[:1] for step in cover.steps):
+            times[step.key] += max(step.cost_us, 0)
+        return times

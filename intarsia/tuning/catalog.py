@@ -19,9 +19,9 @@ from intarsia.rules import Candidate, Spec, bits_of, enumerate_candidates, membe
 from intarsia.search import Choice, coalesce
 from intarsia.tuning.boundary import Boundary
 from intarsia.tuning.constraints import BackendConstraints
-from intarsia.tuning.cost_model import roofline_us
 from intarsia.tuning.packing import Packings, required_packing
 from intarsia.tuning.records import Implementation
+from intarsia.tuning.regression import roofline_us
 
 _EPILOGUE_BONUS_US = 0.05
 

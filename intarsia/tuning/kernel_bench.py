@@ -140,6 +140,8 @@ class KernelBench:
         features = {"version": VERSION, "baseline": 1.0} if item.kind == "baseline" else features_of(region, layouts)
         if timing and schedule in (offered := self.schedule_space(item).schedules):
             features["place"] = offered.index(schedule)  # a backend lists the most promising first
+        if timing and timing.gauge_us:
+            features["gauge_us"] = timing.gauge_us
         ops = [node.op for node in region.nodes]
         generated = item.backend == work.generator
         lasting = outcome in (Outcome.OK, Outcome.UNSUPPORTED, Outcome.WRONG)  # else emitting may be what failed

@@ -7,7 +7,9 @@ keeps those in a child process, since a kernel may crash or hang, and calls them
 from __future__ import annotations
 
 import shutil
+import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,6 +31,7 @@ from intarsia.jobs import JobOptions
 from intarsia.layout.modes import LayoutMode
 from intarsia.layout.order import Layouts
 from intarsia.measure.check import Reference
+from intarsia.measure.gauges import Gauges
 from intarsia.measure.keys import cost_key
 from intarsia.measure.noise import NoiseMeter
 from intarsia.measure.retakes import undisturbed
@@ -122,12 +125,18 @@ class Workload:
         """An accelerator can say for itself when it was shared."""
         if not isinstance(self.engine, CpuEngine):
             return None
-        return NoiseMeter(self.target.threads, self.engine.reference_stopwatch() if "c" in self.versions else None)
+        return NoiseMeter(self.target.threads, Gauges(self.engine, self.target).read if "c" in self.versions else None)
 
     def timed(self, take: Callable[[Callable[[], None]], Sequence[Timing]]) -> list[Timing]:
         """Retakes what other work spoils. `take` is given a function to call between its samples."""
-        meter = self._meter
-        return undisturbed(meter or self.engine, lambda: take(meter.listen if meter else lambda: None))
+        if not (meter := self._meter):
+            return undisturbed(self.engine, lambda: take(lambda: None))
+
+        def gauged() -> list[Timing]:
+            start = time.time()
+            return [replace(timing, gauge_us=meter.gauge_us(start)) for timing in take(meter.listen)]
+
+        return undisturbed(meter, gauged)
 
     @cached_property
     def reference(self) -> Reference:

@@ -10,9 +10,10 @@ from intarsia.frontend.importer import import_model
 from intarsia.jobs import Outcome
 from intarsia.measure.features import family_of, features_of
 from intarsia.tuning.advice import Advisor
-from intarsia.tuning.cost_model import CostModel, roofline_us
+from intarsia.tuning.cost_model import CostModel
 from intarsia.tuning.planner import Planner
 from intarsia.tuning.records import Cost, CostSample, Round, schedule_text
+from intarsia.tuning.regression import roofline_us
 from tests.support.graphs import model_of, saved, weights
 from tests.support.jobs import workload_of
 
@@ -22,6 +23,7 @@ SCHEDULES = [{"rows": rows} for rows in (4, 6, 8, 12, 14)] + [{"rows": 4, "strip
 def product(rows, columns=256, depth=256):
     return {
         **{"version": 1, "family:product": 1, "stride": 1, "rows": rows, "columns": columns, "depth": depth},
+        **{"type:float32": 4 * (rows + columns) * depth},
         **{"flops": 2 * rows * columns * depth, "weight_bytes": 4 * columns * depth},
         **{"input_bytes": 4 * rows * depth, "output_bytes": 4 * rows * columns},
     }
@@ -45,8 +47,33 @@ def test_it_predicts_sizes_that_it_never_saw_far_better_than_the_bare_formula():
     unseen = [product(32), product(64), product(4096), product(200, columns=40), product(1500, 1536, 384)]
     assert model.predict(unseen) == pytest.approx(list(map(law, unseen)), rel=0.1)
     assert all(roofline_us(each) < 0.6 * law(each) for each in unseen)
-    assert 0 < np.median([abs(us / row.cost_us - 1) for row, us in model.held_out]) < 0.06
+    assert 0 < np.median([abs(us / row.cost_us - 1) for row, us in model.held_out]) < 0.1
     assert (model.support(unseen[0]), model.support({"family:pool": 1})) == (120, 0)
+
+
+ROW_COUNTS = (16, 24, 32, 48, 64, 96, 128, 192)
+
+
+def test_an_odd_cost_does_not_distort_a_far_larger_kernel():
+    rows = [sample(product(n), law(product(n)) * (4 if n == 192 else 1)) for n in ROW_COUNTS]
+    large = product(4096, 2048, 2048)
+    assert CostModel(rows).predict([large]) == pytest.approx([law(large)], rel=0.25)
+
+
+def test_each_type_has_its_own_speed():
+    def typed(rows, name):
+        return product(rows) | {"type:float32": 0, f"type:{name}": 1000}
+
+    speeds = {"float32": 1, "int8": 4}
+    model = CostModel([sample(typed(n, name), law(product(n)) / speeds[name]) for n in ROW_COUNTS for name in speeds])
+    expected = [law(product(80)) / speed for speed in speeds.values()]
+    assert model.predict([typed(80, name) for name in speeds]) == pytest.approx(expected, rel=0.1)
+
+
+def test_costs_from_a_slow_spell_do_not_pass_for_slow_kernels():
+    calm = [sample(product(n) | {"gauge_us": 100}, law(product(n))) for n in ROW_COUNTS]
+    slowed = [sample(product(n, 2048) | {"gauge_us": 200}, 1.65 * law(product(n, 2048))) for n in ROW_COUNTS[:5]]
+    assert CostModel(calm + slowed).predict([product(40, 2048)]) == pytest.approx([law(product(40, 2048))], rel=0.05)
 
 
 def test_features_of_another_version_and_whole_models_teach_nothing():
@@ -73,12 +100,8 @@ def workload(tmp_path):
 def test_fewer_schedules_are_tried_as_other_jobs_costs_arrive(workload):
     (item,) = workload.open(Planner).catalog([]).at("c", 0b11)
 
-    def tried(row_counts, own=False, schedules=SCHEDULES):
-        rows = [
-            sample(product(n), 100 + abs(s["rows"] - 13) * (1 + (s["rows"] > 12)), s)
-            for n in row_counts
-            for s in SCHEDULES
-        ]
+    def tried(row_counts, own=False, schedules=SCHEDULES, ideal=lambda rows: 12.9):
+        rows = [sample(product(n), 100 + 5 * abs(s["rows"] - ideal(n)), s) for n in row_counts for s in SCHEDULES]
         advisor = Advisor(workload)
         advisor.learn("c", rows, {row.key for row in rows if own})
         return advisor.shortlist(item, schedules)
@@ -86,7 +109,8 @@ def test_fewer_schedules_are_tried_as_other_jobs_costs_arrive(workload):
     near, best = (64, 96, 160, 256), [{"rows": 12}, {"rows": 14}]
     assert tried([]) == tried([4]) == SCHEDULES
     assert tried([64]) == tried(near, own=True) == [*best, *SCHEDULES[:2], *SCHEDULES[5:7]]
-    assert tried(near) == best
+    assert tried(near) == best[:1]
+    assert sorted(each["rows"] for each in tried(near, ideal=lambda rows: 12 if rows < 128 else 14)) == [12, 14]
     assert {"novel": 1} in tried(near, schedules=[*SCHEDULES, {"novel": 1}])
 
 

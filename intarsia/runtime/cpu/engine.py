@@ -22,7 +22,6 @@ from intarsia.runtime.engine import aligned
 from intarsia.runtime.forks import ProcessLocal
 from intarsia.runtime.formulas import Sizes, size_function
 
-_REFERENCE_STEPS = 1 << 20  # a millisecond or two
 _HUGE_PAGE = 1 << 21
 _SLAB_BYTES = 1 << 24
 _EVICTION_BYTES_PER_THREAD = 1 << 22  # several times any core's private cache
@@ -164,15 +163,6 @@ class CpuEngine:
 
         segment = self.segment([[touch(self._other_data[:model_bytes]), *map(touch, inputs)], launches])
         segment.resize(sizes)
-        return lambda: segment.profile()[1]
-
-    def reference_stopwatch(self) -> Callable[[], float]:
-        """Times a fixed amount of work on every thread."""
-        address = self._team.get().library.address("ix_reference")
-        wake, work = (
-            CpuLaunch(address, (steps,), self._threads) for steps in (_REFERENCE_STEPS // 8, _REFERENCE_STEPS)
-        )
-        segment = self.segment([[wake], [work]])
         return lambda: segment.profile()[1]
 
     @cached_property

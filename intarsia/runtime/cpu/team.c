@@ -1,4 +1,5 @@
 /* Runs a list of launches on a team of threads. The helpers spin while a list runs, and sleep between lists.
+ * When lists follow one another closely, as in a loop of calls, they linger a moment before they sleep.
  *
  * A launch's tasks are dealt out in equal ranges, which keeps data in the core that made it. A thread that runs
  * out takes tasks from the far end of another's range, so a late or descheduled helper holds nobody up.
@@ -15,6 +16,7 @@
 
 #define LINE 128 /* cache lines are fetched in pairs */
 #define SPINS_BEFORE_YIELD 2048
+#define LINGER_NANOSECONDS 300000 /* a few times what it takes to wake a thread in a virtual machine */
 #define STACK_BYTES (4 << 20)
 
 typedef struct {
@@ -50,6 +52,12 @@ static void relax(unsigned *spins) {
 #endif
 }
 
+static int64_t nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
 static long claim(member *owner, int own) {
   uint64_t range = atomic_load(&owner->range);
   while ((uint32_t)range < range >> 32)
@@ -73,12 +81,18 @@ static void work(team *t, int self) {
 static void *help(void *argument) {
   member *self = argument;
   team *t = self->team;
+  int64_t pause = INT64_MAX;
   for (unsigned long seen = 0;;) {
-    pthread_mutex_lock(&t->lock);
-    while (!atomic_load(&t->awake) && !t->closing) pthread_cond_wait(&t->wake, &t->lock);
-    const int closing = t->closing;
-    pthread_mutex_unlock(&t->lock);
-    if (closing) return NULL;
+    const int64_t idle = nanoseconds(), until = pause < 2 * LINGER_NANOSECONDS ? idle + LINGER_NANOSECONDS : 0;
+    for (unsigned spins = 0; !atomic_load(&t->awake) && nanoseconds() < until;) relax(&spins);
+    if (!atomic_load(&t->awake)) {
+      pthread_mutex_lock(&t->lock);
+      while (!atomic_load(&t->awake) && !t->closing) pthread_cond_wait(&t->wake, &t->lock);
+      const int closing = t->closing;
+      pthread_mutex_unlock(&t->lock);
+      if (closing) return NULL;
+    }
+    pause = nanoseconds() - idle;
     for (unsigned spins = 0; atomic_load(&t->awake); relax(&spins)) {
       const unsigned long round = atomic_load(&t->round);
       if (round != seen) {
@@ -139,12 +153,6 @@ static void share(team *t, const launch *item, long first) {
   for (unsigned spins = 0; atomic_load(&t->done) < tasks;) relax(&spins);
 }
 
-static int64_t nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000LL + now.tv_nsec;
-}
-
 static int take(team *t) { return !atomic_load(&t->taken) && !atomic_exchange(&t->taken, 1); }
 
 const int ix_team_is_shared = 1;
@@ -174,13 +182,4 @@ void ix_touch(void *const *args, long task) {
   const long bytes = (long)args[1];
   const volatile char *start = (const char *)args[0] + task * bytes;
   for (long i = 0; i < bytes; i += 64) (void)start[i];
-}
-
-/* A launch whose time depends only on how much of a core it gets: each step waits for the last, and none for memory. */
-void ix_reference(void *const *args, long task) {
-  uint64_t state = task;
-  for (long steps = (long)args[0]; steps; steps--) {
-    state = state * state + 1;
-    __asm__ volatile("" : "+r"(state));
-  }
 }
