@@ -4,7 +4,7 @@ Each model is first tuned alone, from an empty database. It is then estimated fr
 `--tune` it is also tuned again with those costs present, and that plan is raced against the first.
 
 A shared host's speed wanders, so one job's race is no truth to judge by. All the plans take turns after each estimate,
-and a model's true latency is its median over the whole benchmark.
+and a model's true latency is its median over the whole benchmark. The error against the job's race is given too.
 """
 
 from __future__ import annotations
@@ -146,7 +146,7 @@ def main() -> None:
                 "Interval, ms": f"{found['low_us'] / 1000:.2f} to {found['high_us'] / 1000:.2f}" if known else "",
                 "Error": f"{errors[-1]:+.0%}",
                 "Roofline's error": f"{roofline_us(tune, others[name]) / truth - 1:+.0%}",
-                "Its own race's error": f"{tune.latency_us / truth - 1:+.0%}",
+                "Error against its job's race": f"{found['latency_us'] / tune.latency_us - 1:+.0%}" if known else "",
                 "Exact share": f"{found['exact_share']:.0%}",
                 "Seconds": f"{seconds:.1f}",
             }

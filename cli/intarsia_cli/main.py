@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import signal
 import sys
 
@@ -58,6 +60,7 @@ app.add_typer(token.app, name="token")
 def main() -> None:
     # Python would hold Ctrl-C back until native code returns. Commands with something to tidy ask for it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    atexit.register(gc.freeze)  # or Python spends a tenth of a short command looking for cycles as it exits
     try:
         app(prog_name="intarsia")
     except (IntarsiaError, OSError) as error:

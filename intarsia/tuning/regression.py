@@ -3,7 +3,7 @@
 A roofline formula follows sizes that were never measured. A kernel regression then corrects it near those that were.
 That correction fades with distance, so one odd cost cannot distort a far larger kernel, as it would in a forest.
 
-scikit-learn and SciPy take a second to import, so they are imported only where something is fitted.
+SciPy is slow to import, so it is imported only where something is fitted.
 """
 
 from __future__ import annotations
@@ -96,14 +96,15 @@ class CostRegressor:
 
 class _Correction:
     def __init__(self, regions: Sequence[Features], misses: Floats) -> None:
-        from sklearn.kernel_ridge import KernelRidge
+        from scipy.interpolate import RBFInterpolator
 
         places = list(map(_coordinates, regions))
         self._columns = FeatureColumns(places)
-        self._ridge = KernelRidge(alpha=0.5, kernel="rbf", gamma=0.5).fit(self._columns.matrix(places), misses)
+        known = self._columns.matrix(places)
+        self._fitted = RBFInterpolator(known, misses, smoothing=0.5, kernel="gaussian", epsilon=0.5**0.5, degree=-1)
 
     def predict(self, regions: Sequence[Features]) -> Floats:
-        return np.asarray(self._ridge.predict(self._columns.matrix(list(map(_coordinates, regions)))))
+        return np.asarray(self._fitted(self._columns.matrix(list(map(_coordinates, regions)))))
 
 
 def _coordinates(features: Features) -> Features:
