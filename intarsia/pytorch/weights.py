@@ -12,7 +12,7 @@ import torch
 import xxhash
 
 from intarsia.pytorch.tensors import bytes_of, host_array
-from intarsia.pytorch.written_pages import Memory, PageWatch, split_at_pages
+from intarsia.pytorch.written_pages import Memory, PageWatch, shared_mappings, split_at_pages
 
 _LEAST_TRACKED_BYTES = 1 << 15  # fewer are read sooner than the kernel is asked about them
 
@@ -42,8 +42,8 @@ class WeightWatch:
         return any(owner() is None for owner in self._owners)
 
     def unchanged(self, weights: Sequence[torch.Tensor]) -> bool:
-        # The addresses come first, because memory that its weight has left must not be read.
-        in_place = list(map(torch.Tensor.data_ptr, weights)) == self._addresses
+        # A new weight may have a lost one's identity and address, and memory that a weight has left must not be read.
+        in_place = not self.abandoned and list(map(torch.Tensor.data_ptr, weights)) == self._addresses
         return in_place and all(values.unchanged() for values in self._values)
 
 
@@ -53,9 +53,10 @@ class _HostValues:
     def __init__(self, weights: Sequence[torch.Tensor]) -> None:
         self._pages: list[Memory] = []
         self._rest: list[Memory] = []
+        shared = shared_mappings()
         for weight in weights:
             memory = host_array(bytes_of(weight))
-            written_from_outside = weight.is_shared() or weight.is_pinned()
+            written_from_outside = weight.is_pinned() or any(weight.data_ptr() in each for each in shared)
             if len(memory) < _LEAST_TRACKED_BYTES or written_from_outside:
                 self._rest.append(memory)
             else:

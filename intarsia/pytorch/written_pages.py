@@ -14,6 +14,7 @@ import struct
 import threading
 from collections.abc import Sequence
 from fcntl import ioctl
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +44,12 @@ def split_at_pages(memory: Memory) -> tuple[Memory, Memory, Memory]:
     start = min(-memory.ctypes.data % mmap.PAGESIZE, len(memory))
     end = len(memory) - (len(memory) - start) % mmap.PAGESIZE
     return memory[:start], memory[start:end], memory[end:]
+
+
+def shared_mappings() -> list[range]:
+    """The addresses that other processes may write."""
+    lines = (line.split() for line in Path("/proc/self/maps").read_bytes().splitlines())
+    return [range(*(int(end, 16) for end in span.split(b"-"))) for span, rights, *_ in lines if rights.endswith(b"s")]
 
 
 class PageWatch:

@@ -1,6 +1,7 @@
 """Run by test_compile.py in a process that has PyTorch: `scenarios.py URL NAME...`. Prints each one's failure."""
 
 import json
+import mmap
 import multiprocessing
 import sys
 import traceback
@@ -104,6 +105,9 @@ def frozen_weights():
     with expecting():
         model.shift += 1
         assert torch.equal(fast(IDS), before)
+    memory = np.zeros(8, np.float32)
+    watch = WeightWatch([torch.from_numpy(memory)], frozen=True)
+    assert not watch.unchanged([torch.from_numpy(memory)])  # another weight, where the lost one was
 
 
 def every_element_is_watched():
@@ -127,12 +131,12 @@ def every_element_is_watched():
 
 
 def another_process_writes():
-    weights = [torch.zeros(100_000).share_memory_()]
-    watch = WeightWatch(weights, frozen=False)
-    child = multiprocessing.get_context("fork").Process(target=weights[0].numpy().put, args=(50_000, 1))
-    child.start()
-    child.join()
-    assert not watch.unchanged(weights)
+    for weight in torch.zeros(100_000).share_memory_(), torch.frombuffer(mmap.mmap(-1, 400_000), dtype=torch.float32):
+        watch = WeightWatch([weight], frozen=False)
+        child = multiprocessing.get_context("fork").Process(target=weight.numpy().put, args=(50_000, 1))
+        child.start()
+        child.join()
+        assert not watch.unchanged([weight])
 
 
 def ranges_and_views():
