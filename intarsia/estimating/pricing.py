@@ -23,6 +23,7 @@ from intarsia.tuning.records import CostSample
 
 _FEWEST_OF_A_FAMILY = 2
 _MOST_GUESSED = 0.1  # of the time
+_WORST_MISS = 4  # times, so that one spoiled timing cannot decide the interval
 _DEVIATIONS = 1.4  # 1.28 would hold four in five, if the deviation were known exactly
 USUAL_DEVIATION = 0.1  # of a logarithm of time. It counts as one observation, so that a few cannot claim too much.
 
@@ -123,7 +124,8 @@ class Pricer:
 def _deviations(model: CostModel) -> tuple[float, float]:
     """Of the logarithm of one key's prediction, and of the sum for a whole job, whose keys tend to err alike."""
     costs = np.maximum([[each.predicted_us, each.sample.cost_us] for each in model.held_out], 0.01)
-    of_a_key = np.average(np.log(costs[:, 0] / costs[:, 1]) ** 2, weights=np.sqrt(costs[:, 1]))
+    costs[:, 1] = np.clip(costs[:, 1], costs[:, 0] / _WORST_MISS, costs[:, 0] * _WORST_MISS)
+    of_a_key = np.average(np.log(costs[:, 0] / costs[:, 1]) ** 2, weights=np.sqrt(costs.min(axis=1)))
     jobs = np.array([str(each.sample.job_id) for each in model.held_out])
     sums = [costs[jobs == job].sum(axis=0) for job, count in Counter(jobs.tolist()).items() if count >= FEWEST_KEYS]
     errors = [math.log(predicted / cost) for predicted, cost in sums] if len(sums) > 1 else [2 * USUAL_DEVIATION]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import onnx
@@ -36,9 +36,9 @@ def files_beside(model: Path) -> ReadRange:
 
 def write_without_weights(model: onnx.ModelProto, read: ReadRange, folder: Path) -> Path:
     """The model is changed. Constants that shapes may be computed from are kept, and brought inside it."""
-    scales = {
-        name for node in nested_nodes([model.graph]) if node.op_type in ("Resize", "Upsample") for name in node.input
-    }
+    nodes = list(nested_nodes([model.graph]))
+    scales = {name for node in nodes if node.op_type in ("Resize", "Upsample") for name in node.input}
+    lookups = _lookup_indices(model, nodes)
     largest = 0
     for tensor in (each for each in all_tensors(model) if each.data_type != TensorProto.STRING):
         count, indices = math.prod(tensor.dims), tensor.data_type == TensorProto.INT64
@@ -49,7 +49,9 @@ def write_without_weights(model: onnx.ModelProto, read: ReadRange, folder: Path)
             if (content := read(found.location, found.offset, nbytes)) is not None:
                 internalize(tensor, content)
                 continue
-            if not tensor.dims or (count <= _SMALL and (indices or tensor.name in scales)):
+            if not tensor.dims or (
+                count <= _SMALL and (indices or tensor.name in scales) and tensor.name not in lookups
+            ):
                 raise BadInputError(
                     f"the value of {tensor.name!r} is part of a cost key, but lies in the omitted file "
                     f"{found.location!r}; provide that file, or save small tensors inside the model"
@@ -62,6 +64,18 @@ def write_without_weights(model: onnx.ModelProto, read: ReadRange, folder: Path)
         zeros.truncate(largest)  # a sparse file
     (file := folder / "structure.onnx").write_bytes(model.SerializeToString())
     return file
+
+
+def _lookup_indices(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> set[str]:
+    """Constants such as position ids, which only pick values. Indices into a shape have at most one dimension."""
+    ranks = {tensor.name: len(tensor.dims) for tensor in model.graph.initializer}
+    tables = {tensor.name for tensor in model.graph.initializer if tensor.data_type != TensorProto.INT64}
+    picking, others = set[str](), set[str]()
+    for node in nodes:
+        for place, name in enumerate(node.input):
+            picks = node.op_type.startswith("Gather") and place == 1
+            (picking if picks and (ranks.get(name, 0) > 1 or node.input[0] in tables) else others).add(name)
+    return picking - others
 
 
 def _nbytes(tensor: TensorProto) -> int:

@@ -25,6 +25,7 @@ FEWEST_KEYS = 8  # for an error to be judged
 _MOST_KEYS = 3000
 _FOLDS = 4
 _GAUGE_POWER = 0.7  # whole models slow less than the gauge does, since they also wait for memory
+_MOST_SLOWDOWN = 4
 _FURTHEST = 30  # times the largest cost of its family, beyond which a prediction is only a guess
 _STEADY_US = 2000  # from here on, time grows in step with work
 _LOOPS = ("rows", "columns", "depth")
@@ -43,13 +44,14 @@ class CostModel:
     """Of one backend, with one setting of threads and precision, on one device. `samples` come newest first."""
 
     def __init__(self, samples: Sequence[CostSample]) -> None:
-        detailed = [each for each in samples if each.features.get("version") == VERSION]
-        coarse = [each for each in samples if not each.features and each.shapes and each.ops and "..." not in each.ops]
-        self._coarse = len(coarse) > 2 * len(detailed)
+        kernels = [each for each in samples if not each.features.get("baseline")]
+        detailed = [each for each in kernels if each.features.get("version") == VERSION]
+        outlined = [each for each in kernels if each.shapes and each.ops and "..." not in each.ops]
+        self._coarse = len(outlined) > len(detailed) * (2 if len(detailed) >= FEWEST_KEYS else 1)
         if self._coarse:
-            detailed = [each._replace(features=coarse_features(each.ops, each.shapes)) for each in coarse + detailed]
+            detailed = [each._replace(features=coarse_features(each.ops, each.shapes)) for each in outlined]
         by_key: dict[str, list[CostSample]] = defaultdict(list)
-        for each in (each for each in detailed if not each.features.get("baseline")):
+        for each in detailed:
             by_key[each.key].append(each)
         self._schedules = list(by_key.values())[:_MOST_KEYS]
         self.best = [min(rows, key=lambda row: row.cost_us) for rows in self._schedules]
@@ -117,7 +119,8 @@ class CostModel:
 
     def _at_usual_speed(self, sample: CostSample) -> float:
         gauge = sample.features.get("gauge_us", 0)
-        return float(sample.cost_us * (self._usual_gauge_us / gauge) ** _GAUGE_POWER if gauge > 0 else sample.cost_us)
+        slowdown = min(max(gauge / self._usual_gauge_us, 1 / _MOST_SLOWDOWN), _MOST_SLOWDOWN) if gauge > 0 else 1
+        return float(sample.cost_us / slowdown**_GAUGE_POWER)
 
     @cached_property
     def _variant_keys(self) -> Mapping[Hashable, set[str]]:

@@ -31,6 +31,8 @@ _US_FOR_EACH = {  # on a rough machine
 }
 _PULL = 0.1  # of a formula towards the one that it starts from, beside a pull of 1 from each cost
 _VARIANT_PULL = 0.3
+_MOST_SAVING = 4  # times; the relative error of a cost near 0 has no bound, and would outweigh all the others
+_LARGEST_MISS = 1  # as a logarithm; a larger one is more likely a spoiled timing than a lesson
 _MOST_COLUMNS = 160
 _MOST_NEIGHBOURS = 1000  # of a family; fitting takes their number cubed
 # A change of 1 in a feature's logarithm moves a kernel this far from its neighbours. Each op counts as `op`.
@@ -74,7 +76,7 @@ class CostRegressor:
             start = self._families[family_of(regions[at[0]])]
             scale = np.median(costs[at] / (terms[at] @ start)) ** (1 - 1 / len(at))  # another type may be far faster
             self._variants[variant] = _fit(terms[at], costs[at], start * scale, _VARIANT_PULL)
-        misses = np.log(costs / self._formula(regions))
+        misses = np.clip(np.log(costs / self._formula(regions)), -_LARGEST_MISS, _LARGEST_MISS)
         self._corrections = {
             name: _Correction([regions[place] for place in at[:_MOST_NEIGHBOURS]], misses[at[:_MOST_NEIGHBOURS]])
             for name, at in families.items()
@@ -126,9 +128,10 @@ def _fit(terms: Floats, costs: Floats, start: Floats, pull: float) -> Floats:
     """A factor for each term, by least relative error. What the costs do not decide stays near `start`."""
     from scipy.optimize import nnls
 
-    weights, factors = np.ones(len(costs)), np.ones(len(start))
+    weights, factors = np.ones(len(costs)), np.full(len(start), np.median(costs / (terms @ start)))
     for _ in range(3):  # an outlier counts for less each time
-        rows = np.vstack([terms * start * (weights / costs)[:, None], pull * np.eye(len(start))])
+        believed = np.maximum(costs, terms @ (start * factors) / _MOST_SAVING)
+        rows = np.vstack([terms * start * (weights / believed)[:, None], pull * np.eye(len(start))])
         factors = np.maximum(nnls(rows, np.concatenate([weights, np.full(len(start), pull)]))[0], 0.02)
         weights = 1 / np.sqrt(1 + (np.log(terms @ (start * factors) / costs) / 0.3) ** 2)
     return start * factors

@@ -5,6 +5,7 @@ import os
 from functools import partial
 
 import httpx2
+import numpy as np
 import onnx
 import pytest
 
@@ -15,6 +16,7 @@ from intarsia.devices.device import Device, Target
 from intarsia.errors import BadInputError
 from intarsia.estimating.estimator import estimate
 from intarsia.frontend.model import read_sized_model
+from intarsia.frontend.weightless import files_beside, write_without_weights
 from intarsia.jobs import JobOptions
 from intarsia.measure.features import features_of
 from intarsia.tuning.planner import Planner
@@ -120,6 +122,35 @@ def test_the_command_needs_no_weights(store, tmp_path):
     found = json.loads(intarsia("estimate", file, "--dim", "n=64", "--device-model", "neoverse", "--json").stdout)
     assert found["latency_us"] == pytest.approx(expected)
     assert "too little data" in error_of(intarsia("estimate", file, "--dim", "n=64", "--device", "npu"), 1)
+
+
+def test_position_ids_may_be_missing_too_but_not_a_shape(store, tmp_path):
+    text = """g (float[8,256] x) => (float[] y) {
+        p = Gather(table, positions)  s = Add(x, p)  a = MatMul(s, u)  y = Reshape(a, shape) }"""
+
+    def estimated_without(name):
+        constants = {"positions": np.arange(8), "shape": np.array([4, -1]), "table": weights(64, 256)}
+        model, file = model_of(text, u=weights(256, 512), **constants), tmp_path / "model.onnx"
+        for tensor in (each for each in model.graph.initializer if each.name == name):
+            onnx.external_data_helper.set_external_data(tensor, "missing", 0, len(tensor.raw_data))
+            tensor.ClearField("raw_data")
+        return estimated(store, write_without_weights(model, files_beside(file), tmp_path)).latency_us
+
+    assert estimated_without("positions") == estimated_without(None) > 0
+    with pytest.raises(BadInputError, match="the value of 'shape'"):
+        estimated_without("shape")
+
+
+@pytest.mark.parametrize("odd", [{"cost_us": 1e9}, {"cost_us": 0}, {"gauge_us": 1e-300}, {"gauge_us": 1e30}])
+def test_one_spoiled_cost_hardly_moves_an_estimate_or_its_interval(store, tmp_path, odd):
+    file, row = saved(mlp(512), tmp_path), first_cover(saved(mlp(300), tmp_path / "odd"), 16)[0]
+    before, rows = estimated(store, file, dims={"n": 64}), first_cover(saved(mlp(200), tmp_path / "gauged"), 16)
+    rows = [each.model_copy(update={"features": each.features | {"gauge_us": 100}}) for each in rows]
+    rows.append(row.model_copy(update=odd if "cost_us" in odd else {"features": row.features | odd}))
+    store.costs.record(rows, "job 384", "graph")
+    after = estimated(store, file, dims={"n": 64})
+    assert after.latency_us == pytest.approx(before.latency_us, rel=0.15)
+    assert after.high_us / after.low_us < 2.5
 
 
 def test_a_race_is_the_estimate_of_its_own_model_and_scales_those_of_others(service, store, tmp_path):

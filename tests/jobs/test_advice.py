@@ -76,6 +76,15 @@ def test_costs_from_a_slow_spell_do_not_pass_for_slow_kernels():
     assert CostModel(calm + slowed).predict([product(40, 2048)]) == pytest.approx([law(product(40, 2048))], rel=0.05)
 
 
+@pytest.mark.parametrize("detailed", range(0, 17, 2))
+def test_features_on_some_rows_never_leave_the_model_with_too_few(detailed):
+    rows = [sample(product(n), law(product(n)))._replace(shapes=[[n, 256], [256, 256], [n, 256]]) for n in range(8, 24)]
+    rows[detailed:] = [
+        row._replace(features={"flops": 1} if place % 2 else {}) for place, row in enumerate(rows[detailed:])
+    ]
+    assert len(CostModel(rows).best) == (16 if detailed < 8 else detailed)
+
+
 def test_features_of_another_version_and_whole_models_teach_nothing():
     rows = [sample(product(8) | {"version": 0}, 1), sample({"version": 1, "baseline": 1}, 1)]
     assert CostModel(rows).predict([product(8)]) == [roofline_us(product(8))]
