@@ -16,7 +16,7 @@ from intarsia.devices.device import Device, DeviceKind, Target
 from intarsia.errors import UnsupportedError
 from intarsia.graph.export import to_model, widen
 from intarsia.graph.ir import BFLOAT16, Array, Graph
-from intarsia.graph.ort_faults import avoid_faults
+from intarsia.graph.ort_faults import avoid_faults, may_saturate
 from intarsia.graph.ort_session import widen_feeds, with_seeds
 from intarsia.layout.order import Layouts
 from intarsia.runtime.cuda.onnxruntime import call_on_device
@@ -60,9 +60,9 @@ class OnnxRuntimeBackend:
         # It has next to no bfloat16 kernels for the CPU.
         widened = any(known.dtype is not None and known.dtype == BFLOAT16 for known in graph.types.values())
         model, external = to_model(widen(source) if widened else source)
-        avoid_faults(model, widen(graph) if widened else graph)
-        results = [graph.types[name].dtype for name in source.outputs]
         optimize = schedule.get("optimize", True)
+        avoid_faults(model, widen(graph) if widened else graph, optimize)
+        results = [graph.types[name].dtype for name in source.outputs]
         gpu = optimize and schedule != _HOST and has_gpu(target.device)
         as_fallback = "optimize" in schedule  # which must run anywhere, and report every bad index
         settings = {
@@ -96,6 +96,6 @@ def with_reference_noise(kernel: Kernel) -> Kernel:
 
 
 def _may_saturate(graph: Graph) -> bool:
-    """Without VNNI, pairs of 8-bit products are summed in 16 bits, which hold them for weights within ±64."""
-    weights = (value for value in graph.constants.values() if value.dtype == np.int8 and value.ndim > 1 and value.size)
-    return any(value.min() < -64 or value.max() > 64 for value in weights)
+    return any(
+        map(may_saturate, (each for each in graph.constants.values() if each.dtype == np.int8 and each.ndim > 1))
+    )

@@ -17,11 +17,7 @@ _KEEP_VALUES = frozenset(
     | {"SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
 )
 _QLINEAR_UNARY = ("QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearLeakyRelu", "QLinearSigmoid")
-# The positions of the activations' zero point, the weights, and their zero point.
-_INTEGER_PRODUCTS = {
-    **dict.fromkeys(("MatMulInteger", "ConvInteger"), (2, 1, 3)),
-    **dict.fromkeys(("QLinearMatMul", "QLinearConv"), (2, 3, 5)),
-}
+_INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv")
 
 
 def rounds_activations(graph: Graph, node: Node) -> bool:
@@ -47,29 +43,6 @@ def with_own_dequantisers(graph: Graph) -> Graph:
                 copies[name], types[copy] = copy, types[name]
         nodes.append(replace(node, inputs=tuple(copies.get(name, name) for name in node.inputs)) if copies else node)
     return replace(graph, nodes=tuple(nodes), types=types) if len(nodes) > len(graph.nodes) else graph
-
-
-def with_exact_sums(graph: Graph) -> Graph:
-    """Signed 8-bit weights become unsigned. Without VNNI, ONNX Runtime's sums of u8 by s8 products saturate."""
-    nodes, constants = list(graph.nodes), dict(graph.constants)
-    for index, node in enumerate(nodes):
-        if node.kind not in _INTEGER_PRODUCTS:
-            continue
-        other_zero, weights, zero = _INTEGER_PRODUCTS[node.kind]
-        dynamic = node.inputs[0] in graph.producer and nodes[graph.producer[node.inputs[0]]].op.startswith("Dynamic")
-        known = [graph.types[name].dtype for name in (node.inputs[0], node.operand(other_zero)) if name]
-        signed = [
-            constants.get(node.operand(at)) if node.operand(at) else np.array(0, np.int8) for at in (weights, zero)
-        ]
-        if (dynamic or np.dtype(np.uint8) in known) and all(v is not None and v.dtype == np.int8 for v in signed):
-            inputs = [node.operand(at) for at in range(max(len(node.inputs), zero + 1))]
-            for at, value in zip((weights, zero), signed, strict=True):
-                inputs[at] = f"{node.writes[0]} (unsigned operand {at})"
-                constants[inputs[at]] = np.asarray(np.asarray(value).view(np.uint8) ^ np.uint8(128))
-            nodes[index] = replace(node, inputs=tuple(inputs))
-    if len(constants) == len(graph.constants):
-        return graph
-    return replace(graph, nodes=tuple(nodes), constants=constants).without_dead_nodes()
 
 
 def without_rounding(graph: Graph) -> Graph:

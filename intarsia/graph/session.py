@@ -10,14 +10,14 @@ from intarsia.graph.export import to_model, widen
 from intarsia.graph.ir import Graph
 from intarsia.graph.ort_faults import avoid_faults
 from intarsia.graph.ort_session import OrtSession, widen_feeds, with_seeds
-from intarsia.graph.quantised import rounds_activations, with_exact_sums
+from intarsia.graph.quantised import rounds_activations
 
 
 def reference_session(graph: Graph) -> OrtSession:
     """Nothing is optimised, 16-bit floats are widened, and random ops draw the same noise in every session."""
-    graph = with_exact_sums(widen(graph))
+    graph = widen(graph)
     model, external = to_model(graph)
-    avoid_faults(model, graph)
+    avoid_faults(model, graph, optimize=False)
     binary, weights = model.SerializeToString(), {name: graph.constants[name] for name in external}
     if any(node.random for node in graph.nodes):
         binary = with_seeds(binary, repeatable=True)

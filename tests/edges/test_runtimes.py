@@ -7,6 +7,7 @@ import pytest
 
 from intarsia.backends.openvino_ops import ADMITTED, drops_nan, require_admitted, types_of
 from intarsia.errors import UnsuitedInputError, UnsupportedError
+from intarsia.graph.session import evaluate
 from intarsia.runtime.openvino import LARGEST_ORDINARY
 from tests.edges.suites import SUITES, suite
 from tests.support.graphs import graph_of
@@ -36,6 +37,31 @@ def test_optimised_onnx_runtime(name):
             graph = replace(case.graph, opsets={"": opset})
             errors += case.errors(run_region(graph, case.feeds, backend="onnxruntime"))
     assert not errors
+
+
+UNSIGNED, SIGNED = np.full((4, 32), 255, np.uint8), np.full((32, 8), 127, np.int8)
+SUM = 32 * 255 * 127
+
+
+@pytest.mark.parametrize("opset", [13, 21])
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("y = MatMulInteger(x, w)", SUM),
+        ("y = MatMulInteger(x, given)", SUM),
+        ("y = QLinearMatMul(x, one, u0, w, one, s0, coarse, u0)", round(SUM / 5000)),
+        ("y = com.microsoft.QGemm(x, one, u0, w, one, s0)", SUM),
+        ("y = com.microsoft.MatMulIntegerToFloat(x, w, one, one)", SUM),
+        ("f = Cast<to=1>(x)  y = com.microsoft.DynamicQuantizeMatMul(f, w, one)", SUM),
+    ],
+)
+def test_sums_of_bytes_never_saturate(text, expected, opset):
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]>'
+    scalars = {"one": np.float32(1), "coarse": np.float32(5000), "u0": np.uint8(0), "s0": np.int8(0)}
+    graph = graph_of(f"{header} g (uint8[4,32] x, int8[32,8] given) => (y) {{ {text} }}", w=SIGNED, **scalars)
+    feeds = {"x": UNSIGNED, "given": SIGNED}
+    runs = (run_region(graph, feeds, schedule={"optimize": each}, backend="onnxruntime") for each in (True, False))
+    assert [np.unique(results["y"]).tolist() for results in (evaluate(graph, feeds), *runs)] == [[expected]] * 3
 
 
 def is_admitted(case):

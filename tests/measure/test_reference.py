@@ -6,7 +6,7 @@ import pytest
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_dynamic, quantize_static
 
 from intarsia.frontend.importer import import_model
-from intarsia.graph.quantised import with_exact_sums, without_rounding
+from intarsia.graph.quantised import without_rounding
 from intarsia.graph.session import evaluate, reference_session
 from intarsia.tuning.kernel_bench import Trial
 from intarsia.tuning.plan_bench import PlanBench
@@ -73,7 +73,6 @@ def test_integer_sums_are_exact(tmp_path):
         sums = MatMulInteger(q, w, zero)  real = Cast <to=1> (sums)  y = Mul(real, scale) }"""
     w = np.tile(np.array([127, -128, 5, -77], np.int8), (64, 2))
     workload = workload_of(saved(model_of(text, w=w), tmp_path), tmp_path)
-    assert all(value.dtype == np.uint8 for value in with_exact_sums(workload.model.sized).constants.values())
     values = workload.values
     values.ensure(["q", "zero", "sums"])
     np.testing.assert_array_equal(values["sums"], (values["q"].astype(np.int64) - values["zero"]) @ w)
