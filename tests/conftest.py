@@ -36,14 +36,14 @@ def pytest_runtest_setup(item):
 def _fail_skip_in_ci(report):
     if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
         report.outcome = "failed"
-        report.longrepr = f"in CI, only tests marked gpu or root may skip: {report.longrepr}"
+        report.longrepr = f"in CI, only tests marked gpu, processor or root may skip: {report.longrepr}"
     return report
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item):
     report = yield
-    return report if item.get_closest_marker("gpu") or item.get_closest_marker("root") else _fail_skip_in_ci(report)
+    return report if any(map(item.get_closest_marker, ("gpu", "processor", "root"))) else _fail_skip_in_ci(report)
 
 
 @pytest.hookimpl(wrapper=True)

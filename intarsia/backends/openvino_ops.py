@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from intarsia.backends import index_guards
 from intarsia.errors import UnsupportedError
 from intarsia.graph.ir import Graph, Node
@@ -30,6 +32,8 @@ def require_admitted(region: Graph) -> None:
             raise UnsupportedError(f"the shapes of {node.kind} are known only at run time")
         if others := types_of(region, node) - ADMITTED[node.kind]:
             raise UnsupportedError(f"OpenVINO is not known to get {node.kind} of {min(others)} right on edge values")
+        if node.kind == "PRelu" and not np.isfinite(region.constants.get(node.inputs[1], np.inf)).all():
+            raise UnsupportedError("without AVX-512, OpenVINO's PRelu gives NaN for 0 with a slope that is not finite")
     for node in index_guards.run_time_indexers(region):
         if index_guards.guard(region, node) is None:
             raise UnsupportedError(f"OpenVINO does not report an index out of range in {node.kind}")
@@ -67,7 +71,7 @@ def _refuse_overflows(region: Graph) -> None:
     for node in region.nodes:
         if not unsafe.isdisjoint(node.reads) and node.kind in _DROPS_NAN:
             raise UnsupportedError(f"OpenVINO's {node.kind} would drop a NaN that an overflow left")
-        factors = node.reads[:2] if node.kind in ("Conv", "Gemm", "MatMul", "Mul", "PRelu") else ()
+        factors = node.reads[:2] if node.kind in ("Conv", "Gemm", "MatMul", "Mul") else ()
         if (factors and fixed.isdisjoint(factors) and bounded.isdisjoint(factors)) or not unsafe.isdisjoint(node.reads):
             unsafe.update(node.writes)
         if fixed.issuperset(node.reads):

@@ -8,6 +8,7 @@ from functools import cache, cached_property, partial
 import ml_dtypes
 import numpy as np
 import onnx
+from scipy.special import softmax
 
 from intarsia.graph.ir import Graph, is_float
 from intarsia.graph.session import evaluate
@@ -122,7 +123,12 @@ def floats(dtype, random):
         Formula("Sigmoid(x)", exact=lambda x, **_: np.exp(-np.logaddexp(0, -x.astype(float)))),
     ]
     if dtype != "float64":  # in which the reference has none of these
-        formulas += [*unary("Erf Softplus Softsign LeakyRelu"), *binary("PRelu"), Formula("Mish(x)", 1e-35)]
+        formulas += [
+            *unary("Erf Softplus Softsign LeakyRelu"),
+            *binary("PRelu"),
+            "PRelu(x, two)",
+            Formula("Mish(x)", 1e-35),
+        ]
         formulas += of_size_one(*unary('Elu Selu HardSigmoid HardSwish Gelu Gelu<approximate="tanh">'))
     if dtype == "float32":
         formulas += [*unary("Cast<to=10> Cast<to=11> Cast<to=16>"), "CastLike(x, z)", "Pow(x, two)"]
@@ -199,16 +205,21 @@ def movement(dtype, random):
 
 def softmaxes(length, axis, random):
     x = np.moveaxis(values.score_rows(length, random), 1, axis).copy()
+    scale = np.float32(1 / 1.3)
+
+    def exact(scores):  # without AVX-512, the reference flushes a subnormal result to 0
+        return lambda x: softmax(scores(x).astype(float), axis)
+
     formulas = [
-        f"Softmax<axis={axis}>(x)",
+        Formula(f"Softmax<axis={axis}>(x)", exact=exact(lambda x: x)),
         Formula(f"LogSoftmax<axis={axis}>(x)", 0.1),
         Formula("ReduceLogSumExp(x, axes)", 1),
-        f"t = Mul(x, scale); Softmax<axis={axis}>(t)",
+        Formula(f"t = Mul(x, scale); Softmax<axis={axis}>(t)", exact=exact(lambda x: x * scale)),
         Formula(f"t = Mul(x, scale); LogSoftmax<axis={axis}>(t)", 0.1),
-        f"t = Mul(x, scale); u = Add(t, x); Softmax<axis={axis}>(u)",
+        Formula(f"t = Mul(x, scale); u = Add(t, x); Softmax<axis={axis}>(u)", exact=exact(lambda x: x * scale + x)),
         "t = Mul(x, scale); m = ReduceMax(t, axes); d = Sub(t, m); e = Exp(d); s = ReduceSum(e, axes); Div(e, s)",
     ]
-    return suite_of({"x": x}, formulas, axes=[axis], scale=np.float32(1 / 1.3))
+    return suite_of({"x": x}, formulas, axes=[axis], scale=scale)
 
 
 def reductions(length, axis, random):

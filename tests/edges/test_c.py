@@ -57,6 +57,7 @@ def test_each_suite(name):
     assert_right(suite(name))
 
 
+@pytest.mark.processor
 @pytest.mark.parametrize("isa", ["avx2", "baseline"])
 @pytest.mark.parametrize("name", ["softmax of rows", "pointwise_fusions"])
 def test_products_round_with_other_instruction_sets(name, isa):

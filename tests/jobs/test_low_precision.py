@@ -56,6 +56,7 @@ def test_a_cpu_rounds_only_the_operands_of_products_to_bfloat16(tmp_path):
     assert types == {"MatMul": "bfloat16", "Relu": "float32"}
 
 
+@pytest.mark.processor
 @pytest.mark.skipif(not runs_bfloat16(cpu_device()), reason="needs AVX-512 BF16")
 def test_openvino_follows_the_job_s_precision_and_its_default_is_reported(tmp_path):
     pytest.importorskip("openvino")

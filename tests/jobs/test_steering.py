@@ -103,7 +103,7 @@ def test_pins_that_a_spec_cannot_cover_name_what_is_left(tune):
 def test_the_commands(model, service, tmp_path):
     spec = tmp_path / "spec.yaml"
     spec.write_bytes("name: c\r\n\r\nrule:\r\n  rule: by_kind\r\n".encode("utf-8-sig"))
-    options = ["--server", service.url, "--spec", spec, "--pin", "op:MatMul=c", "--exclude", "b/act=c"]
+    options = ["--server", service.url, "--spec", spec, "--pin", "op:MatMul=c", "--exclude", "b/act=c", "--fresh"]
     job = json.loads(command("tune", model, *options, "-o", tmp_path / "plan", "--json", check=True).stdout)
     (partition,) = json.loads(command("explain", job["id"], "a/act", "--server", service.url, "--json").stdout)
     timed = [rival for rival in partition["rivals"] if rival["margin_us"] is not None and rival["nodes"]]
