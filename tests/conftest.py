@@ -90,6 +90,12 @@ def service(tmp_path_factory):
     yield from _running_service(tmp_path_factory, "cpu")
 
 
+@pytest.fixture(scope="module")
+def own_service(tmp_path_factory):
+    """As `service`, without other modules' costs, which would let a job skip some measurements."""
+    yield from _running_service(tmp_path_factory, "cpu")
+
+
 @pytest.fixture(scope="session")
 def gpu_service(tmp_path_factory):
     """As `service`, with a CUDA worker, for tests marked `gpu`."""
