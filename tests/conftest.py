@@ -84,15 +84,12 @@ def _running_service(tmp_path_factory, device):
         yield RunningService(url, settings.home)
 
 
-@pytest.fixture(scope="session")
-def service(tmp_path_factory):
-    """An embedded service with a real CPU worker. Its costs last the session; `home / "worker.log"` is its log."""
-    yield from _running_service(tmp_path_factory, "cpu")
-
-
 @pytest.fixture(scope="module")
-def own_service(tmp_path_factory):
-    """As `service`, without other modules' costs, which would let a job skip some measurements."""
+def service(tmp_path_factory):
+    """An embedded service with a real CPU worker, whose log is `home / "worker.log"`.
+
+    Each module has its own, since other modules' costs would let a job skip some measurements.
+    """
     yield from _running_service(tmp_path_factory, "cpu")
 
 

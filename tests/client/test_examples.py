@@ -44,11 +44,6 @@ def output_of(result):
 
 
 @pytest.fixture(scope="module")
-def service(own_service):
-    return own_service
-
-
-@pytest.fixture(scope="module")
 def tuned(service, tmp_path_factory):
     folder = tmp_path_factory.mktemp("curl")
     return folder, json.loads(output_of(example("job_with_curl.sh", service.url, dense(folder, 48), folder / "plan")))
