@@ -18,7 +18,7 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +55,11 @@ class ColdTune:
         return command(home, verb, self.model, *dims, *self.flags, *more, "--json")
 
     def runner(self, plan: Path | None = None) -> Runner:
-        feeds = first_sample(import_model(self.model, self.dims), {})
-        return partial(intarsia.load_plan(plan or self.folder / "plan").run, feeds)
+        return partial(intarsia.load_plan(plan or self.folder / "plan").run, self._feeds)
+
+    @cached_property
+    def _feeds(self) -> dict[str, Any]:
+        return first_sample(import_model(self.model, self.dims), {})
 
     @property
     def export(self) -> Path:

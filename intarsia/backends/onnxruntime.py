@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import onnxruntime
 
 from intarsia.backends import index_guards
@@ -96,6 +95,4 @@ def with_reference_noise(kernel: Kernel) -> Kernel:
 
 
 def _may_saturate(graph: Graph) -> bool:
-    return any(
-        map(may_saturate, (each for each in graph.constants.values() if each.dtype == np.int8 and each.ndim > 1))
-    )
+    return any(may_saturate(each) for each in graph.constants.values() if each.ndim > 1)

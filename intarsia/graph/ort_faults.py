@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -35,13 +34,12 @@ _INTEGER_PRODUCTS = {
 
 def may_saturate(weights: Array) -> bool:
     """Without VNNI, pairs of u8 by s8 products are summed in 16 bits, which hold them for weights within ±64."""
-    return bool(weights.min(initial=0) < -64 or weights.max(initial=0) > 64)
+    return bool(weights.dtype == np.int8 and (weights.min(initial=0) < -64 or weights.max(initial=0) > 64))
 
 
 def avoid_faults(model: onnx.ModelProto, graph: Graph, optimize: bool) -> None:
     """Change a model in place. `graph` is the same model, with as many types as are known."""
-    is_suspect = partial(_is_suspect, graph=graph, optimize=optimize)
-    suspects = list(filter(is_suspect, nested_nodes([model.graph])))
+    suspects = (node for node in nested_nodes([model.graph]) if _is_suspect(node, graph, optimize))
     operands = {name for node in suspects for name in (node.input[0], *_weights_of(node))}
     known = {name: value for name, value in graph.types.items() if value.dtype is not None}
     typed = model
@@ -52,7 +50,7 @@ def avoid_faults(model: onnx.ModelProto, graph: Graph, optimize: bool) -> None:
         typed = onnx.shape_inference.infer_shapes(typed)
     if operands:
         codes = {name: type_to_proto(known[name]).tensor_type.elem_type for name in operands & known.keys()}
-        _rewrite(model.graph, typed.graph, codes, graph.constants, is_suspect)
+        _rewrite(model.graph, typed.graph, codes, graph, optimize)
 
 
 def _is_suspect(node: onnx.NodeProto, graph: Graph, optimize: bool) -> bool:
@@ -60,7 +58,7 @@ def _is_suspect(node: onnx.NodeProto, graph: Graph, optimize: bool) -> bool:
         # The optimiser mends constant weights where the processor needs it, but overlooks the newer QLinearMatMul.
         mended = optimize and not (node.op_type == "QLinearMatMul" and graph.opsets.get("", 0) >= 21)
         weights = map(graph.constants.get, _weights_of(node))
-        return any(each is None or (not mended and each.dtype == np.int8 and may_saturate(each)) for each in weights)
+        return any(each is None or (not mended and may_saturate(each)) for each in weights)
     return node.op_type in ("Div", *_WRONG_IN_FLOAT16) and not node.domain
 
 
@@ -70,11 +68,7 @@ def _weights_of(node: onnx.NodeProto) -> list[str]:
 
 
 def _rewrite(
-    body: onnx.GraphProto,
-    typed: onnx.GraphProto,
-    outer: Mapping[str, int],
-    constants: Mapping[str, Array],
-    is_suspect: Callable[[onnx.NodeProto], bool],
+    body: onnx.GraphProto, typed: onnx.GraphProto, outer: Mapping[str, int], graph: Graph, optimize: bool
 ) -> None:
     codes = {**outer, **{tensor.name: tensor.data_type for tensor in typed.initializer}}
     for value in (*typed.input, *typed.value_info, *typed.output):
@@ -83,14 +77,15 @@ def _rewrite(
     for node, typed_node in zip(body.node, typed.node, strict=True):
         for attribute, typed_attribute in zip(node.attribute, typed_node.attribute, strict=True):
             if attribute.type == onnx.AttributeProto.GRAPH:
-                _rewrite(attribute.g, typed_attribute.g, codes, constants, is_suspect)
-        code = max(codes.get(name, 0) for name in (*node.input, *node.output)) if is_suspect(node) else 0
+                _rewrite(attribute.g, typed_attribute.g, codes, graph, optimize)
+        suspect = _is_suspect(node, graph, optimize)
+        code = max(codes.get(name, 0) for name in (*node.input, *node.output)) if suspect else 0
         if node.op_type in _WRONG_IN_FLOAT16 and code == TensorProto.FLOAT16:
             nodes += _in_float32(node)
         elif node.op_type == "Div" and code in (TensorProto.INT32, TensorProto.INT64):
-            harmless = node.input[1] in constants and -1 not in constants[node.input[1]]
+            harmless = node.input[1] in graph.constants and -1 not in graph.constants[node.input[1]]
             nodes += [node] if harmless else _wrapping_division(node, code, body)
-        elif code and node.op_type in _INTEGER_PRODUCTS and _mixes_signs(node, codes):
+        elif suspect and node.op_type in _INTEGER_PRODUCTS and _mixes_signs(node, codes):
             nodes += _with_unsigned_weights(node, body)
         else:
             nodes.append(node)

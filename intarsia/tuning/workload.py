@@ -134,7 +134,9 @@ class Workload:
 
         def gauged() -> list[Timing]:
             start = time.time()
-            return [replace(timing, gauge_us=meter.gauge_us(start)) for timing in take(meter.listen)]
+            timings = take(meter.listen)
+            gauge_us = meter.gauge_us(start)
+            return [replace(timing, gauge_us=gauge_us) for timing in timings]
 
         return undisturbed(meter, gauged)
 
